@@ -1,0 +1,6 @@
+target_sources(roton_core PRIVATE
+  backend.c
+  layout.c
+)
+add_subdirectory(cpu)
+add_subdirectory(cuda)

@@ -1,0 +1,1 @@
+target_sources(roton_core PRIVATE absent.c)

@@ -1,0 +1,75 @@
+/* What a model asks a back end to compute: a list of layers over a float32 residual stream x.
+ *
+ * With n = x / sqrt(mean(x^2) + epsilon) * norm, a mixer or feed-forward layer adds f(n) to x. A layer is as large
+ * as it is so that each back end may fuse its insides as suits the hardware. Loaders undo a file format's habits
+ * (the +1 in norms, permuted rows), so vectors here are used as they stand. Nothing in a spec outlives load_layer. */
+#pragma once
+
+#include "backend/layout.h"
+
+struct backend;
+
+enum layer_kind { LAYER_EMBEDDING, LAYER_ATTENTION, LAYER_DELTA_NET, LAYER_GATED_FFN, LAYER_HEAD };
+
+/* A loaded layer. Each back end puts this first in a struct of its own. */
+struct layer {
+    enum layer_kind kind;
+    struct backend *backend; /* the device that holds its weights, and frees them when it closes */
+};
+
+/* x = table[token] */
+struct embedding_spec {
+    struct matrix_source table; /* [vocabulary, hidden] */
+};
+
+/* Causal softmax(q k / sqrt(head_size)) v. Query head h reads key/value head h / (heads / kv_heads).
+ * Keys and values are kept as float16, and a row reads even its own at that precision. */
+struct attention_spec {
+    int heads, kv_heads, head_size;
+    bool gated; /* each head's query rows are followed by as many gate rows; the result is scaled by sigmoid(gate) */
+    struct matrix_source query, key, value, output;
+    const float *query_norm, *key_norm; /* [head_size] RMS norms, applied before the rotation; or NULL */
+    /* Value j < rotary_pairs turns with value j + rotary_pairs, by the float32 product position * frequencies[j]. */
+    int rotary_pairs;
+    const float *frequencies;
+};
+
+/* Gated DeltaNet. qkv passes a causal depthwise convolution and SiLU. Then for each value head, with state S[k][v]:
+ *     q, k = x / sqrt(sum(x^2) + 1e-6);  q /= sqrt(key_size)
+ *     S *= exp(decay_rate * softplus(alpha + alpha_bias))
+ *     S += k (sigmoid(beta) * (v - S'k))'
+ *     out = rms_norm(S'q) * output_norm * silu(gate) */
+struct delta_net_spec {
+    int key_heads, value_heads, key_size, value_size, conv_taps;
+    bool heads_tiled;         /* value head h reads key head h % key_heads, rather than h / (value_heads / key_heads) */
+    struct matrix_source qkv; /* all queries, then all keys, then all values */
+    struct matrix_source gate, beta, alpha, output;
+    const float *conv;                    /* [qkv.rows][conv_taps], the newest tap last */
+    const float *decay_rate, *alpha_bias; /* [value_heads]; the rate is negative */
+    const float *output_norm;             /* [value_size] */
+};
+
+/* down(silu(gate n) * up n) */
+struct gated_ffn_spec {
+    struct matrix_source gate, up, down;
+};
+
+/* logits = output n, then sampling, for the rows that a step's outputs name. */
+struct head_spec {
+    struct matrix_source output; /* [vocabulary, hidden]; unused when tied */
+    const struct layer *tied_to; /* an embedding layer of the same back end whose table serves instead, or NULL */
+};
+
+struct layer_spec {
+    enum layer_kind kind;
+    int hidden;
+    const float *norm; /* [hidden]; NULL for an embedding */
+    float epsilon;     /* of every RMS norm in the layer */
+    union {
+        struct embedding_spec embedding;
+        struct attention_spec attention;
+        struct delta_net_spec delta_net;
+        struct gated_ffn_spec gated_ffn;
+        struct head_spec head;
+    };
+};

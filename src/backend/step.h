@@ -1,0 +1,53 @@
+/* A step: one forward pass over a ragged batch of rows from many sequences.
+ *
+ * The exactness rule: a row's results depend on its token, its position and the tokens before it, and on nothing
+ * else. Not on its role, the other rows, where the prompt was cut, or which pages and slots hold the sequence. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "backend/sampling.h"
+
+enum {
+    PAGE_TOKENS = 64, /* a page holds the keys and values of this many positions, for all attention layers */
+    NO_STATE = -1,    /* a state slot holds the convolution windows and states of all recurrent layers */
+};
+
+enum row_role { ROW_PROMPT, ROW_DECODE, ROW_DRAFT };
+
+struct step_row {
+    int32_t token;
+    /* A draft row sees the rows before it and writes its keys, but does not reach `state_out`.
+     * Draft rows come last in their span, and are never the whole of it. */
+    enum row_role role;
+    int checkpoint; /* the slot that receives the state as it is after this row, or NO_STATE */
+};
+
+/* Consecutive rows of one sequence. Spans take the step's rows in order. No span reads a page or slot that another
+ * span of the same step writes; several may read the same one. */
+struct step_span {
+    int row_count;
+    int position; /* of the first row */
+    /* Entry i holds positions from i * PAGE_TOKENS, up to the span's last row.
+     * What a page holds beyond that row is arbitrary, and has no effect. */
+    const int32_t *pages;
+    int state_in;  /* the state before the first row; NO_STATE is all zeros */
+    int state_out; /* receives the state after the last row that is no draft; may be `state_in`, or NO_STATE */
+};
+
+/* A row whose next token is wanted. Outputs are in ascending row order, one a row at most. */
+struct step_output {
+    int row;
+    struct sample_request sample;
+    float *logits; /* NULL, or room for the vocabulary's logits before any edit */
+    float *hidden; /* NULL, or room for the row after the final norm */
+    struct sample_result result;
+};
+
+struct step {
+    struct step_row *rows;
+    struct step_span *spans;
+    struct step_output *outputs;
+    int row_count, span_count, output_count;
+};

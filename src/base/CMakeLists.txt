@@ -1,0 +1,9 @@
+target_sources(roton_core PRIVATE
+  alloc.c
+  buffer.c
+  clock.c
+  error.c
+  file.c
+  json.c
+  log.c
+)

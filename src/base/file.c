@@ -1,0 +1,77 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+bool file_exists(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0;
+}
+
+bool file_is_directory(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+static bool map_descriptor(int fd, const char *path, struct mapped_file *file, struct error *err)
+{
+    struct stat status;
+    if (fstat(fd, &status) != 0 || !S_ISREG(status.st_mode))
+        return failure(err, "%s is not a regular file", path);
+    const void *data = status.st_size ? mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, fd, 0) : "";
+    if (data == MAP_FAILED)
+        return failure(err, "cannot map %s: %s", path, strerror(errno));
+    file->data = data;
+    file->size = (size_t)status.st_size;
+    file->modified_ns = (int64_t)status.st_mtim.tv_sec * 1000000000 + status.st_mtim.tv_nsec;
+    return true;
+}
+
+bool file_map(const char *path, struct mapped_file *file, struct error *err)
+{
+    *file = (struct mapped_file){0};
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a named pipe must not hang us */
+    if (fd < 0)
+        return failure_as(err, errno == ENOENT ? ERROR_NOT_FOUND : ERROR_FAILED, "cannot open %s: %s", path,
+                          strerror(errno));
+    bool mapped = map_descriptor(fd, path, file, err);
+    close(fd);
+    return mapped;
+}
+
+void file_unmap(struct mapped_file *file)
+{
+    if (file->size)
+        munmap((void *)file->data, file->size);
+    *file = (struct mapped_file){0};
+}
+
+void file_release_pages(const void *data, size_t size)
+{
+    size_t into_page = (uintptr_t)data % (size_t)sysconf(_SC_PAGESIZE);
+    if (size)
+        madvise((char *)data - into_page, size + into_page, MADV_DONTNEED);
+}
+
+bool file_read_text(const char *path, struct buffer *text, struct error *err)
+{
+    struct mapped_file file;
+    if (!file_map(path, &file, err))
+        return false;
+    struct str rest = {(const char *)file.data, file.size};
+    if (str_starts_with(rest, STR("\xEF\xBB\xBF")))
+        rest = str_slice(rest, 3, rest.length);
+    for (const char *crlf; (crlf = memmem(rest.data, rest.length, "\r\n", 2));) {
+        size_t line = (size_t)(crlf - rest.data);
+        buffer_append(text, rest.data, line);
+        rest = str_slice(rest, line + 1, rest.length);
+    }
+    buffer_append_str(text, rest);
+    file_unmap(&file);
+    return true;
+}

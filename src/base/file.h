@@ -1,0 +1,26 @@
+/* Reading files. Every error names the path. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+struct mapped_file {
+    const uint8_t *data;
+    size_t size;
+    int64_t modified_ns;
+};
+
+bool file_exists(const char *path);
+bool file_is_directory(const char *path);
+
+/* A missing file is ERROR_NOT_FOUND. */
+bool file_map(const char *path, struct mapped_file *file, struct error *err);
+void file_unmap(struct mapped_file *file);
+
+/* Takes part of a mapped file out of the process's resident memory. It stays readable. */
+void file_release_pages(const void *data, size_t size);
+
+/* Appends the file to `text`, less a UTF-8 byte-order mark and with CRLF as LF. */
+bool file_read_text(const char *path, struct buffer *text, struct error *err);

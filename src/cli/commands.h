@@ -1,0 +1,9 @@
+/* Every command, in the order that --help lists them. Each is defined in the file of its name, as NAME_command. */
+#pragma once
+
+#include "cli/command.h"
+
+#define COMMANDS(X)
+
+#define DECLARE_COMMAND(name) extern const struct command name##_command;
+COMMANDS(DECLARE_COMMAND)

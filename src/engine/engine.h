@@ -1,0 +1,101 @@
+/* The engine: one thread that owns a model and serves many generations at once. Tokens in, tokens out.
+ * Every function here may be called from any thread. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "backend/sampling.h"
+#include "base/error.h"
+#include "model/model.h"
+
+#define ENGINE_SIZE_AUTO SIZE_MAX
+
+struct engine_options {
+    int context;  /* 0 is the largest that fits */
+    int parallel; /* 0 is the default */
+    size_t cache_memory, cache_disk;
+    const char *cache_dir; /* NULL is the default */
+};
+
+struct penalties {
+    float presence, frequency; /* over the reply's tokens; 0 is off */
+    float repetition;          /* over the prompt's too; 1 is off */
+};
+
+struct logit_bias {
+    int32_t token;
+    float bias;
+};
+
+enum generation_end {
+    GENERATION_STOPPED, /* on_token said so */
+    GENERATION_LENGTH,  /* max_tokens, or the end of the context */
+    GENERATION_CANCELLED,
+    GENERATION_FAILED,
+};
+
+struct generation_report {
+    enum generation_end end;
+    int prompt_tokens, cached_tokens, generated_tokens;
+    double queue_seconds, first_token_seconds, total_seconds; /* each counted from engine_submit */
+    struct error error;                                       /* when it failed */
+};
+
+/* Called on the engine thread, so each must be quick and never block. */
+struct generation_callbacks {
+    /* The tokens that may come next, as in sample_request, or NULL for any. The mask must stay valid until the next
+     * callback of this generation. The callback itself may be NULL. */
+    const uint32_t *(*allowed)(void *context);
+    /* Returns false to end the generation: the engine knows no end-of-turn token. */
+    bool (*on_token)(void *context, const struct sample_result *token);
+    /* The last call, made exactly once. */
+    void (*on_end)(void *context, const struct generation_report *report);
+};
+
+/* A prompt length at which a later request is likely to resume, so that a state is worth keeping there. */
+struct resume_point {
+    int position;
+    enum resume_kind {
+        RESUME_HEAD,    /* after the system prompt and tools */
+        RESUME_MESSAGE, /* between two messages */
+        RESUME_REPLY,   /* before the header of the reply now being asked for */
+    } kind;
+};
+
+/* engine_submit copies all of it. */
+struct generation_request {
+    const int32_t *tokens;
+    int token_count;
+    const struct resume_point *resume_points; /* ascending */
+    int resume_point_count;
+    int max_tokens; /* clamped to the room left */
+    struct sampling sampling;
+    struct penalties penalties;
+    const struct logit_bias *biases;
+    int bias_count;
+    bool logprobs;
+    int top_logprobs;
+    const struct generation_callbacks *callbacks;
+    void *context;
+};
+
+struct engine;
+
+/* Plans memory and starts the thread. The model must outlive the engine. */
+struct engine *engine_start(struct model *model, const struct engine_options *options, struct error *err);
+/* Cancels what is running, writes out the cache and frees the engine. */
+void engine_stop(struct engine *engine);
+
+int engine_context(const struct engine *engine);
+
+/* Returns the generation's id, or 0 with ERROR_TOO_LONG, ERROR_BUSY or ERROR_INVALID and no callback.
+ * Callbacks may begin before it returns. */
+uint64_t engine_submit(struct engine *engine, const struct generation_request *request, struct error *err);
+
+/* These ignore an id that has ended. A held generation gets no rows until it is let go: its reader is behind. */
+void engine_cancel(struct engine *engine, uint64_t id);
+void engine_hold(struct engine *engine, uint64_t id, bool held);
+
+/* Computes and caches a prompt that is expected later, in steps that no request wants. */
+void engine_prefill_idle(struct engine *engine, const int32_t *tokens, int token_count);

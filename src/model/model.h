@@ -1,0 +1,37 @@
+/* A model: the layers that a checkpoint describes, loaded on a back end. One thread at a time. */
+#pragma once
+
+#include <stdint.h>
+
+#include "backend/backend.h"
+
+enum quantize { QUANTIZE_NONE, QUANTIZE_Q4, QUANTIZE_Q8 };
+
+struct model_options {
+    struct backend_options backend;
+    enum quantize quantize; /* applies to float weights */
+};
+
+struct model {
+    const char *family; /* such as "qwen3.5" */
+    int vocabulary;     /* the number of logits, padding included */
+    int hidden;
+    int max_context;
+    int64_t parameters;
+    uint64_t fingerprint[2]; /* differs between different weights, settings or quantisation; ignores the path */
+    struct backend *backend;
+    struct layer **layers; /* the embedding, each block's mixer and feed-forward part, the head */
+    int layer_count;
+};
+
+/* `path` is a GGUF file or a Hugging Face folder. Call the back end's `reserve` before the first step. */
+struct model *model_load(const char *path, const struct model_options *options, struct error *err);
+void model_free(struct model *model);
+
+/* A step over all layers, under the rules in backend.h. */
+void model_encode(struct model *model, struct step *step);
+bool model_submit(struct model *model, struct error *err);
+bool model_await(struct model *model, struct error *err);
+
+/* The three in turn. */
+bool model_run(struct model *model, struct step *step, struct error *err);

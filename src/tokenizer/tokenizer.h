@@ -1,0 +1,37 @@
+/* Byte-level BPE. A tokenizer never changes once it is open, so any number of threads may use it. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+enum { NO_TOKEN = -1 };
+
+/* Zero-initialised is empty; free `ids`. */
+struct token_list {
+    int32_t *ids;
+    size_t count, capacity;
+};
+
+struct tokenizer;
+
+/* `path` is a GGUF file or a folder with tokenizer.json. No tensor is read. */
+struct tokenizer *tokenizer_open(const char *path, struct error *err);
+void tokenizer_close(struct tokenizer *tokenizer);
+
+/* One more than the highest id. A model's logits may run past it. */
+int tokenizer_size(const struct tokenizer *tokenizer);
+
+/* Appends the ids of `text`, in which added tokens such as <|im_end|> count wherever they are spelled.
+ * Invalid UTF-8 reads as U+FFFD. */
+bool tokenizer_encode(const struct tokenizer *tokenizer, struct str text, struct token_list *out, struct error *err);
+
+/* A token's raw bytes, which may be part of a character. Empty for padding and for ids out of range. */
+struct str tokenizer_bytes(const struct tokenizer *tokenizer, int32_t id);
+
+/* Control tokens (<|im_end|>) are never shown as text. Other added tokens (<think>) are. */
+bool tokenizer_is_control(const struct tokenizer *tokenizer, int32_t id);
+
+/* The added token with this spelling, or NO_TOKEN. */
+int32_t tokenizer_find_added(const struct tokenizer *tokenizer, struct str spelling);

@@ -1,0 +1,22 @@
+/* GGUF files: keys and values. The file is untrusted; everything is checked when it opens. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+struct gguf;
+
+struct gguf *gguf_open(const char *path, struct error *err);
+void gguf_close(struct gguf *gguf);
+
+/* Each returns false, leaving `value` alone, when the key is absent or of another type.
+ * Booleans read as integers, and integers as floats. Strings point into the open file. */
+bool gguf_get_int(const struct gguf *gguf, const char *key, int64_t *value);
+bool gguf_get_float(const struct gguf *gguf, const char *key, double *value);
+bool gguf_get_string(const struct gguf *gguf, const char *key, struct str *value);
+
+/* Arrays, which the caller frees; NULL when the key is absent or of another type. */
+int64_t *gguf_get_ints(const struct gguf *gguf, const char *key, size_t *count);
+struct str *gguf_get_strings(const struct gguf *gguf, const char *key, size_t *count);

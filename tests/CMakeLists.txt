@@ -1,0 +1,33 @@
+find_library(cmocka_LIBRARY cmocka REQUIRED)
+
+# Fixtures that several tests share.
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+add_library(test_support INTERFACE)
+target_include_directories(test_support INTERFACE .)
+target_link_libraries(test_support INTERFACE roton_core)
+if(support_sources)
+  add_library(test_fixtures STATIC ${support_sources})
+  target_include_directories(test_fixtures PUBLIC .)
+  target_link_libraries(test_fixtures PUBLIC roton_core ${cmocka_LIBRARY})
+  target_link_libraries(test_support INTERFACE test_fixtures)
+endif()
+
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+# Each file in unit/ is a cmocka program. Exit code 77 means skipped.
+file(GLOB unit_tests CONFIGURE_DEPENDS unit/*.c)
+foreach(source ${unit_tests})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE test_support ${cmocka_LIBRARY})
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+endforeach()
+
+# Each file in drivers/ lets a Python test reach one module and compare it with an outside reference.
+file(GLOB drivers CONFIGURE_DEPENDS drivers/*.c)
+foreach(source ${drivers})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE test_support)
+endforeach()
