@@ -1,0 +1,49 @@
+"""Where the tests find the build, the models and the peer."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@pytest.fixture(scope="session")
+def build():
+    return Path(os.environ.get("ROTON_BUILD", ROOT / "build")).resolve()
+
+
+@pytest.fixture(scope="session")
+def roton(build):
+    return build / "roton"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = ROOT.parent / "shared"
+    if not folder.is_dir():
+        pytest.skip("needs the optional test data in ../shared")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def parrot(shared):
+    """A small trained model of the Qwen3.5 architecture: hf/, parrot-Q4_K_M.gguf and expected.json."""
+    return shared / "parrot"
+
+
+@pytest.fixture(scope="session")
+def smollm():
+    """The folder of a published Llama chat model."""
+    from huggingface_hub import snapshot_download
+
+    patterns = ["*config.json", "tokenizer.json", "model.safetensors"]
+    return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=patterns))
+
+
+@pytest.fixture(scope="session")
+def llama_cpp():
+    """llama.cpp's source tree, with its programs in build/bin."""
+    if "LLAMA_CPP" not in os.environ:
+        pytest.skip("needs LLAMA_CPP, which scripts/test --full sets")
+    return Path(os.environ["LLAMA_CPP"])
