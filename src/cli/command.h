@@ -12,7 +12,7 @@ enum flag_type {
     FLAG_INT,    /* int, within min..max */
     FLAG_FLOAT,  /* float, within min..max */
     FLAG_SIZE,   /* size_t, written like 256M or 8G */
-    FLAG_CHOICE, /* const char *, one of the words in `value_name`, which '|' separates */
+    FLAG_CHOICE, /* const char *, one of the words in `value_name`, which '|' separates, in any case */
     FLAG_LIST,   /* struct text_list: may be given many times */
 };
 
