@@ -6,4 +6,6 @@ target_sources(roton_core PRIVATE
   file.c
   json.c
   log.c
+  pool.c
+  system.c
 )

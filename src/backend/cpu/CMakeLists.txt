@@ -1,1 +1,1 @@
-target_sources(roton_core PRIVATE)
+target_sources(roton_core PRIVATE cpu.c)

@@ -1,0 +1,207 @@
+#include "base/pool.h"
+
+#include <limits.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/system.h"
+
+enum { LINE_PAIR = 128 }; /* cache lines are fetched in pairs */
+
+/* Long enough to bridge the gaps within and between steps, since a wake-up costs tens of microseconds. */
+static const double spin_seconds = 100e-6, yield_seconds = 1e-3;
+
+struct event {
+    alignas(LINE_PAIR) atomic_uint count;
+    atomic_int sleepers;
+};
+
+struct worker {
+    alignas(LINE_PAIR) _Atomic uint64_t share; /* its unclaimed tasks: the first in the low half, the end in the high */
+    struct pool *pool;
+    pthread_t thread;
+};
+
+struct pool {
+    struct event started, finished;
+    alignas(LINE_PAIR) atomic_int unfinished;
+    /* Read only after claiming a task, which keeps the loop from ending. */
+    alignas(LINE_PAIR) pool_task *run;
+    void *context;
+    alignas(LINE_PAIR) atomic_bool stopping;
+    int threads;
+    struct worker workers[];
+};
+
+static void relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+static bool happens_soon(struct event *event, unsigned seen)
+{
+    for (double start = 0;;) {
+        for (int i = 0; i < 64; i++) {
+            if (atomic_load(&event->count) != seen)
+                return true;
+            relax();
+        }
+        double now = clock_seconds();
+        if (start == 0)
+            start = now;
+        if (now - start > yield_seconds)
+            return false;
+        if (now - start > spin_seconds)
+            sched_yield();
+    }
+}
+
+static void event_wait(struct event *event, unsigned seen)
+{
+    if (happens_soon(event, seen))
+        return;
+    atomic_fetch_add(&event->sleepers, 1);
+    while (atomic_load(&event->count) == seen)
+        syscall(SYS_futex, &event->count, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
+    atomic_fetch_sub(&event->sleepers, 1);
+}
+
+static void event_signal(struct event *event)
+{
+    atomic_fetch_add(&event->count, 1);
+    if (atomic_load(&event->sleepers))
+        syscall(SYS_futex, &event->count, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+}
+
+/* Returns -1 when the share is used up. Helpers take from the end, so that the owner's reads stay sequential. */
+static int claim(struct worker *worker, bool own)
+{
+    uint64_t share = atomic_load_explicit(&worker->share, memory_order_relaxed);
+    for (;;) {
+        uint32_t first = (uint32_t)share, end = (uint32_t)(share >> 32);
+        if (first == end)
+            return -1;
+        if (atomic_compare_exchange_weak(&worker->share, &share, own ? share + 1 : share - ((uint64_t)1 << 32)))
+            return (int)(own ? first : end - 1);
+    }
+}
+
+static void work(struct pool *pool, int thread)
+{
+    int done = 0;
+    for (int i = 0; i < pool->threads; i++) {
+        struct worker *owner = &pool->workers[(thread + i) % pool->threads];
+        for (int task; (task = claim(owner, i == 0)) >= 0; done++)
+            pool->run(pool->context, task, thread);
+    }
+    if (done && atomic_fetch_sub(&pool->unfinished, done) == done)
+        event_signal(&pool->finished);
+}
+
+static void *worker_main(void *argument)
+{
+    struct worker *worker = argument;
+    struct pool *pool = worker->pool;
+    for (;;) {
+        unsigned seen = atomic_load(&pool->started.count);
+        if (atomic_load(&pool->stopping))
+            return NULL;
+        work(pool, (int)(worker - pool->workers));
+        event_wait(&pool->started, seen);
+    }
+}
+
+void pool_for(struct pool *pool, int count, pool_task *run, void *context)
+{
+    if (count <= 1 || pool->threads == 1) {
+        for (int task = 0; task < count; task++)
+            run(context, task, 0);
+        return;
+    }
+    unsigned seen = atomic_load(&pool->finished.count);
+    pool->run = run;
+    pool->context = context;
+    atomic_store_explicit(&pool->unfinished, count, memory_order_relaxed);
+    uint64_t threads = (uint64_t)pool->threads, first = 0;
+    for (uint64_t i = 0; i < threads; i++) {
+        uint64_t end = ((i + 1) * (uint64_t)count + threads - 1) / threads;
+        atomic_store_explicit(&pool->workers[i].share, first | end << 32, memory_order_release);
+        first = end;
+    }
+    event_signal(&pool->started);
+    work(pool, 0);
+    event_wait(&pool->finished, seen);
+}
+
+static void stop(struct pool *pool, int started)
+{
+    atomic_store(&pool->stopping, true);
+    event_signal(&pool->started);
+    for (int i = 1; i < started; i++)
+        pthread_join(pool->workers[i].thread, NULL);
+    free(pool);
+}
+
+/* Signals are for the program's own threads, so workers start with all of them blocked. */
+static int start_worker(struct worker *worker)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int status = pthread_create(&worker->thread, NULL, worker_main, worker);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return status;
+}
+
+struct pool *pool_new(int threads, struct error *err)
+{
+    if (threads < 0 || threads > POOL_MAX_THREADS) {
+        error_set(err, ERROR_INVALID, "the thread count must be from 1 to %d, not %d", POOL_MAX_THREADS, threads);
+        return NULL;
+    }
+    if (!threads)
+        threads = system_default_threads();
+    size_t size = sizeof(struct pool) + (size_t)threads * sizeof(struct worker);
+    struct pool *pool = aligned_alloc(LINE_PAIR, size);
+    if (!pool) {
+        error_set(err, ERROR_FAILED, "out of memory for %d threads", threads);
+        return NULL;
+    }
+    memset(pool, 0, size);
+    pool->threads = threads;
+    for (int i = 1; i < threads; i++) {
+        pool->workers[i].pool = pool;
+        int status = start_worker(&pool->workers[i]);
+        if (status) {
+            error_set(err, ERROR_FAILED, "cannot start thread %d of %d: %s", i + 1, threads, strerror(status));
+            stop(pool, i);
+            return NULL;
+        }
+    }
+    return pool;
+}
+
+void pool_free(struct pool *pool)
+{
+    if (pool)
+        stop(pool, pool->threads);
+}
+
+int pool_threads(const struct pool *pool)
+{
+    return pool->threads;
+}

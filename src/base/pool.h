@@ -1,0 +1,24 @@
+/* A persistent pool of compute threads. One thread at a time may call it, and that thread works too.
+ *
+ * A loop waits for its tasks, never for threads: a thread that has lost its core to another program simply takes no
+ * tasks. So the end of a loop is the only barrier, and tasks must not wait for one another. */
+#pragma once
+
+#include "base/error.h"
+
+enum { POOL_MAX_THREADS = 1024 };
+
+struct pool;
+
+/* `thread` is below pool_threads, and no two running tasks share it: it picks scratch memory. */
+typedef void pool_task(void *context, int task, int thread);
+
+/* `threads` counts the caller. 0 is system_default_threads. */
+struct pool *pool_new(int threads, struct error *err);
+void pool_free(struct pool *pool);
+
+int pool_threads(const struct pool *pool);
+
+/* Runs tasks 0 to count - 1, and returns when all are done. Each thread starts on a consecutive share, in ascending
+ * order, and then helps with the ends of the others. */
+void pool_for(struct pool *pool, int count, pool_task *run, void *context);

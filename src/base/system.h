@@ -1,0 +1,29 @@
+/* What the machine, the affinity mask and the cgroups (v1 and v2, parents too) leave to this process. */
+#pragma once
+
+#include <stddef.h>
+
+#include "base/error.h"
+
+struct system_limits {
+    int cores;        /* physical cores in the affinity mask: SMT siblings share their vector units and count once */
+    double cpu_quota; /* in cores; infinity when there is none */
+    size_t total_memory, available_memory; /* file cache that can be dropped counts as available */
+};
+
+/* `root` is put before /proc and /sys: "" for this machine. */
+struct system_limits system_probe(const char *root);
+
+/* The cores, capped by the quota rounded down; at least 1. */
+int system_threads_for(const struct system_limits *limits);
+
+int system_default_threads(void);
+size_t system_available_memory(void);
+
+/* Zeroed, page-aligned memory that becomes resident as it is touched, in huge pages where the kernel has them.
+ * `purpose` completes "cannot allocate 2 GiB for ...". */
+void *system_allocate(size_t size, const char *purpose, struct error *err);
+void system_free(void *memory, size_t size);
+
+/* Asks the kernel to let this process use the AMX tile registers. */
+bool system_enable_amx(void);
