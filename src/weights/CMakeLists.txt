@@ -1,1 +1,5 @@
-target_sources(roton_core PRIVATE)
+target_sources(roton_core PRIVATE
+  gguf.c
+  tensor.c
+  tensor_types.c
+)

@@ -1,15 +1,19 @@
-/* GGUF files: keys and values. The file is untrusted; everything is checked when it opens. */
+/* GGUF files: keys, values and tensors. The file is untrusted; nothing is read unchecked. */
 #pragma once
 
 #include <stdint.h>
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "base/file.h"
+#include "weights/tensor.h"
 
 struct gguf;
 
 struct gguf *gguf_open(const char *path, struct error *err);
 void gguf_close(struct gguf *gguf);
+
+bool gguf_has_key(const struct gguf *gguf, const char *key);
 
 /* Each returns false, leaving `value` alone, when the key is absent or of another type.
  * Booleans read as integers, and integers as floats. Strings point into the open file. */
@@ -20,3 +24,9 @@ bool gguf_get_string(const struct gguf *gguf, const char *key, struct str *value
 /* Arrays, which the caller frees; NULL when the key is absent or of another type. */
 int64_t *gguf_get_ints(const struct gguf *gguf, const char *key, size_t *count);
 struct str *gguf_get_strings(const struct gguf *gguf, const char *key, size_t *count);
+
+/* Adds this file's tensors, which point into it. Only this call needs their data to be there. */
+bool gguf_list_tensors(const struct gguf *gguf, struct tensor_list *list, struct error *err);
+
+/* The mapped file. */
+const struct mapped_file *gguf_file(const struct gguf *gguf);
