@@ -8,4 +8,5 @@ target_sources(roton_core PRIVATE
   log.c
   pool.c
   system.c
+  utf8.c
 )

@@ -1,1 +1,3 @@
-target_sources(roton_core PRIVATE)
+target_sources(roton_core PRIVATE
+  conversation.c
+)

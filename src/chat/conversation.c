@@ -1,0 +1,101 @@
+#include "chat/conversation.h"
+
+#include <stdlib.h>
+
+#include "base/alloc.h"
+
+struct message *conversation_add_message(struct conversation *conversation, enum role role, struct str text)
+{
+    conversation->messages = xgrow(conversation->messages, &conversation->message_capacity,
+                                   conversation->message_count + 1, sizeof *conversation->messages);
+    struct message *message = &conversation->messages[conversation->message_count++];
+    *message = (struct message){.role = role};
+    buffer_append_str(&message->text, text);
+    return message;
+}
+
+struct tool *conversation_add_tool(struct conversation *conversation, struct str name, struct str description,
+                                   struct json_object *parameters)
+{
+    conversation->tools = xgrow(conversation->tools, &conversation->tool_capacity, conversation->tool_count + 1,
+                                sizeof *conversation->tools);
+    struct tool *tool = &conversation->tools[conversation->tool_count++];
+    *tool = (struct tool){.parameters = json_object_get(parameters)};
+    buffer_append_str(&tool->name, name);
+    buffer_append_str(&tool->description, description);
+    return tool;
+}
+
+static struct json_object *as_object(struct json_object *arguments)
+{
+    struct json_object *value = NULL;
+    struct error ignored;
+    if (json_object_is_type(arguments, json_type_string))
+        json_parse(json_str(arguments), &value, &ignored);
+    else
+        value = json_object_get(arguments);
+    if (json_object_is_type(value, json_type_object))
+        return value;
+    json_object_put(value);
+    return json_object_new_object();
+}
+
+void message_add_call(struct message *message, struct str id, struct str name, struct json_object *arguments)
+{
+    message->calls = xrealloc(message->calls, message->call_count + 1, sizeof *message->calls);
+    struct tool_call *call = &message->calls[message->call_count++];
+    *call = (struct tool_call){.arguments = as_object(arguments)};
+    buffer_append_str(&call->id, id);
+    buffer_append_str(&call->name, name);
+}
+
+void conversation_copy_message(struct conversation *conversation, const struct message *message)
+{
+    const struct message source = *message; /* it may lie in the array that is about to move */
+    struct message *copy = conversation_add_message(conversation, source.role, buffer_str(&source.text));
+    buffer_append_str(&copy->reasoning, buffer_str(&source.reasoning));
+    buffer_append_str(&copy->call_id, buffer_str(&source.call_id));
+    for (size_t i = 0; i < source.call_count; i++) {
+        const struct tool_call *call = &source.calls[i];
+        struct json_object *arguments = NULL;
+        json_object_deep_copy(call->arguments, &arguments, NULL);
+        message_add_call(copy, buffer_str(&call->id), buffer_str(&call->name), arguments);
+        json_object_put(arguments);
+    }
+}
+
+const struct tool *conversation_find_tool(const struct conversation *conversation, struct str name)
+{
+    for (size_t i = 0; i < conversation->tool_count; i++)
+        if (str_equal(buffer_str(&conversation->tools[i].name), name))
+            return &conversation->tools[i];
+    return NULL;
+}
+
+static void message_free(struct message *message)
+{
+    for (size_t i = 0; i < message->call_count; i++) {
+        buffer_free(&message->calls[i].id);
+        buffer_free(&message->calls[i].name);
+        json_object_put(message->calls[i].arguments);
+    }
+    free(message->calls);
+    buffer_free(&message->text);
+    buffer_free(&message->reasoning);
+    buffer_free(&message->call_id);
+}
+
+void conversation_free(struct conversation *conversation)
+{
+    for (size_t i = 0; i < conversation->message_count; i++)
+        message_free(&conversation->messages[i]);
+    for (size_t i = 0; i < conversation->tool_count; i++) {
+        buffer_free(&conversation->tools[i].name);
+        buffer_free(&conversation->tools[i].description);
+        json_object_put(conversation->tools[i].parameters);
+    }
+    free(conversation->messages);
+    free(conversation->tools);
+    json_object_put(conversation->template_variables);
+    *conversation = (struct conversation){0};
+}
