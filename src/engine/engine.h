@@ -7,13 +7,16 @@
 
 #include "backend/sampling.h"
 #include "base/error.h"
+#include "cache/usage.h"
 #include "model/model.h"
 
 #define ENGINE_SIZE_AUTO SIZE_MAX
 
 struct engine_options {
     int context;  /* 0 is the largest that fits */
-    int parallel; /* 0 is the default */
+    int parallel; /* generations that run at once; 0 is the default */
+    int queue;    /* generations that may wait beyond those; 0 is the default */
+    /* Budgets of the host's memory and of the disk, or ENGINE_SIZE_AUTO. No memory means no cache at all. */
     size_t cache_memory, cache_disk;
     const char *cache_dir; /* NULL is the default */
 };
@@ -80,6 +83,18 @@ struct generation_request {
     void *context;
 };
 
+struct engine_stats {
+    /* As they are now. A paused generation counts as waiting. */
+    int running, waiting;
+    struct cache_usage cache;
+    /* Totals since the start. A prompt is counted when its generation first runs. */
+    uint64_t prompt_tokens, cached_tokens, generated_tokens;
+    uint64_t computed_tokens; /* prompt rows run for requests, those repeated after a pause too */
+    uint64_t idle_tokens;     /* rows run for engine_prefill_idle */
+    uint64_t steps, pauses;
+    double busy_seconds;
+};
+
 struct engine;
 
 /* Plans memory and starts the thread. The model must outlive the engine. */
@@ -88,6 +103,8 @@ struct engine *engine_start(struct model *model, const struct engine_options *op
 void engine_stop(struct engine *engine);
 
 int engine_context(const struct engine *engine);
+/* By the time of a generation's on_end, the figures include it. */
+struct engine_stats engine_stats(struct engine *engine);
 
 /* Returns the generation's id, or 0 with ERROR_TOO_LONG, ERROR_BUSY or ERROR_INVALID and no callback.
  * Callbacks may begin before it returns. */
