@@ -47,3 +47,11 @@ def llama_cpp():
     if "LLAMA_CPP" not in os.environ:
         pytest.skip("needs LLAMA_CPP, which scripts/test --full sets")
     return Path(os.environ["LLAMA_CPP"])
+
+
+@pytest.fixture(scope="session")
+def qwen35_text(shared, tmp_path_factory):
+    """A folder with Qwen3.5's own tokenizer and template, and no weights."""
+    from helpers.vocabularies import unpack_qwen35
+
+    return unpack_qwen35(shared / "qwen35-text", tmp_path_factory.mktemp("qwen35-text"))

@@ -7,6 +7,28 @@
 
 #include "base/alloc.h"
 
+size_t str_find(struct str s, struct str part)
+{
+    if (!part.length)
+        return 0;
+    const char *found = s.length ? memmem(s.data, s.length, part.data, part.length) : NULL;
+    return found ? (size_t)(found - s.data) : SIZE_MAX;
+}
+
+size_t str_common_length(struct str a, struct str b)
+{
+    size_t length = 0;
+    while (length < a.length && length < b.length && a.data[length] == b.data[length])
+        length++;
+    return length;
+}
+
+int str_compare(struct str a, struct str b)
+{
+    int order = a.length && b.length ? memcmp(a.data, b.data, MIN(a.length, b.length)) : 0;
+    return order ? order : (a.length > b.length) - (a.length < b.length);
+}
+
 /* Lengthens the buffer, and returns where the new bytes go. */
 static char *extend(struct buffer *b, size_t extra)
 {

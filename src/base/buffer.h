@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <string.h>
 
 #include "base/error.h"
@@ -34,6 +35,23 @@ static inline bool str_equal(struct str a, struct str b)
 static inline struct str str_slice(struct str s, size_t start, size_t end)
 {
     return (struct str){s.data + start, end - start};
+}
+
+static inline bool str_ends_with(struct str s, struct str suffix)
+{
+    return s.length >= suffix.length && str_equal(str_slice(s, s.length - suffix.length, s.length), suffix);
+}
+
+/* The offset of the first `part` in `s`, or SIZE_MAX. */
+size_t str_find(struct str s, struct str part);
+/* The length of the longest common prefix. */
+size_t str_common_length(struct str a, struct str b);
+/* Orders by unsigned bytes, as memcmp does. */
+int str_compare(struct str a, struct str b);
+
+static inline bool str_contains(struct str s, struct str part)
+{
+    return str_find(s, part) != SIZE_MAX;
 }
 
 /* Zero-initialised is empty. After any append, `data` ends in a NUL that `length` does not count. */

@@ -1,5 +1,7 @@
 #include "base/utf8.h"
 
+#include <stdlib.h>
+
 #define REPLACEMENT STR("\xef\xbf\xbd")
 
 size_t utf8_decode(struct str text, int32_t *code)
@@ -32,6 +34,35 @@ void utf8_append(struct buffer *out, int32_t code)
     buffer_append_char(out, (char)(leads[rest] | code >> 6 * rest));
     while (rest--)
         buffer_append_char(out, (char)(0x80 | (code >> 6 * rest & 0x3f)));
+}
+
+/* The code unit of a \uXXXX at `at`, or -1. */
+static int32_t escaped_unit(struct str text, size_t at)
+{
+    if (at + 6 > text.length || text.data[at] != '\\' || text.data[at + 1] != 'u')
+        return -1;
+    char digits[5] = {0};
+    memcpy(digits, text.data + at + 2, 4);
+    return strspn(digits, "0123456789abcdefABCDEF") == 4 ? (int32_t)strtol(digits, NULL, 16) : -1;
+}
+
+size_t utf8_append_escape(struct buffer *out, struct str text)
+{
+    static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
+    const char *letter = text.length > 1 ? memchr(letters, text.data[1], sizeof letters - 1) : NULL;
+    if (letter) {
+        buffer_append_char(out, meanings[letter - letters]);
+        return 2;
+    }
+    int32_t high = escaped_unit(text, 0), low = escaped_unit(text, 6);
+    if (high < 0)
+        return 0;
+    if ((high & 0xfc00) == 0xd800 && (low & 0xfc00) == 0xdc00) {
+        utf8_append(out, 0x10000 + ((high & 0x3ff) << 10 | (low & 0x3ff)));
+        return 12;
+    }
+    utf8_append(out, (high & 0xf800) == 0xd800 ? 0xfffd : high);
+    return 6;
 }
 
 size_t utf8_valid_length(struct str text)

@@ -5,6 +5,8 @@
 
 #include "base/buffer.h"
 
+#define UTF8_BOM STR("\xef\xbb\xbf")
+
 enum { UTF8_INVALID = -1, UTF8_INCOMPLETE = -2 };
 
 /* Reads the character that begins `text`, which is not empty, and returns its length. `code` is its code point,
@@ -12,6 +14,10 @@ enum { UTF8_INVALID = -1, UTF8_INCOMPLETE = -2 };
 size_t utf8_decode(struct str text, int32_t *code);
 
 void utf8_append(struct buffer *out, int32_t code);
+
+/* Appends the character of the JSON escape that begins `text`, and returns the escape's length, or 0 if it is none.
+ * A surrogate pair is one escape, and a lone surrogate gives U+FFFD. */
+size_t utf8_append_escape(struct buffer *out, struct str text);
 
 /* The length of the longest valid prefix. */
 size_t utf8_valid_length(struct str text);

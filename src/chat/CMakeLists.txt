@@ -1,3 +1,4 @@
 target_sources(roton_core PRIVATE
   conversation.c
+  model_text.c
 )

@@ -10,7 +10,6 @@ struct model_text {
     struct tokenizer *tokenizer;
     struct buffer chat_template;        /* Jinja source; empty when the model has none */
     int32_t bos, eos;                   /* as the template's bos_token and eos_token; either may be NO_TOKEN */
-    bool add_bos;                       /* a raw completion starts with `bos`; a rendered chat never gains one */
     int32_t end_tokens[MAX_END_TOKENS]; /* each ends a reply */
     int end_token_count;
     struct sampling sampling; /* the model's own defaults; the seed is 0 */

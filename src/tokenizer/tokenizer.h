@@ -14,6 +14,8 @@ struct token_list {
     size_t count, capacity;
 };
 
+void token_list_append(struct token_list *list, int32_t id);
+
 struct tokenizer;
 
 /* `path` is a GGUF file or a folder with tokenizer.json. No tensor is read. */
@@ -26,6 +28,16 @@ int tokenizer_size(const struct tokenizer *tokenizer);
 /* Appends the ids of `text`, in which added tokens such as <|im_end|> count wherever they are spelled.
  * Invalid UTF-8 reads as U+FFFD. */
 bool tokenizer_encode(const struct tokenizer *tokenizer, struct str text, struct token_list *out, struct error *err);
+
+/* The same for a rendered chat. A tag (an added token that is a control token, or begins with '<' or '[') counts only
+ * where `markup`, which has a flag for each byte, is set throughout; elsewhere its characters are ordinary text.
+ * Each of the ascending byte offsets in `places` becomes the index in `out` of the first added token at or after it,
+ * or the final count. */
+bool tokenizer_encode_marked(const struct tokenizer *tokenizer, struct str text, const bool *markup, size_t *places,
+                             size_t place_count, struct token_list *out, struct error *err);
+
+/* The token that the model expects before raw text, or NO_TOKEN. No function here adds it. */
+int32_t tokenizer_leading_token(const struct tokenizer *tokenizer);
 
 /* A token's raw bytes, which may be part of a character. Empty for padding and for ids out of range. */
 struct str tokenizer_bytes(const struct tokenizer *tokenizer, int32_t id);

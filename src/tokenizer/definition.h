@@ -1,0 +1,21 @@
+/* A tokenizer's parts, and the loaders that fill them in. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "tokenizer/splitter.h"
+#include "tokenizer/vocabulary.h"
+
+struct tokenizer {
+    struct vocabulary vocabulary;
+    struct splitter splitter;
+    bool nfc;
+    bool byte_level;    /* while tokenizer.json is read: its ByteLevel step has been seen */
+    bool ignore_merges; /* a piece that is in the vocabulary is one token, whatever its merges give */
+    int32_t leading_token;
+    atomic_bool *merges_whole; /* by id: its bytes have been seen to merge into it, and need not be merged again */
+};
+
+/* On failure the caller frees whatever was filled in. */
+bool tokenizer_read_json(struct tokenizer *tokenizer, const char *path, struct error *err);
+bool tokenizer_read_gguf(struct tokenizer *tokenizer, const char *path, struct error *err);

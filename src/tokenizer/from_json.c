@@ -1,0 +1,198 @@
+#include "base/alloc.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "base/utf8.h"
+#include "tokenizer/definition.h"
+#include "tokenizer/json_cursor.h"
+
+/* tokenizer.json: its two large members as places in the text, and all the rest parsed. */
+struct document {
+    struct json_object *root;
+    struct json_cursor vocab, merges;
+};
+
+static bool check_syntax(const struct json_cursor *cursor, struct error *err)
+{
+    return !cursor->failed || failure(err, "invalid JSON at byte %zu", MIN(cursor->at, cursor->text.length));
+}
+
+static bool read_object(struct json_cursor *cursor, struct json_object *object, struct document *document,
+                        struct error *err)
+{
+    struct buffer key = {0};
+    bool ok = true, top = object == document->root;
+    for (size_t i = 0; ok && json_cursor_member(cursor, i, &key); i++) {
+        struct str name = buffer_str(&key);
+        struct json_object *value = NULL;
+        if (top && str_equal(name, STR("model"))) {
+            value = json_object_new_object();
+            ok = read_object(cursor, value, document, err);
+        } else if (!top && (str_equal(name, STR("vocab")) || str_equal(name, STR("merges")))) {
+            *(name.data[0] == 'v' ? &document->vocab : &document->merges) = *cursor;
+            json_cursor_skip(cursor);
+        } else {
+            struct str text = json_cursor_skip(cursor);
+            cursor->failed |= !json_parse(text, &value, err);
+        }
+        json_object_object_add(object, name.data, value);
+    }
+    buffer_free(&key);
+    return ok && check_syntax(cursor, err);
+}
+
+static bool member_is(struct json_object *object, const char *key, const char *text)
+{
+    return str_equal(json_str(json_get(object, key)), str_from(text));
+}
+
+static bool flag(struct json_object *object, const char *key)
+{
+    return json_object_get_boolean(json_get(object, key));
+}
+
+static bool unsupported(const char *part, struct json_object *value, struct error *err)
+{
+    return failure(err, "this %s is not supported, only byte-level BPE is: %.200s", part,
+                   json_object_to_json_string_ext(value, JSON_C_TO_STRING_PLAIN));
+}
+
+typedef bool step_reader(struct tokenizer *tokenizer, struct json_object *step, struct error *err);
+
+/* A stage is null, one step, or a Sequence whose steps are listed under `list`. */
+static bool read_stage(struct tokenizer *tokenizer, struct json_object *stage, const char *list, step_reader *read,
+                       struct error *err)
+{
+    struct json_object *steps = json_get(stage, list);
+    if (!json_object_is_type(steps, json_type_array))
+        return !stage || read(tokenizer, stage, err);
+    for (size_t i = 0; i < json_object_array_length(steps); i++)
+        if (!read_stage(tokenizer, json_object_array_get_idx(steps, i), list, read, err))
+            return false;
+    return true;
+}
+
+static bool read_normaliser(struct tokenizer *tokenizer, struct json_object *step, struct error *err)
+{
+    tokenizer->nfc = true;
+    return member_is(step, "type", "NFC") || unsupported("normalizer", step, err);
+}
+
+static bool read_split(struct tokenizer *tokenizer, struct json_object *step, struct error *err)
+{
+    struct splitter *splitter = &tokenizer->splitter;
+    if (tokenizer->byte_level) /* this step would see the letters that stand for bytes */
+        return unsupported("pre_tokenizer after ByteLevel", step, err);
+    if (member_is(step, "type", "ByteLevel") && !flag(step, "add_prefix_space")) {
+        tokenizer->byte_level = true;
+        bool splits = !json_get(step, "use_regex") || flag(step, "use_regex");
+        return !splits || splitter_add(splitter, STR(SPLIT_GPT2), err);
+    }
+    if (member_is(step, "type", "Digits"))
+        return splitter_add(splitter, flag(step, "individual_digits") ? STR(SPLIT_DIGITS) : STR(SPLIT_DIGITS "+"), err);
+    struct str pattern = json_str(json_get(json_get(step, "pattern"), "Regex"));
+    if (member_is(step, "type", "Split") && member_is(step, "behavior", "Isolated") && pattern.data)
+        return splitter_add(splitter, pattern, err);
+    return unsupported("pre_tokenizer", step, err);
+}
+
+static bool read_post_processor(struct tokenizer *tokenizer, struct json_object *step, struct error *err)
+{
+    (void)err;
+    struct json_object *single = json_get(step, "single");
+    if (json_object_is_type(single, json_type_array)) {
+        struct json_object *first = json_get(json_object_array_get_idx(single, 0), "SpecialToken");
+        tokenizer->leading_token = tokenizer_find_added(tokenizer, json_str(json_get(first, "id")));
+    }
+    return true;
+}
+
+static bool read_model_settings(struct tokenizer *tokenizer, const struct document *document, struct error *err)
+{
+    struct json_object *model = json_get(document->root, "model");
+    bool bpe = (member_is(model, "type", "BPE") || !json_get(model, "type")) && document->vocab.text.data &&
+               document->merges.text.data;
+    if (!bpe || flag(model, "byte_fallback") || flag(model, "dropout") || flag(model, "continuing_subword_prefix") ||
+        flag(model, "end_of_word_suffix"))
+        return unsupported("model", model, err);
+    tokenizer->ignore_merges = flag(model, "ignore_merges");
+    return true;
+}
+
+static bool read_tokens(struct vocabulary *v, struct json_cursor *cursor, struct error *err)
+{
+    struct buffer spelling = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && json_cursor_member(cursor, i, &spelling); i++)
+        ok = vocabulary_set(v, json_cursor_count(cursor), buffer_str(&spelling), TOKEN_NORMAL, err);
+    buffer_free(&spelling);
+    return ok && check_syntax(cursor, err) && (v->count || failure(err, "the vocabulary is empty"));
+}
+
+static bool read_added_tokens(struct vocabulary *v, struct json_object *tokens, struct error *err)
+{
+    for (size_t i = 0; json_object_is_type(tokens, json_type_array) && i < json_object_array_length(tokens); i++) {
+        struct json_object *token = json_object_array_get_idx(tokens, i), *id = json_get(token, "id");
+        struct str spelling = json_str(json_get(token, "content"));
+        if (!spelling.data || !json_object_is_type(id, json_type_int))
+            return failure(err, "added token %zu lacks its id or its content", i);
+        if (flag(token, "lstrip") || flag(token, "rstrip") || flag(token, "single_word"))
+            return failure(err, "the added token %.*s sets lstrip, rstrip or single_word, which are not supported",
+                           STR_ARGS(spelling));
+        enum token_kind kind = flag(token, "special") ? TOKEN_CONTROL : TOKEN_ADDED;
+        if (!vocabulary_set(v, json_object_get_int64(id), spelling, kind, err))
+            return false;
+    }
+    return true;
+}
+
+/* A merge is "a b" or ["a", "b"]. */
+static bool read_merges(struct vocabulary *v, struct json_cursor *cursor, struct error *err)
+{
+    struct buffer pair = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && json_cursor_item(cursor, i); i++) {
+        buffer_truncate(&pair, 0);
+        bool listed = json_cursor_take(cursor, '[');
+        json_cursor_string(cursor, &pair);
+        for (size_t part = 1; listed && json_cursor_item(cursor, part); part++) {
+            buffer_append_char(&pair, ' ');
+            json_cursor_string(cursor, &pair);
+        }
+        ok = cursor->failed || vocabulary_add_merge(v, buffer_str(&pair), err);
+    }
+    buffer_free(&pair);
+    return ok && check_syntax(cursor, err);
+}
+
+static bool read_document(struct tokenizer *tokenizer, struct document *document, struct error *err)
+{
+    struct json_object *root = document->root, *splits = json_get(root, "pre_tokenizer");
+    struct vocabulary *v = &tokenizer->vocabulary;
+    if (!read_model_settings(tokenizer, document, err) ||
+        !read_stage(tokenizer, json_get(root, "normalizer"), "normalizers", read_normaliser, err) ||
+        !read_stage(tokenizer, splits, "pretokenizers", read_split, err))
+        return false;
+    if (!tokenizer->byte_level)
+        return unsupported("pre_tokenizer", splits, err);
+    if (!read_tokens(v, &document->vocab, err) || !read_added_tokens(v, json_get(root, "added_tokens"), err))
+        return false;
+    vocabulary_index(v);
+    return read_merges(v, &document->merges, err) &&
+           read_stage(tokenizer, json_get(root, "post_processor"), "processors", read_post_processor, err);
+}
+
+bool tokenizer_read_json(struct tokenizer *tokenizer, const char *path, struct error *err)
+{
+    struct mapped_file file;
+    if (!file_map(path, &file, err))
+        return false;
+    struct json_cursor cursor = {.text = {(const char *)file.data, file.size}};
+    cursor.at = str_starts_with(cursor.text, UTF8_BOM) ? UTF8_BOM.length : 0;
+    struct document document = {.root = json_object_new_object()};
+    bool ok = read_object(&cursor, document.root, &document, err) && read_document(tokenizer, &document, err);
+    if (!ok)
+        error_prefix(err, "%s", path);
+    json_object_put(document.root);
+    file_unmap(&file);
+    return ok;
+}

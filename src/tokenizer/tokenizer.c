@@ -1,0 +1,165 @@
+#include "tokenizer/tokenizer.h"
+
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/file.h"
+#include "base/utf8.h"
+#include "tokenizer/bpe.h"
+#include "tokenizer/definition.h"
+#include "tokenizer/nfc.h"
+
+enum { MAX_TEXT = 1 << 28 };
+
+void token_list_append(struct token_list *list, int32_t id)
+{
+    if (list->count == list->capacity)
+        list->ids = xgrow(list->ids, &list->capacity, list->count + 1, sizeof *list->ids);
+    list->ids[list->count++] = id;
+}
+
+struct tokenizer *tokenizer_open(const char *path, struct error *err)
+{
+    struct tokenizer *tokenizer = xcalloc(1, sizeof *tokenizer);
+    tokenizer->leading_token = NO_TOKEN;
+    char *json_path = xformat("%s/tokenizer.json", path);
+    bool ok = file_is_directory(path) ? tokenizer_read_json(tokenizer, json_path, err)
+                                      : tokenizer_read_gguf(tokenizer, path, err);
+    free(json_path);
+    if (!ok) {
+        tokenizer_close(tokenizer);
+        return NULL;
+    }
+    tokenizer->merges_whole = xcalloc(tokenizer->vocabulary.count, sizeof *tokenizer->merges_whole);
+    return tokenizer;
+}
+
+void tokenizer_close(struct tokenizer *tokenizer)
+{
+    if (!tokenizer)
+        return;
+    vocabulary_free(&tokenizer->vocabulary);
+    splitter_free(&tokenizer->splitter);
+    free(tokenizer->merges_whole);
+    free(tokenizer);
+}
+
+int tokenizer_size(const struct tokenizer *tokenizer)
+{
+    return (int)tokenizer->vocabulary.count;
+}
+
+int32_t tokenizer_leading_token(const struct tokenizer *tokenizer)
+{
+    return tokenizer->leading_token;
+}
+
+static enum token_kind kind_of(const struct tokenizer *tokenizer, int32_t id)
+{
+    return id >= 0 && id < tokenizer_size(tokenizer) ? tokenizer->vocabulary.tokens[id].kind : TOKEN_UNUSED;
+}
+
+struct str tokenizer_bytes(const struct tokenizer *tokenizer, int32_t id)
+{
+    return kind_of(tokenizer, id) == TOKEN_UNUSED ? STR("") : vocabulary_bytes(&tokenizer->vocabulary, id);
+}
+
+bool tokenizer_is_control(const struct tokenizer *tokenizer, int32_t id)
+{
+    return kind_of(tokenizer, id) == TOKEN_CONTROL;
+}
+
+int32_t tokenizer_find_added(const struct tokenizer *tokenizer, struct str spelling)
+{
+    const struct added_token *added = vocabulary_match_added(&tokenizer->vocabulary, spelling);
+    return added && added->spelling.length == spelling.length ? added->id : NO_TOKEN;
+}
+
+struct encoder {
+    const struct tokenizer *tokenizer;
+    struct token_list *out;
+    struct bpe_scratch scratch;
+    struct buffer repaired, normalised;
+};
+
+static void encode_piece(void *context, struct str piece)
+{
+    struct encoder *e = context;
+    const struct tokenizer *tokenizer = e->tokenizer;
+    int32_t whole = vocabulary_find(&tokenizer->vocabulary, piece);
+    if (kind_of(tokenizer, whole) == TOKEN_NORMAL &&
+        (tokenizer->ignore_merges || atomic_load_explicit(&tokenizer->merges_whole[whole], memory_order_relaxed))) {
+        token_list_append(e->out, whole);
+        return;
+    }
+    size_t start = e->out->count;
+    bpe_encode(&tokenizer->vocabulary, piece, &e->scratch, e->out);
+    if (e->out->count > start && e->out->ids[start] == whole)
+        atomic_store_explicit(&tokenizer->merges_whole[whole], true, memory_order_relaxed);
+}
+
+static bool encode_ordinary(struct encoder *e, struct str text, struct error *err)
+{
+    if (utf8_valid_length(text) < text.length) {
+        buffer_truncate(&e->repaired, 0);
+        utf8_append_repaired(&e->repaired, text);
+        text = buffer_str(&e->repaired);
+    }
+    if (e->tokenizer->nfc) {
+        buffer_truncate(&e->normalised, 0);
+        nfc_append(&e->normalised, text);
+        text = buffer_str(&e->normalised);
+    }
+    return splitter_run(&e->tokenizer->splitter, text, encode_piece, e, err);
+}
+
+static bool is_tag(const struct tokenizer *tokenizer, const struct added_token *added)
+{
+    return added->spelling.data[0] == '<' || added->spelling.data[0] == '[' ||
+           tokenizer_is_control(tokenizer, added->id);
+}
+
+/* The next added token that counts. Moves `at` to its start, or to the end of the text if there is none. */
+static const struct added_token *next_added(const struct tokenizer *tokenizer, struct str text, const bool *markup,
+                                            size_t *at)
+{
+    for (; *at < text.length; ++*at) {
+        if (!tokenizer->vocabulary.begins_added[(uint8_t)text.data[*at]])
+            continue;
+        const struct added_token *added =
+            vocabulary_match_added(&tokenizer->vocabulary, str_slice(text, *at, text.length));
+        if (added && (!markup || !is_tag(tokenizer, added) || !memchr(markup + *at, false, added->spelling.length)))
+            return added;
+    }
+    return NULL;
+}
+
+bool tokenizer_encode_marked(const struct tokenizer *tokenizer, struct str text, const bool *markup, size_t *places,
+                             size_t place_count, struct token_list *out, struct error *err)
+{
+    if (text.length > MAX_TEXT)
+        return failure_as(err, ERROR_INVALID, "the text is longer than %d MiB", MAX_TEXT >> 20);
+    struct encoder encoder = {.tokenizer = tokenizer, .out = out};
+    size_t at = 0, placed = 0;
+    bool ok;
+    for (;;) {
+        size_t start = at;
+        const struct added_token *added = next_added(tokenizer, text, markup, &at);
+        ok = at == start || encode_ordinary(&encoder, str_slice(text, start, at), err);
+        while (placed < place_count && places[placed] <= at)
+            places[placed++] = out->count;
+        if (!ok || !added)
+            break;
+        token_list_append(out, added->id);
+        at += added->spelling.length;
+    }
+    bpe_scratch_free(&encoder.scratch);
+    buffer_free(&encoder.repaired);
+    buffer_free(&encoder.normalised);
+    return ok;
+}
+
+bool tokenizer_encode(const struct tokenizer *tokenizer, struct str text, struct token_list *out, struct error *err)
+{
+    return tokenizer_encode_marked(tokenizer, text, NULL, NULL, 0, out, err);
+}

@@ -1,0 +1,59 @@
+/* A tokenizer's tokens and merges. A loader sets every token, calls vocabulary_index, then adds the merges. */
+#pragma once
+
+#include "tokenizer/tokenizer.h"
+
+enum { MAX_TOKENS = 1 << 22 };
+
+enum token_kind { TOKEN_UNUSED, TOKEN_NORMAL, TOKEN_ADDED, TOKEN_CONTROL };
+
+struct token {
+    uint32_t offset, length; /* in `bytes` */
+    enum token_kind kind;
+};
+
+struct added_token {
+    struct str spelling;
+    int32_t id;
+};
+
+struct merge {
+    int32_t left, right, result;
+    uint32_t rank; /* from 1; an empty slot has 0 */
+};
+
+struct vocabulary {
+    struct buffer bytes;
+    struct token *tokens;
+    size_t count, capacity;
+    int32_t byte_tokens[256]; /* NO_TOKEN where a byte has none */
+
+    int32_t *slots; /* ids, hashed by their bytes */
+    size_t slot_mask;
+    struct merge *merges; /* hashed by their two parts */
+    size_t merge_mask;
+    uint32_t merge_count;
+
+    struct added_token *added; /* in the order of their spellings */
+    size_t added_count;
+    bool begins_added[256];
+};
+
+/* A normal token is spelled in GPT-2's printable alphabet for bytes, and any other as itself. */
+bool vocabulary_set(struct vocabulary *v, int64_t id, struct str spelling, enum token_kind kind, struct error *err);
+void vocabulary_index(struct vocabulary *v);
+/* `pair` is two normal spellings with a space between. Earlier merges go first. */
+bool vocabulary_add_merge(struct vocabulary *v, struct str pair, struct error *err);
+void vocabulary_free(struct vocabulary *v);
+
+static inline struct str vocabulary_bytes(const struct vocabulary *v, int32_t id)
+{
+    return (struct str){v->bytes.data + v->tokens[id].offset, v->tokens[id].length};
+}
+
+/* Prefers a normal token to an added one. NO_TOKEN when there is neither. */
+int32_t vocabulary_find(const struct vocabulary *v, struct str bytes);
+/* The result has rank 0 when the two do not merge. */
+const struct merge *vocabulary_find_merge(const struct vocabulary *v, int32_t left, int32_t right);
+/* The longest added token with which `text` begins, or NULL. */
+const struct added_token *vocabulary_match_added(const struct vocabulary *v, struct str text);
