@@ -1,5 +1,8 @@
 target_sources(roton_core PRIVATE
+  checkpoint.c
   gguf.c
+  safetensors.c
+  stored_matrix.c
   tensor.c
   tensor_types.c
 )

@@ -8,7 +8,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "model files are littl
 
 enum value_type { U8, I8, U16, I16, U32, I32, F32, BOOL, STRING, ARRAY, U64, I64, F64, VALUE_TYPE_COUNT };
 
-enum { MAX_KEYS = 1 << 16, MAX_TENSORS = 1 << 20, MAX_ARRAY_DEPTH = 8, MAX_DIMENSIONS = 4, DEFAULT_ALIGNMENT = 32 };
+enum { MAX_KEYS = 1 << 13, MAX_TENSORS = 1 << 20, MAX_ARRAY_DEPTH = 8, MAX_DIMENSIONS = 4, DEFAULT_ALIGNMENT = 32 };
 
 /* 0 where the size varies. */
 static const uint8_t value_sizes[VALUE_TYPE_COUNT] = {[U8] = 1,  [I8] = 1,   [U16] = 2, [I16] = 2, [U32] = 4, [I32] = 4,
@@ -113,8 +113,8 @@ static bool read_keys(struct gguf *gguf, struct error *err)
 {
     struct cursor cursor = {.next = gguf->file.data, .end = gguf->file.data + gguf->file.size};
     struct str start = {(const char *)gguf->file.data, gguf->file.size};
-    if (str_starts_with(start, STR("version https://git-lfs")))
-        return failure(err, "%s is a Git LFS pointer, not the model; run `git lfs pull`", gguf->path);
+    if (!refuse_placeholder(gguf->path, &gguf->file, err))
+        return false;
     if (!str_starts_with(start, STR("GGUF")))
         return failure(err, "%s is not a GGUF file; a model is a GGUF file or a folder with config.json", gguf->path);
     take(&cursor, 4, 1);
@@ -166,6 +166,16 @@ void gguf_close(struct gguf *gguf)
 const struct mapped_file *gguf_file(const struct gguf *gguf)
 {
     return &gguf->file;
+}
+
+size_t gguf_key_count(const struct gguf *gguf)
+{
+    return gguf->entry_count;
+}
+
+struct str gguf_key(const struct gguf *gguf, size_t index)
+{
+    return gguf->entries[index].key;
 }
 
 /* An absent key has a type that no getter takes. */

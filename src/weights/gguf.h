@@ -13,6 +13,8 @@ struct gguf;
 struct gguf *gguf_open(const char *path, struct error *err);
 void gguf_close(struct gguf *gguf);
 
+size_t gguf_key_count(const struct gguf *gguf);
+struct str gguf_key(const struct gguf *gguf, size_t index);
 bool gguf_has_key(const struct gguf *gguf, const char *key);
 
 /* Each returns false, leaving `value` alone, when the key is absent or of another type.

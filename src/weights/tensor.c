@@ -58,3 +58,15 @@ void tensor_list_free(struct tensor_list *list)
     free(list->items);
     *list = (struct tensor_list){0};
 }
+
+bool refuse_placeholder(const char *path, const struct mapped_file *file, struct error *err)
+{
+    struct str start = {(const char *)file->data, file->size};
+    if (!file->size)
+        return failure(err, "%s is empty. Download it again", path);
+    if (str_starts_with(start, STR("version https://git-lfs")))
+        return failure(err, "%s is a Git LFS pointer, not the model; run `git lfs pull`", path);
+    if (str_starts_with(start, STR("<!doctype")) || str_starts_with(start, STR("<!DOCTYPE")))
+        return failure(err, "%s is a web page, not the model; download it with `roton pull`", path);
+    return true;
+}

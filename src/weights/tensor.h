@@ -5,6 +5,7 @@
 
 #include "backend/layout.h"
 #include "base/error.h"
+#include "base/file.h"
 
 enum { TENSOR_MAX_DIMENSIONS = 8 };
 
@@ -46,3 +47,6 @@ void tensor_list_add(struct tensor_list *list, struct tensor tensor);
 bool tensor_list_sort(struct tensor_list *list, struct error *err);
 const struct tensor *tensor_list_find(const struct tensor_list *list, const char *name);
 void tensor_list_free(struct tensor_list *list);
+
+/* Fails on what is often found in a model file's place: nothing, a Git LFS pointer, or a web page. */
+bool refuse_placeholder(const char *path, const struct mapped_file *file, struct error *err);

@@ -1,0 +1,165 @@
+#include "model/description.h"
+
+#include <limits.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "model/family.h"
+
+#define LIST_FAMILY(name) &name##_family,
+static const struct family *const families[] = {FAMILIES(LIST_FAMILY)};
+
+/* Settings that would change any family's arithmetic, and the values at which they do not. */
+static const struct {
+    struct name name;
+    const char *allowed;
+} neutral_settings[] = {
+    {{"hidden_act", "hidden_activation"}, "silu|swish"},
+    {{"attention_bias|mlp_bias", NULL}, "false"},
+    {{"is_causal", "attention.causal"}, "true|1"},
+    {{NULL, "expert_count|pooling_type|adapters.count|attention.sliding_window|attention.max_alibi_bias"}, "0"},
+    {{NULL, "attention.clamp_kqv|attention.scale|attn_logit_softcapping|final_logit_softcapping"}, "0"},
+    {{NULL, "logit_scale|embedding_scale|residual_scale"}, "0|1"},
+    {{NULL, "prism.hadamard.version"}, ""},
+};
+
+static const struct family *choose_family(struct reader *reader)
+{
+    const char *type = setting_text(reader, NAME(NULL, "general.type"), "model");
+    if (strcmp(type, "model") != 0)
+        reader_fail(reader, "this file is of the type '%.40s', not a model", type);
+    const char *architecture = setting_text(reader, NAME("model_type", "general.architecture"), NULL);
+    struct buffer known = {0};
+    for (size_t i = 0; i < COUNT_OF(families); i++) {
+        if (is_spelled(str_from(architecture), spellings_of(reader, families[i]->architecture))) {
+            buffer_free(&known);
+            return families[i];
+        }
+        buffer_printf(&known, "%s%s", i ? ", " : "", families[i]->name);
+    }
+    reader_fail(reader, "the architecture '%.80s' is not supported; Roton runs these families: %s", architecture,
+                known.data);
+    buffer_free(&known);
+    return NULL;
+}
+
+static void check_common_settings(struct reader *reader)
+{
+    if (setting(reader, NAME("quantization_config.quant_method|quantization.bits|quantization_config.bits", NULL)))
+        reader_fail(reader, "config.json has a quantization_config, and Roton does not read quantised folders; use the "
+                            "model's BF16 folder with --quantize, or its Q4_K_M GGUF file");
+    for (size_t i = 0; i < COUNT_OF(neutral_settings); i++)
+        setting_require(reader, neutral_settings[i].name, neutral_settings[i].allowed);
+}
+
+static void find_root(struct reader *reader)
+{
+    static const char *const roots[] = {"model.language_model.", "language_model.model.", "model."};
+    for (size_t i = 0; i < COUNT_OF(roots) && !reading_gguf(reader); i++) {
+        reader->root = roots[i];
+        leave_blocks(reader);
+        if (find_tensor(reader, NAME("embed_tokens.weight", NULL)))
+            return;
+    }
+}
+
+/* GGUF counts the blocks of the multi-token predictor, which come last, with the model's own. */
+static void count_blocks(struct reader *reader)
+{
+    int stored = setting_size(reader, NAME("num_hidden_layers", "block_count"), 0, MAX_BLOCKS);
+    int predicting = json_object_get_int(setting(reader, NAME(NULL, "nextn_predict_layers")));
+    if (predicting < 0 || predicting >= stored) {
+        reader_fail(reader, "nextn_predict_layers leaves no block for the model itself");
+        return;
+    }
+    reader->block_count = stored - predicting;
+    for (int block = reader->block_count; block < stored; block++) {
+        enter_block(reader, block);
+        if (find_tensor(reader, NAME(NULL, "nextn.eh_proj.weight")))
+            skip_tensors(reader, NAME(NULL, "*"));
+    }
+    leave_blocks(reader);
+}
+
+static void add_layers(struct reader *reader, const struct family *family)
+{
+    add_embedding(reader);
+    for (int block = 0; block < reader->block_count && !reader->failed; block++) {
+        enter_block(reader, block);
+        family->add_block(reader);
+    }
+    leave_blocks(reader);
+    add_head(reader);
+}
+
+static void refuse_leftovers(struct reader *reader)
+{
+    const struct tensor_list *tensors = &reader->checkpoint->tensors;
+    for (size_t i = 0; i < tensors->count; i++)
+        if (!reader->taken[i])
+            reader_fail(reader, "tensor %s is no part of %s as Roton runs it, and ignoring it could change the replies",
+                        tensors->items[i].name, reader->description->family);
+}
+
+static void describe(struct reader *reader)
+{
+    const struct family *family = choose_family(reader);
+    if (!family)
+        return;
+    struct description *description = reader->description;
+    description->family = family->name;
+    check_common_settings(reader);
+    description->hidden = setting_size(reader, NAME("hidden_size", "embedding_length"), 0, MAX_WIDTH);
+    description->max_context = setting_size(reader, NAME("max_position_embeddings", "context_length"), 0, INT_MAX / 2);
+    find_root(reader);
+    count_blocks(reader);
+    family->prepare(reader);
+    add_layers(reader, family);
+    refuse_leftovers(reader);
+}
+
+struct description *description_read(const char *path, enum quantize quantize, struct error *err)
+{
+    struct checkpoint *checkpoint = checkpoint_open(path, err);
+    if (!checkpoint)
+        return NULL;
+    struct description *description = xcalloc(1, sizeof *description);
+    description->checkpoint = checkpoint;
+    struct reader reader = {
+        .description = description,
+        .checkpoint = checkpoint,
+        .quantize = quantize,
+        .root = "",
+        .taken = xcalloc(checkpoint->tensors.count, sizeof(bool)),
+        .err = err,
+    };
+    describe(&reader);
+    free(reader.taken);
+    if (!reader.failed)
+        return description;
+    error_prefix(err, "%s", path);
+    description_free(description);
+    return NULL;
+}
+
+void described_layer_clear(struct described_layer *layer)
+{
+    for (int i = 0; i < layer->matrix_count; i++)
+        stored_matrix_free(layer->matrices[i].stored);
+    for (int i = 0; i < layer->vector_count; i++)
+        free(layer->vectors[i].values);
+    *layer = (struct described_layer){0};
+}
+
+void description_free(struct description *description)
+{
+    if (!description)
+        return;
+    for (int i = 0; i < description->layer_count; i++) {
+        described_layer_clear(description->layers[i]);
+        free(description->layers[i]);
+    }
+    free(description->layers);
+    checkpoint_close(description->checkpoint);
+    free(description);
+}

@@ -1,0 +1,40 @@
+/* A checkpoint read as layer specs, checked in full before a back end sees any of it. */
+#pragma once
+
+#include "model/model.h"
+#include "weights/checkpoint.h"
+#include "weights/stored_matrix.h"
+
+enum { MAX_LAYER_MATRICES = 5, MAX_LAYER_VECTORS = 5 };
+
+/* A spec and what it points to. */
+struct described_layer {
+    struct layer_spec spec;
+    struct layer_matrix {
+        struct stored_matrix *stored;
+        struct matrix_source original;      /* what a quantising source reads */
+        const struct matrix_source *source; /* in the spec */
+    } matrices[MAX_LAYER_MATRICES];
+    struct layer_vector {
+        float *values;
+        size_t count;
+    } vectors[MAX_LAYER_VECTORS];
+    int matrix_count, vector_count;
+};
+
+struct description {
+    struct checkpoint *checkpoint;
+    const char *family;
+    int vocabulary, hidden, max_context;
+    int64_t parameters;
+    bool tied; /* the head shares the embedding's table */
+    struct described_layer **layers;
+    int layer_count;
+};
+
+/* Refuses a checkpoint with any tensor or setting that would change the arithmetic and that Roton does not follow. */
+struct description *description_read(const char *path, enum quantize quantize, struct error *err);
+void description_free(struct description *description);
+
+/* Frees what a layer holds, once a back end has it. */
+void described_layer_clear(struct described_layer *layer);

@@ -1,0 +1,18 @@
+/* Llama, and the models that share its architecture, such as SmolLM2. */
+#include "model/family.h"
+
+static const struct attention_style attention = {.paired_in_gguf = true, .rope = {.theta = 1e4, .turned_share = 1}};
+
+static void prepare(struct reader *reader)
+{
+    setting_require(reader, NAME("rope_interleaved", NULL), "false");
+    skip_tensors(reader, NAME("layers.*.rotary_emb.inv_freq", NULL)); /* old checkpoints store what the settings give */
+}
+
+static void add_block(struct reader *reader)
+{
+    add_attention(reader, &attention);
+    add_gated_ffn(reader);
+}
+
+const struct family llama_family = {"llama", {"llama", "llama"}, prepare, add_block};

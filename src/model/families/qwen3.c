@@ -1,0 +1,24 @@
+/* Qwen3: Llama with an RMS norm on each query and key head. */
+#include "model/family.h"
+
+static const struct attention_style attention = {
+    .head_norms = true,
+    .head_size = 128,
+    .rope = {.theta = 1e4, .turned_share = 1},
+};
+
+static void prepare(struct reader *reader)
+{
+    setting_require(reader, NAME("use_sliding_window", NULL), "false");
+    if (setting(reader, NAME("dflash_config.mask_token_id", NULL)))
+        reader_fail(reader, "this is a DFlash drafter, which cannot run as a model by itself");
+}
+
+static void add_block(struct reader *reader)
+{
+    block_type(reader, "full_attention");
+    add_attention(reader, &attention);
+    add_gated_ffn(reader);
+}
+
+const struct family qwen3_family = {"qwen3", {"qwen3", "qwen3"}, prepare, add_block};

@@ -1,0 +1,43 @@
+/* Dense Qwen3.5, 3.6 and 3.8: Gated DeltaNet, with gated attention in every fourth block. */
+#include "model/family.h"
+
+static const struct attention_style attention = {
+    .gated = true,
+    .head_norms = true,
+    .head_size = 256,
+    .rope = {.theta = 1e4, .turned_share = 0.25}, /* for text, the three rotary sections share one position */
+};
+
+static void prepare(struct reader *reader)
+{
+    setting_require(reader, NAME("attn_output_gate", NULL), "true");
+    setting_require(reader, NAME("output_gate_type", NULL), "swish|silu"); /* DeltaNet's gate, not attention's */
+    reader->norm_offset = reading_gguf(reader) ? 0 : 1;
+    skip_tensors(reader, NAME("/model.visual.*|/visual.*|/vision_tower.*|/mtp.*|/model.mtp.*", "v.*|mm.*|mtp.*"));
+}
+
+static bool is_recurrent(struct reader *reader)
+{
+    const char *type = block_type(reader, "linear_attention|full_attention");
+    if (type)
+        return !strcmp(type, "linear_attention");
+    struct json_object *listed = block_setting(reader, NAME(NULL, "attention.recurrent_layers"));
+    if (listed)
+        return json_object_get_boolean(listed);
+    listed = block_setting(reader, NAME(NULL, "attention.head_count_kv"));
+    if (listed)
+        return !json_object_get_boolean(listed);
+    struct name interval = NAME("full_attention_interval", "full_attention_interval");
+    return (reader->block + 1) % setting_size(reader, interval, 4, MAX_BLOCKS) != 0;
+}
+
+static void add_block(struct reader *reader)
+{
+    if (is_recurrent(reader))
+        add_delta_net(reader);
+    else
+        add_attention(reader, &attention);
+    add_gated_ffn(reader);
+}
+
+const struct family qwen35_family = {"qwen3.5", {"qwen3_5|qwen3_5_text", "qwen35"}, prepare, add_block};

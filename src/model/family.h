@@ -1,0 +1,17 @@
+/* A model family: its names, and which layers make up a block. Each is one file in families/, listed in FAMILIES. */
+#pragma once
+
+#include "model/blocks.h"
+
+struct family {
+    const char *name;
+    struct name architecture; /* model_type, and general.architecture */
+    /* Checks the family's own settings and skips its unused tensors, before any layer is added. */
+    void (*prepare)(struct reader *reader);
+    void (*add_block)(struct reader *reader);
+};
+
+#define FAMILIES(X) X(qwen35) X(qwen3) X(llama)
+
+#define DECLARE_FAMILY(name) extern const struct family name##_family;
+FAMILIES(DECLARE_FAMILY)

@@ -1,0 +1,97 @@
+/* What a family reads a checkpoint through: settings and tensors by name, each checked as it is taken.
+ *
+ * The first failure sticks. Later calls return harmless values (sizes of 1, zeroed vectors, empty matrices), so a
+ * family reads as a plain list and is checked once at the end. */
+#pragma once
+
+#include "model/description.h"
+
+/* How each format spells a setting or a tensor: alternatives separated by '|', or NULL when it has no such thing. */
+struct name {
+    const char *folder, *gguf;
+};
+
+#define NAME(folder, gguf) ((struct name){folder, gguf})
+
+enum { MAX_BLOCKS = 1024, MAX_HEADS = 4096, MAX_HEAD_SIZE = 4096, MAX_WIDTH = 1 << 24 };
+
+struct reader {
+    struct description *description;
+    const struct checkpoint *checkpoint;
+    enum quantize quantize;
+    const char *root; /* what comes before the text model's tensors in a folder */
+    char scope[64];   /* what comes before the tensor names now asked for */
+    int block, block_count;
+    float norm_offset; /* added to stored RMS norm weights */
+    bool *taken;       /* by tensor */
+    bool failed;
+    struct error *err;
+};
+
+PRINTF_LIKE(2) void reader_fail(struct reader *reader, const char *format, ...);
+
+static inline bool reading_gguf(const struct reader *reader)
+{
+    return reader->checkpoint->format == FORMAT_GGUF;
+}
+
+/* This format's spellings, and a way through them: moves the first into `spelling`, and is false when none is left. */
+struct str spellings_of(const struct reader *reader, struct name name);
+bool next_spelling(struct str *spellings, struct str *spelling);
+bool is_spelled(struct str text, struct str spellings);
+
+/* Settings. One that is absent is NULL or takes the fallback; a fallback of 0 means that it is required. */
+struct json_object *setting(const struct reader *reader, struct name name);
+int setting_size(struct reader *reader, struct name name, int fallback, int limit);
+double setting_positive(struct reader *reader, struct name name, double fallback);
+const char *setting_text(struct reader *reader, struct name name, const char *fallback);
+
+/* This block's entry in a setting that lists one for each block, or NULL. `setting_size` reads such lists too. */
+struct json_object *block_setting(const struct reader *reader, struct name name);
+
+/* This block's entry in `layer_types`, which must be one of `allowed`; NULL when there is no such list. */
+const char *block_type(struct reader *reader, const char *allowed);
+
+/* Fails unless every spelling is absent or has one of the `allowed` values, which '|' separates. */
+void setting_require(struct reader *reader, struct name name, const char *allowed);
+
+/* Scopes. Outside a block, names follow the text model's root; a name that starts with '/' follows nothing. */
+void enter_block(struct reader *reader, int block);
+void leave_blocks(struct reader *reader);
+
+/* Starts the layer that owns the vectors and matrices taken from now on. */
+struct described_layer *begin_layer(struct reader *reader, enum layer_kind kind);
+
+/* NULL when absent. The tensor does not count as taken. */
+const struct tensor *find_tensor(const struct reader *reader, struct name name);
+
+/* Accepts, and leaves unread, the tensors whose names match these shell patterns. */
+void skip_tensors(struct reader *reader, struct name patterns);
+
+/* Zeroed, and owned by the layer. */
+float *new_vector(struct reader *reader, size_t count);
+
+/* A [rows, columns] tensor as floats. Dimensions of 1 before the last are ignored. */
+float *take_values(struct reader *reader, struct name name, int rows, int columns);
+
+static inline float *take_vector(struct reader *reader, struct name name, int count)
+{
+    return take_values(reader, name, 1, count);
+}
+
+/* What a matrix does, which decides how many bits --quantize gives it. */
+enum matrix_role { ROLE_PLAIN, ROLE_VALUE, ROLE_DOWN, ROLE_HEAD, ROLE_SMALL };
+
+struct matrix_request {
+    struct name name;
+    int rows;
+    enum matrix_role role;
+    struct matrix_source *out;
+    int paired_head; /* as in stored_matrix_new */
+};
+
+void take_matrix(struct reader *reader, struct matrix_request request, int columns);
+
+/* Matrices over one input. A file may store their rows one after another under the name `fused`. */
+void take_matrices(struct reader *reader, struct name fused, const struct matrix_request *requests, int count,
+                   int columns);

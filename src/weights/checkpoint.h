@@ -1,0 +1,22 @@
+/* A checkpoint: the settings and tensors of a GGUF file (perhaps split) or a Hugging Face folder (perhaps sharded). */
+#pragma once
+
+#include "base/json.h"
+#include "weights/gguf.h"
+
+enum checkpoint_format { FORMAT_FOLDER, FORMAT_GGUF };
+
+struct checkpoint {
+    enum checkpoint_format format;
+    /* One flat object. From config.json, with `text_config` lifted to the top and other nested keys joined by dots;
+     * or GGUF's keys, less the tokenizer's and less the architecture's name in front. Nothing in it is null. */
+    struct json_object *settings;
+    struct tensor_list tensors; /* sorted */
+
+    struct gguf **parts;
+    struct mapped_file *shards;
+    size_t part_count, shard_count;
+};
+
+struct checkpoint *checkpoint_open(const char *path, struct error *err);
+void checkpoint_close(struct checkpoint *checkpoint);
