@@ -7,5 +7,6 @@ target_sources(roton_core PRIVATE
   model.c
   reader.c
   rope.c
+  scoring.c
   settings.c
 )

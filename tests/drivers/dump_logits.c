@@ -1,0 +1,74 @@
+/* dump_logits MODEL [--backend NAME] [--kernels NAME] [--threads N] [--quantize q4|q8] [--chunk ROWS] [--from POSITION]
+ * Reads token ids as int32 on stdin, and writes the logits after each (from POSITION on) as float32. The tokens run
+ * as one sequence, in steps of ROWS: 1 is decoding. The model's fingerprint and size go to stderr. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "model/scoring.h"
+
+enum { MAX_TOKENS = 1 << 16 };
+
+struct request {
+    struct model_options options;
+    int chunk, from;
+};
+
+static bool parse_option(const char *name, const char *value, struct request *request)
+{
+    int number = (int)strtol(value, NULL, 10);
+    if (!strcmp(name, "--backend"))
+        request->options.backend.name = value;
+    else if (!strcmp(name, "--kernels"))
+        request->options.backend.kernels = value;
+    else if (!strcmp(name, "--threads"))
+        request->options.backend.threads = number;
+    else if (!strcmp(name, "--quantize"))
+        request->options.quantize = strcmp(value, "q4") ? QUANTIZE_Q8 : QUANTIZE_Q4;
+    else if (!strcmp(name, "--chunk"))
+        request->chunk = number;
+    else if (!strcmp(name, "--from"))
+        request->from = number;
+    else
+        return false;
+    return true;
+}
+
+static bool dump(struct model *model, const struct request *request, struct error *err)
+{
+    static int32_t tokens[MAX_TOKENS];
+    int count = (int)fread(tokens, sizeof *tokens, MAX_TOKENS, stdin);
+    struct scorer *scorer = scorer_new(model, MAX(count, 1), request->chunk, err);
+    bool ok = scorer;
+    for (int position = 0; ok && position < count; position += request->chunk) {
+        int rows = MIN(request->chunk, count - position), skipped = MIN(MAX(request->from - position, 0), rows);
+        const float *logits = scorer_run(scorer, tokens + position, position, rows, skipped, err);
+        ok = logits;
+        if (ok)
+            fwrite(logits, sizeof *logits * (size_t)model->vocabulary, (size_t)(rows - skipped), stdout);
+    }
+    scorer_free(scorer);
+    return ok;
+}
+
+int main(int argc, char **argv)
+{
+    struct request request = {.chunk = 64};
+    if (argc % 2)
+        return 2;
+    for (int i = 2; i < argc; i += 2)
+        if (!parse_option(argv[i], argv[i + 1], &request))
+            return 2;
+    struct error err;
+    struct model *model = model_load(argv[1], &request.options, &err);
+    bool ok = model && dump(model, &request, &err);
+    if (ok)
+        fprintf(stderr, "{\"fingerprint\": \"%016" PRIx64 "%016" PRIx64 "\", \"weight_bytes\": %zu}\n",
+                model->fingerprint[0], model->fingerprint[1], model->backend->weight_bytes);
+    else
+        fprintf(stderr, "%s\n", err.message);
+    model_free(model);
+    return !ok;
+}
