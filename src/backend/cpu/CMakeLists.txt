@@ -1,1 +1,29 @@
-target_sources(roton_core PRIVATE cpu.c)
+target_sources(roton_core PRIVATE
+  arena.c
+  attention.c
+  cpu.c
+  delta_net.c
+  feed_forward.c
+  kernels.c
+  kernels/scalar.c
+  maths.c
+  packed.c
+  project.c
+  sampler.c
+  vocabulary.c
+)
+
+# One file and one set of flags for each instruction set. kernels.c picks among them at run time.
+function(add_kernel_set name)
+  target_sources(roton_core PRIVATE kernels/${name}.c)
+  set_source_files_properties(kernels/${name}.c TARGET_DIRECTORY roton_core PROPERTIES COMPILE_OPTIONS "${ARGN}")
+endfunction()
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
+  set(avx2 -mavx2 -mfma -mf16c)
+  set(avx512 ${avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
+  add_kernel_set(avx2 ${avx2})
+  add_kernel_set(avx_vnni ${avx2} -mavxvnni)
+  add_kernel_set(avx512 ${avx512})
+  add_kernel_set(avx512_vnni ${avx512} -mavx512vnni)
+endif()

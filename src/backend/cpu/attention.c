@@ -1,0 +1,394 @@
+/* Attention over paged float16 keys and values.
+ *
+ * Keys are taken in segments that absolute position fixes. Each segment has a softmax of its own, and a query's
+ * segments are merged in ascending order: as they are made when there are many queries, or afterwards when there are
+ * few and the segments themselves are shared out among the threads.
+ *
+ * In a page, a head's keys are float panels with a token to a lane, and its values are panels with a column to a
+ * lane. So both products run on the kernel that float weights use. */
+#include <math.h>
+#include <string.h>
+
+#include "backend/cpu/maths.h"
+#include "backend/cpu/project.h"
+
+enum {
+    SEGMENT = 4 * PAGE_TOKENS,
+    TILE_QUERIES = 96,  /* that share one read of the keys */
+    SPLIT_QUERIES = 32, /* a span with no more than these for each key head has its segments shared out */
+    PARTIAL_BYTES = 16 << 20,
+};
+
+struct attention {
+    struct cpu_layer layer;
+    int heads, kv_heads, head_size, group;
+    bool gated;
+    struct packed_matrix query, key, value, output;
+    const float *query_norm, *key_norm, *frequencies;
+    int rotary_pairs;
+    size_t page_offset;
+};
+
+/* One query's softmax over some keys: the sum of exp(score - highest), and the values weighted likewise. */
+struct partial {
+    float highest, total;
+    alignas(CACHE_LINE) float values[];
+};
+
+/* Consecutive rows of one span, with all the query heads of one key head. */
+struct tile {
+    int first_row, rows, kv_head;
+    int first_task;
+    char *partials; /* [segment][query] when a task takes one segment; NULL when it takes them all */
+};
+
+struct job {
+    const struct cpu *cpu;
+    const struct attention *layer;
+    struct rows queries, keys, values;
+    int place_rows;
+    struct tile *tiles;
+    int tile_count, task_count;
+};
+
+struct workspace {
+    struct rows queries, scores;
+    char *merged, *partials;
+    float *sines, *cosines;
+};
+
+static size_t partial_bytes(const struct attention *a)
+{
+    return sizeof(struct partial) + (size_t)whole_panels(a->head_size) * sizeof(float);
+}
+
+static struct partial *partial_at(const struct attention *a, char *partials, int index)
+{
+    return (struct partial *)(partials + (size_t)index * partial_bytes(a));
+}
+
+static int tile_rows(const struct attention *a)
+{
+    return MAX(TILE_QUERIES / a->group, 1);
+}
+
+static struct workspace carve_workspace(const struct attention *a, struct carver *carver)
+{
+    int queries = tile_rows(a) * a->group;
+    struct workspace w;
+    w.queries = carve_rows(carver, queries, a->head_size);
+    w.scores = carve_rows(carver, queries, SEGMENT);
+    w.merged = carve(carver, (size_t)queries, partial_bytes(a));
+    w.partials = carve(carver, (size_t)queries, partial_bytes(a));
+    w.sines = carve(carver, (size_t)a->rotary_pairs, sizeof(float));
+    w.cosines = carve(carver, (size_t)a->rotary_pairs, sizeof(float));
+    return w;
+}
+
+static struct workspace workspace_of(const struct job *job, int thread)
+{
+    return carve_workspace(job->layer, &(struct carver){.base = thread_scratch(job->cpu, thread)});
+}
+
+static int head_halves(const struct attention *a)
+{
+    return PAGE_TOKENS * (a->head_size + whole_panels(a->head_size));
+}
+
+/* Where the page that holds `position` of this row's sequence has the head's keys. Its values follow them. */
+static uint16_t *page_head(const struct job *job, int row, int kv_head, int position)
+{
+    const struct step_span *span = &job->cpu->step->spans[job->cpu->scratch.spans[row]];
+    char *page = slot_at(job->cpu, SLOT_PAGE, span->pages[position / PAGE_TOKENS]);
+    return (uint16_t *)(page + job->layer->page_offset) + kv_head * head_halves(job->layer);
+}
+
+static uint16_t *key_panel(const struct attention *a, uint16_t *head, int position)
+{
+    return head + position % PAGE_TOKENS / PANEL * a->head_size * PANEL;
+}
+
+static uint16_t *value_panel(const struct attention *a, uint16_t *head, int column)
+{
+    return head + (a->head_size + column) * PAGE_TOKENS;
+}
+
+static float *query_at(const struct job *job, int row, int head)
+{
+    return row_at(job->queries, row) + head * job->layer->head_size * (job->layer->gated ? 2 : 1);
+}
+
+static void norm_and_rotate(const struct job *job, const struct workspace *w, const float *norm, float *head)
+{
+    const struct attention *a = job->layer;
+    if (norm)
+        rms_norm(job->cpu->floats, head, head, norm, a->head_size, a->layer.epsilon);
+    for (int j = 0; j < a->rotary_pairs; j++) {
+        float x = head[j], y = head[j + a->rotary_pairs];
+        head[j] = x * w->cosines[j] - y * w->sines[j];
+        head[j + a->rotary_pairs] = y * w->cosines[j] + x * w->sines[j];
+    }
+}
+
+static void store_head(const struct job *job, int row, int kv_head, const float *key, const float *value)
+{
+    const struct attention *a = job->layer;
+    int position = job->cpu->scratch.positions[row];
+    uint16_t *head = page_head(job, row, kv_head, position), *keys = key_panel(a, head, position) + position % PANEL;
+    for (int first = 0; first < a->head_size; first += PANEL) {
+        int count = MIN(PANEL, a->head_size - first);
+        uint16_t halves[PANEL];
+        job->cpu->floats->to_halves(halves, key + first, count);
+        for (int i = 0; i < count; i++)
+            keys[(first + i) * PANEL] = halves[i];
+        job->cpu->floats->to_halves(value_panel(a, head, first) + position % PAGE_TOKENS * PANEL, value + first, count);
+    }
+}
+
+/* Norms and rotates the rows' queries and keys, and writes their keys and values to the pages. */
+static void place_task(void *context, int task, int thread)
+{
+    const struct job *job = context;
+    const struct attention *a = job->layer;
+    struct workspace w = workspace_of(job, thread);
+    for (int row = task * job->place_rows; row < MIN((task + 1) * job->place_rows, job->cpu->row_count); row++) {
+        for (int j = 0; j < a->rotary_pairs; j++) {
+            double sine, cosine;
+            exact_sin_cos((float)job->cpu->scratch.positions[row] * a->frequencies[j], &sine, &cosine);
+            w.sines[j] = (float)sine;
+            w.cosines[j] = (float)cosine;
+        }
+        for (int head = 0; head < a->heads; head++)
+            norm_and_rotate(job, &w, a->query_norm, query_at(job, row, head));
+        for (int head = 0; head < a->kv_heads; head++) {
+            float *key = row_at(job->keys, row) + head * a->head_size;
+            norm_and_rotate(job, &w, a->key_norm, key);
+            store_head(job, row, head, key, row_at(job->values, row) + head * a->head_size);
+        }
+    }
+}
+
+/* How many of a segment's keys this row of the tile sees: perhaps none. */
+static int visible_keys(const struct job *job, const struct tile *tile, int row, int segment)
+{
+    int count = job->cpu->scratch.positions[tile->first_row + row] + 1 - segment * SEGMENT;
+    return MIN(MAX(count, 0), SEGMENT);
+}
+
+static int segment_count(const struct job *job, const struct tile *tile)
+{
+    return job->cpu->scratch.positions[tile->first_row + tile->rows - 1] / SEGMENT + 1;
+}
+
+static void attend_segment(const struct job *job, const struct tile *tile, const struct workspace *w, int segment,
+                           char *partials)
+{
+    const struct attention *a = job->layer;
+    const struct float_kernels *floats = job->cpu->floats;
+    int queries = tile->rows * a->group, keys = visible_keys(job, tile, tile->rows - 1, segment);
+    for (int key = 0; key < keys; key += PANEL) {
+        uint16_t *head = page_head(job, tile->first_row, tile->kv_head, segment * SEGMENT + key);
+        floats->multiply(&(struct float_product){LAYOUT_F16, key_panel(a, head, key), a->head_size, queries,
+                                                 w->queries.values, w->queries.stride, w->scores.values + key,
+                                                 w->scores.stride, false});
+    }
+    for (int query = 0; query < queries; query++) {
+        struct partial *partial = partial_at(a, partials, query);
+        float *scores = row_at(w->scores, query);
+        int visible = visible_keys(job, tile, query / a->group, segment);
+        partial->highest = floats->highest(scores, visible);
+        partial->total = floats->exponentiate(scores, scores, partial->highest, 1, visible);
+        memset(scores + visible, 0, (size_t)(keys - visible) * sizeof(float));
+    }
+    for (int key = 0; key < keys; key += PAGE_TOKENS) {
+        uint16_t *head = page_head(job, tile->first_row, tile->kv_head, segment * SEGMENT + key);
+        for (int column = 0; column < a->head_size; column += PANEL)
+            floats->multiply(&(struct float_product){LAYOUT_F16, value_panel(a, head, column),
+                                                     MIN(PAGE_TOKENS, keys - key), queries, w->scores.values + key,
+                                                     w->scores.stride, partial_at(a, partials, 0)->values + column,
+                                                     partial_bytes(a) / sizeof(float), key > 0});
+    }
+}
+
+static void merge_segment(const struct job *job, const struct tile *tile, int segment, char *merged, char *partials)
+{
+    const struct attention *a = job->layer;
+    for (int query = 0; query < tile->rows * a->group; query++) {
+        if (!visible_keys(job, tile, query / a->group, segment))
+            continue;
+        struct partial *sum = partial_at(a, merged, query), *next = partial_at(a, partials, query);
+        float gap = next->highest - sum->highest;
+        float fade = fabsf(gap) > EXP_LIMIT ? 0 : (float)exact_exp(-fabsf(gap));
+        float sum_factor = gap > 0 ? fade : 1, next_factor = gap > 0 ? 1 : fade;
+        job->cpu->floats->blend(sum->values, sum_factor, next->values, next_factor, a->head_size);
+        sum->total = sum->total * sum_factor + next->total * next_factor;
+        sum->highest = MAX(sum->highest, next->highest);
+    }
+}
+
+static void finish_tile(const struct job *job, const struct tile *tile, char *merged)
+{
+    const struct attention *a = job->layer;
+    for (int query = 0; query < tile->rows * a->group; query++) {
+        int row = tile->first_row + query / a->group, head = tile->kv_head * a->group + query % a->group;
+        const struct partial *sum = partial_at(a, merged, query);
+        float *out = row_at(job->cpu->scratch.mixed, row) + head * a->head_size;
+        job->cpu->floats->scale(out, sum->values, 1 / sum->total, NULL, a->head_size);
+        if (a->gated)
+            job->cpu->floats->times_sigmoid(out, out, query_at(job, row, head) + a->head_size, a->head_size);
+    }
+}
+
+static char *segment_partials(const struct job *job, const struct tile *tile, int segment)
+{
+    return (char *)partial_at(job->layer, tile->partials, segment * tile->rows * job->layer->group);
+}
+
+static const struct tile *tile_of_task(const struct job *job, int task)
+{
+    int low = 0, high = job->tile_count;
+    while (high - low > 1) {
+        int middle = (low + high) / 2;
+        *(job->tiles[middle].first_task <= task ? &low : &high) = middle;
+    }
+    return &job->tiles[low];
+}
+
+static void attend_task(void *context, int task, int thread)
+{
+    const struct job *job = context;
+    const struct attention *a = job->layer;
+    const struct tile *tile = tile_of_task(job, task);
+    struct workspace w = workspace_of(job, thread);
+    for (int query = 0; query < tile->rows * a->group; query++) {
+        const float *source =
+            query_at(job, tile->first_row + query / a->group, tile->kv_head * a->group + query % a->group);
+        job->cpu->floats->scale(row_at(w.queries, query), source, 1 / sqrtf((float)a->head_size), NULL, a->head_size);
+    }
+    if (tile->partials) {
+        int segment = task - tile->first_task;
+        attend_segment(job, tile, &w, segment, segment_partials(job, tile, segment));
+        return;
+    }
+    attend_segment(job, tile, &w, 0, w.merged);
+    for (int segment = 1; segment < segment_count(job, tile); segment++) {
+        attend_segment(job, tile, &w, segment, w.partials);
+        merge_segment(job, tile, segment, w.merged, w.partials);
+    }
+    finish_tile(job, tile, w.merged);
+}
+
+static void merge_task(void *context, int task, int thread)
+{
+    (void)thread;
+    const struct job *job = context;
+    const struct tile *tile = &job->tiles[task];
+    if (!tile->partials)
+        return;
+    for (int segment = 1; segment < segment_count(job, tile); segment++)
+        merge_segment(job, tile, segment, tile->partials, segment_partials(job, tile, segment));
+    finish_tile(job, tile, tile->partials);
+}
+
+/* Room to share out at least one row's whole context. */
+static size_t partials_capacity(const struct needs *needs, const struct memory_plan *plan)
+{
+    size_t row_bytes = (size_t)DIVIDE_UP(plan->context, SEGMENT) * needs->partial_bytes;
+    return MIN(row_bytes * (size_t)plan->max_rows, MAX(row_bytes, PARTIAL_BYTES));
+}
+
+size_t attention_scratch_bytes(const struct needs *needs, const struct memory_plan *plan)
+{
+    return partials_capacity(needs, plan) + (size_t)plan->max_rows * (size_t)needs->kv_heads * sizeof(struct tile);
+}
+
+static void add_tile(struct job *job, struct tile tile, struct carver *partials, size_t capacity)
+{
+    int queries = tile.rows * job->layer->group, segments = segment_count(job, &tile);
+    size_t bytes = (size_t)segments * (size_t)queries * partial_bytes(job->layer);
+    if (segments > 1 && queries <= SPLIT_QUERIES && partials->used + bytes <= capacity)
+        tile.partials = carve(partials, 1, bytes);
+    tile.first_task = job->task_count;
+    job->task_count += tile.partials ? segments : 1;
+    job->tiles[job->tile_count++] = tile;
+}
+
+/* Returns whether any tile is shared out by segment. */
+static bool plan_tiles(struct job *job)
+{
+    const struct cpu *cpu = job->cpu;
+    const struct attention *a = job->layer;
+    size_t capacity = partials_capacity(&cpu->needs, &cpu->plan);
+    struct carver partials = {.base = cpu->scratch.attention};
+    job->tiles = (struct tile *)(cpu->scratch.attention + capacity);
+    /* Smaller tiles, when full ones would leave threads without work. */
+    int most_rows = MIN(tile_rows(a), DIVIDE_UP(cpu->row_count * a->kv_heads, pool_threads(cpu->pool)));
+    most_rows = MAX(most_rows, SPLIT_QUERIES / a->group);
+    for (int i = 0; i < cpu->step->span_count; i++) {
+        int first = cpu->scratch.first_rows[i], end = first + cpu->step->spans[i].row_count;
+        for (int head = 0; head < a->kv_heads; head++)
+            for (int row = first; row < end; row += most_rows)
+                add_tile(job, (struct tile){.first_row = row, .rows = MIN(most_rows, end - row), .kv_head = head},
+                         &partials, capacity);
+    }
+    return partials.used > 0;
+}
+
+static void run(struct cpu *cpu, const struct cpu_layer *layer)
+{
+    const struct attention *a = (const struct attention *)layer;
+    struct job job = {.cpu = cpu, .layer = a, .queries = cpu->scratch.projected};
+    job.keys = columns_after(job.queries, a->query.rows);
+    job.values = columns_after(job.keys, a->key.rows);
+    const struct projection projections[] = {
+        {.matrix = &a->query, .out = job.queries},
+        {.matrix = &a->key, .out = job.keys},
+        {.matrix = &a->value, .out = job.values},
+    };
+    project_normed(cpu, layer, 0, cpu->row_count, projections, COUNT_OF(projections));
+    job.place_rows = MIN(DIVIDE_UP(cpu->row_count, pool_threads(cpu->pool)), PANEL);
+    pool_for(cpu->pool, DIVIDE_UP(cpu->row_count, job.place_rows), place_task, &job);
+    bool any_split = plan_tiles(&job);
+    pool_for(cpu->pool, job.task_count, attend_task, &job);
+    if (any_split)
+        pool_for(cpu->pool, job.tile_count, merge_task, &job);
+    project_to_residual(cpu, &a->output, cpu->scratch.mixed);
+}
+
+static void raise_needs(struct cpu *cpu, struct attention *a)
+{
+    struct carver measure = {0};
+    carve_workspace(a, &measure);
+    AT_LEAST(cpu->needs.thread_bytes, measure.used);
+    AT_LEAST(cpu->needs.projected, whole_panels(a->query.rows) + 2 * whole_panels(a->key.rows));
+    AT_LEAST(cpu->needs.mixed, a->output.columns);
+    AT_LEAST(cpu->needs.kv_heads, a->kv_heads);
+    AT_LEAST(cpu->needs.partial_bytes, ROUND_UP((size_t)a->heads * partial_bytes(a), LINE_BYTES));
+    a->page_offset = cpu->backend.slot_bytes[SLOT_PAGE];
+    cpu->backend.slot_bytes[SLOT_PAGE] += (size_t)a->kv_heads * (size_t)head_halves(a) * sizeof(uint16_t);
+}
+
+struct cpu_layer *attention_load(struct cpu *cpu, const struct layer_spec *spec, struct error *err)
+{
+    const struct attention_spec *source = &spec->attention;
+    struct attention *a = arena_take(&cpu->weights, sizeof *a, err);
+    if (!a)
+        return NULL;
+    *a = (struct attention){
+        .layer.run = run,
+        .heads = source->heads,
+        .kv_heads = source->kv_heads,
+        .head_size = source->head_size,
+        .group = source->heads / source->kv_heads,
+        .gated = source->gated,
+        .rotary_pairs = source->rotary_pairs,
+    };
+    if (!load_matrix(cpu, &a->query, &source->query, err) || !load_matrix(cpu, &a->key, &source->key, err) ||
+        !load_matrix(cpu, &a->value, &source->value, err) || !load_matrix(cpu, &a->output, &source->output, err) ||
+        !load_vector(cpu, &a->query_norm, source->query_norm, a->head_size, err) ||
+        !load_vector(cpu, &a->key_norm, source->key_norm, a->head_size, err) ||
+        !load_vector(cpu, &a->frequencies, source->frequencies, a->rotary_pairs, err))
+        return NULL;
+    raise_needs(cpu, a);
+    return &a->layer;
+}

@@ -1,0 +1,129 @@
+/* What the parts of the CPU back end share. Each kind of layer has a file that loads and runs it. */
+#pragma once
+
+#include "backend/backend.h"
+#include "backend/cpu/kernels.h"
+#include "base/alloc.h"
+
+enum {
+    MAX_PROJECTIONS = 4, /* of one input */
+    HEAD_BATCH = 32,     /* outputs whose logits are held at once */
+};
+
+struct rows {
+    float *values;
+    size_t stride;
+};
+
+static inline float *row_at(struct rows rows, int row)
+{
+    return rows.values + (size_t)row * rows.stride;
+}
+
+static inline int whole_panels(int count)
+{
+    return ROUND_UP(count, PANEL);
+}
+
+/* The same rows, from where the panels of their first `count` columns end. */
+static inline struct rows columns_after(struct rows rows, int count)
+{
+    return (struct rows){rows.values + whole_panels(count), rows.stride};
+}
+
+/* An odd number of panels, so that a column's values spread over the sets of a cache. */
+static inline size_t stride_for(int width)
+{
+    return (size_t)(DIVIDE_UP(width, PANEL) | 1) * PANEL;
+}
+
+/* Lays arrays out one after another. With no `base` it only measures them. */
+struct carver {
+    char *base;
+    size_t used;
+};
+
+static inline void *carve(struct carver *carver, size_t count, size_t size)
+{
+    void *start = carver->base ? carver->base + carver->used : NULL;
+    carver->used += ROUND_UP(count * size, LINE_BYTES);
+    return start;
+}
+
+static inline struct rows carve_rows(struct carver *carver, int count, int width)
+{
+    return (struct rows){carve(carver, (size_t)count * stride_for(width), sizeof(float)), stride_for(width)};
+}
+
+/* The most that any loaded layer needs of each part of the scratch. */
+struct needs {
+    int hidden, projected, mixed, vocabulary; /* floats in a row */
+    int slabs;                                /* for one row's quantised inputs */
+    int kv_heads;
+    size_t partial_bytes; /* for one row's attention over one segment */
+    size_t thread_bytes;
+};
+
+#define AT_LEAST(need, amount) ((need) = MAX(need, amount))
+
+/* A step's working memory. Only `residual` carries anything from one layer to the next. */
+struct scratch {
+    struct rows residual, normed, projected, mixed, logits;
+    struct input_slab *slabs;
+    int *positions, *spans; /* of each row */
+    int *first_rows;        /* of each span */
+    char *attention, *samplers;
+    char *threads;
+};
+
+struct cpu_layer;
+
+struct cpu {
+    struct backend backend;
+    const struct kernel_set *kernels;
+    const struct float_kernels *floats;
+    struct pool *pool;
+    struct arena weights;
+    struct needs needs;
+
+    struct memory_plan plan;
+    struct scratch scratch;
+    char *scratch_memory, *slots[2];
+    size_t scratch_size, slots_size[2];
+
+    struct step *step;
+    struct layer *const *layers;
+    int layer_count;
+    int row_count; /* in the residual stream now */
+};
+
+struct cpu_layer {
+    struct layer layer;
+    void (*run)(struct cpu *cpu, const struct cpu_layer *layer);
+    int hidden;
+    const float *norm;
+    float epsilon;
+};
+
+static inline char *slot_at(const struct cpu *cpu, enum slot_kind kind, int slot)
+{
+    return cpu->slots[kind] + (size_t)slot * cpu->backend.slot_bytes[kind];
+}
+
+static inline void *thread_scratch(const struct cpu *cpu, int thread)
+{
+    return cpu->scratch.threads + (size_t)thread * cpu->needs.thread_bytes;
+}
+
+/* For the loaders below. `copy` stays NULL when `values` is. */
+bool load_vector(struct cpu *cpu, const float **copy, const float *values, int count, struct error *err);
+bool load_matrix(struct cpu *cpu, struct packed_matrix *matrix, const struct matrix_source *source, struct error *err);
+
+/* Each returns a layer in the weights' arena with `run` set, and raises the needs and slot sizes. */
+struct cpu_layer *embedding_load(struct cpu *cpu, const struct layer_spec *spec, struct error *err);
+struct cpu_layer *attention_load(struct cpu *cpu, const struct layer_spec *spec, struct error *err);
+struct cpu_layer *delta_net_load(struct cpu *cpu, const struct layer_spec *spec, struct error *err);
+struct cpu_layer *feed_forward_load(struct cpu *cpu, const struct layer_spec *spec, struct error *err);
+struct cpu_layer *head_load(struct cpu *cpu, const struct layer_spec *spec, struct error *err);
+
+size_t attention_scratch_bytes(const struct needs *needs, const struct memory_plan *plan);

@@ -1,0 +1,80 @@
+#include "backend/cpu/kernels.h"
+
+#include <pthread.h>
+
+#include "base/alloc.h"
+#include "base/system.h"
+
+enum {
+    CPU_AVX2 = 1 << 0, /* with FMA and F16C */
+    CPU_AVX_VNNI = 1 << 1,
+    CPU_AVX512 = 1 << 2, /* F, DQ, BW and VL */
+    CPU_AVX512_VNNI = 1 << 3,
+    CPU_AMX = 1 << 4,
+    CPU_DOTPROD = 1 << 5,
+    CPU_I8MM = 1 << 6,
+};
+
+static const struct kernel_set kernel_sets[] = {
+    {"scalar", 0, &scalar_floats, scalar_multiply, false},
+#if defined(__x86_64__)
+    {"avx2", CPU_AVX2, &avx2_floats, avx2_multiply, true},
+    {"avx-vnni", CPU_AVX2 | CPU_AVX_VNNI, &avx2_floats, avx_vnni_multiply, false},
+    {"avx512", CPU_AVX2 | CPU_AVX512, &avx512_floats, avx512_multiply, true},
+    {"avx512-vnni", CPU_AVX2 | CPU_AVX512 | CPU_AVX512_VNNI, &avx512_floats, avx512_vnni_multiply, false},
+#endif
+};
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+
+static bool has_all(unsigned word, unsigned bits)
+{
+    return (word & bits) == bits;
+}
+
+static unsigned detect_features(void)
+{
+    /* The registers that the operating system saves, and the feature bits that older compilers do not name. */
+    enum { SAVES_YMM = 0x6, SAVES_ZMM = 0xe6, SAVES_TILES = 0x60000, AMX_INT8_TILES = 3 << 24, AVX_VNNI = 1 << 4 };
+    unsigned a, b, c, d, saved, features = 0;
+    if (!__get_cpuid(1, &a, &b, &c, &d) || !has_all(c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C))
+        return 0;
+    __asm__("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
+    if (!has_all(saved, SAVES_YMM) || !__get_cpuid_count(7, 0, &a, &b, &c, &d))
+        return 0;
+    if (b & bit_AVX2)
+        features |= CPU_AVX2;
+    if (has_all(saved, SAVES_ZMM) && has_all(b, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL))
+        features |= CPU_AVX512;
+    if (c & bit_AVX512VNNI)
+        features |= CPU_AVX512_VNNI;
+    if (has_all(saved, SAVES_TILES) && has_all(d, AMX_INT8_TILES) && system_enable_amx())
+        features |= CPU_AMX;
+    if (a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a & AVX_VNNI))
+        features |= CPU_AVX_VNNI;
+    return features;
+}
+#else
+static unsigned detect_features(void)
+{
+    return 0;
+}
+#endif
+
+static unsigned cpu_features;
+
+static void remember_features(void)
+{
+    cpu_features = detect_features();
+}
+
+const struct kernel_set *kernel_set_at(int index)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, remember_features);
+    for (size_t i = 0; i < COUNT_OF(kernel_sets); i++)
+        if (!(kernel_sets[i].needs & ~cpu_features) && index-- == 0)
+            return &kernel_sets[i];
+    return NULL;
+}

@@ -1,0 +1,108 @@
+/* The kernel sets. Every set gives the same bits as "scalar"; docs/cpu.md states the arithmetic. */
+#pragma once
+
+#include <stdalign.h>
+
+#include "backend/cpu/packed.h"
+
+enum {
+    CACHE_LINE = 64,
+    /* A kernel may read this many input rows past the last, and write as many rows of a coded product's sums. */
+    SPARE_ROWS = 32,
+    EXP_LIMIT = 64, /* exp is 0 below minus this, which keeps slow subnormal numbers away; and level above it */
+};
+
+/* Up to 256 activations of one row as int8, in the blocks of the layout that they will meet. */
+struct input_slab {
+    alignas(CACHE_LINE) int8_t codes[SLAB];
+    float scales[SLAB_RUNS]; /* by block */
+    /* Sums of each group's codes, in the form that the layout and the kernel set want:
+     * with sub-mins, as int16 pairs of groups (0, 2), (1, 3), (4, 6), (5, 7); with a min alone, as they are;
+     * with a zero, times minus that zero, which is what an unsigned dot product must start from. */
+    int32_t sums[MAX_GROUPS];
+};
+
+/* sums[row][0..31] = input[row] * panel */
+struct coded_product {
+    enum layout_id layout;
+    const uint8_t *panel;
+    int columns, rows;
+    const struct input_slab *input; /* [slab][row] */
+    size_t input_stride;            /* from slab to slab */
+    float *sums;                    /* [rows][PANEL] */
+};
+
+struct float_product {
+    enum layout_id layout;
+    const void *panel;
+    int columns, rows;
+    const float *input;
+    size_t input_stride;
+    float *sums;
+    size_t sums_stride;
+    bool resume; /* the sums go on from what they hold */
+};
+
+/* The gated delta rule for one head over consecutive rows. A state is [value_size / PANEL][key_size][PANEL]. */
+struct delta_scan {
+    const float *from;
+    float *to;                      /* may be `from` */
+    int key_size, value_size, rows; /* value_size is a multiple of PANEL */
+    const float *queries, *keys;    /* [rows][key_size] */
+    float *values;                  /* [rows][value_size]; replaced by the outputs */
+    const float *decays, *betas;    /* [rows] */
+};
+
+/* What becomes of a panel's sums. */
+enum delivery {
+    DELIVER_STORE,
+    DELIVER_ADD,
+    DELIVER_GATED, /* out = silu(sums) * the sums of a second panel */
+};
+
+/* Kernels that depend only on the width of the vectors. `out` may be an input. */
+struct float_kernels {
+    void (*multiply)(const struct float_product *product);
+    void (*deliver)(enum delivery how, const float *sums, const float *second, int rows, float *out, size_t stride);
+    /* `out_stride` is from slab to slab. */
+    void (*quantize)(enum layout_id layout, bool narrow_sums, const float *x, int count, struct input_slab *out,
+                     size_t out_stride);
+    float (*sum_of_squares)(const float *x, int count);
+    float (*highest)(const float *x, int count); /* passes over NaN */
+    /* out = x * factor * weights, which may be NULL */
+    void (*scale)(float *out, const float *x, float factor, const float *weights, int count);
+    /* out = out * out_factor + x * factor */
+    void (*blend)(float *out, float out_factor, const float *x, float factor, int count);
+    /* out = exp((x - shift) / divisor), or 0 for NaN. Returns their sum. */
+    float (*exponentiate)(float *out, const float *x, float shift, float divisor, int count);
+    void (*times_sigmoid)(float *out, const float *x, const float *gate, int count);
+    void (*times_silu)(float *out, const float *x, const float *gate, int count);
+    /* out = silu(sum of rows[tap] * weights[tap]) */
+    void (*convolve)(float *out, const float *const *rows, const float *weights, size_t weights_stride, int taps,
+                     int count);
+    void (*to_halves)(uint16_t *out, const float *x, int count); /* saturates */
+    void (*delta_scan)(const struct delta_scan *scan);
+};
+
+struct kernel_set {
+    const char *name;
+    unsigned needs; /* CPU features */
+    const struct float_kernels *floats;
+    void (*multiply_coded)(const struct coded_product *product);
+    /* Its dot products gather in two int16 halves of a lane, so `sums` for a zero are such halves too. */
+    bool narrow_sums;
+};
+
+/* The sets that this CPU can run, slowest first; NULL past the last. */
+const struct kernel_set *kernel_set_at(int index);
+
+/* Each is defined in kernels/, in a file compiled for its instruction set. */
+extern const struct float_kernels scalar_floats, avx2_floats, avx512_floats, neon_floats;
+void scalar_multiply(const struct coded_product *product);
+void avx2_multiply(const struct coded_product *product);
+void avx_vnni_multiply(const struct coded_product *product);
+void avx512_multiply(const struct coded_product *product);
+void avx512_vnni_multiply(const struct coded_product *product);
+void amx_multiply(const struct coded_product *product);
+void neon_multiply(const struct coded_product *product);
+void i8mm_multiply(const struct coded_product *product);

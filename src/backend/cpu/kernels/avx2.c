@@ -1,0 +1,11 @@
+#include "backend/cpu/kernels/vector_x86.h"
+
+#include "backend/cpu/kernels/coded_product.h"
+#include "backend/cpu/kernels/float_kernels.h"
+
+const struct float_kernels avx2_floats = FLOAT_KERNELS;
+
+void avx2_multiply(const struct coded_product *product)
+{
+    multiply_coded(product);
+}

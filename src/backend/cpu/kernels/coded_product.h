@@ -1,0 +1,196 @@
+/* Coded panels times int8 rows, for any vector type with a dot product of bytes.
+ *
+ * A lane owns an output, and a quad of inputs is broadcast to all lanes. A few rows unpack the codes in registers;
+ * many rows share a copy of the slab that is expanded to bytes in the L1 cache. */
+#pragma once
+
+#include "backend/cpu/kernels/coded_slab.h"
+
+enum {
+    TILE_ROWS = 4,
+    TILE_VECTORS = LANES == 4 ? 4 : 2,
+    MAX_TILE_VECTORS = 4,
+    EXPAND_FROM_ROWS = 12,
+};
+
+/* Narrow sums would overflow on whole bytes, so those go in two planes: the high nibbles, then the low. */
+INLINE int plane_count(struct coding coding)
+{
+    return NARROW_SUMS && coding.zero == 128 ? 2 : 1;
+}
+
+/* The quads between two widenings. Each half of a narrow lane must end within int16: sixteen products of 127 and
+ * a value up to 16, or eight with one up to 32. It may wrap on the way there. */
+INLINE int span_quads(struct coding coding)
+{
+    return NARROW_SUMS && coding.bits == 5 && !coding.zero ? 4 : coding.group / 4;
+}
+
+INLINE bool needs_no_offset(struct coding coding)
+{
+    return !coding.zero || (SIGNED_CODES && coding.zero == 128);
+}
+
+struct slab {
+    struct slab_scales scales;
+    ivec expanded[SLAB_RUNS][1 + NARROW_SUMS][RUN_QUADS][PANEL_VECTORS];
+    uint8_t table[16];
+    const uint8_t *bytes;
+    int blocks;
+    /* Each run of each tile moves this on a little, so that memory is kept evenly busy. */
+    const uint8_t *ahead;
+    int ahead_step;
+};
+
+INLINE ivec read_plane(struct coding coding, const struct slab *slab, const uint8_t *lines, int plane, int quad, int v)
+{
+    ivec codes = read_quad(coding, slab->table, lines, quad, v);
+    if (plane_count(coding) == 2)
+        return (plane ? codes : codes >> 4) & each_byte(15);
+    return SIGNED_CODES && coding.zero == 128 ? codes ^ each_byte(128) : codes;
+}
+
+INLINE void expand(struct coding coding, struct slab *slab)
+{
+    for (int run = 0; run < slab->blocks * (coding.block / RUN); run++) {
+        const uint8_t *lines = run_lines(coding, slab->bytes, run);
+        for (int v = 0; v < PANEL_VECTORS; v++)
+            UNROLLED for (int quad = 0; quad < RUN_QUADS; quad++)
+                UNROLLED for (int plane = 0; plane < plane_count(coding); plane++)
+                    slab->expanded[run][plane][quad][v] = read_plane(coding, slab, lines, plane, quad, v);
+    }
+}
+
+/* All but `first_vector` are constants. */
+struct tile {
+    struct coding coding;
+    int rows, vectors;
+    bool expanded;
+    int first_vector;
+};
+
+typedef ivec tile_sums[TILE_ROWS][MAX_TILE_VECTORS];
+
+INLINE ivec widen(struct tile tile, const struct slab *slab, int group, int plane, int v, ivec total, ivec partial)
+{
+    bool has_sub_scales = tile.coding.block == SLAB;
+    ivec factor = has_sub_scales ? slab->scales.sub_scales[group][tile.first_vector + v] : ivec_splat(0x00010001);
+    if (!NARROW_SUMS)
+        return total + (has_sub_scales ? partial * factor : partial);
+    if (plane_count(tile.coding) == 2 && plane == 0)
+        factor = factor << 4 & 0xfff0fff0;
+    return ivec_dot_halves(total, partial, factor);
+}
+
+INLINE void add_span(struct tile tile, const struct slab *slab, const struct input_slab *input, int run, int plane,
+                     int first_quad, tile_sums totals)
+{
+    struct coding coding = tile.coding;
+    int group = run * (RUN / coding.group) + first_quad * 4 / coding.group;
+    const uint8_t *lines = run_lines(coding, slab->bytes, run);
+    tile_sums partials;
+    UNROLLED for (int r = 0; r < tile.rows; r++) UNROLLED for (int v = 0; v < tile.vectors; v++) partials[r][v] =
+        ivec_splat(plane || needs_no_offset(coding) ? 0 : (uint32_t)input[r].sums[group]);
+    UNROLLED for (int i = 0; i < span_quads(coding); i++)
+    {
+        int quad = first_quad + i;
+        ivec codes[MAX_TILE_VECTORS];
+        UNROLLED for (int v = 0; v < tile.vectors; v++) codes[v] =
+            tile.expanded ? slab->expanded[run][plane][quad][tile.first_vector + v]
+                          : read_plane(coding, slab, lines, plane, quad, tile.first_vector + v);
+        UNROLLED for (int r = 0; r < tile.rows; r++)
+        {
+            uint32_t word;
+            memcpy(&word, input[r].codes + run * RUN + quad * 4, sizeof word);
+            UNROLLED for (int v = 0; v < tile.vectors; v++) partials[r][v] =
+                ivec_dot_bytes(partials[r][v], codes[v], ivec_splat(word));
+        }
+    }
+    UNROLLED for (int r = 0; r < tile.rows; r++) UNROLLED for (int v = 0; v < tile.vectors; v++) totals[r][v] =
+        widen(tile, slab, group, plane, v, totals[r][v], partials[r][v]);
+}
+
+INLINE void multiply_tile(struct tile tile, struct slab *slab, const struct input_slab *input, float *sums)
+{
+    struct coding coding = tile.coding;
+    int block_runs = coding.block / RUN, blocks = coding.block == SLAB ? 1 : slab->blocks;
+    int prefetch_bytes = tile.expanded ? CACHE_LINE : slab_bytes(coding) / SLAB_RUNS * tile.vectors / PANEL_VECTORS;
+    const uint8_t *ahead = slab->ahead;
+    for (int block = 0; block < blocks; block++) {
+        tile_sums totals = {0};
+        _Pragma("GCC unroll 1") for (int run = block * block_runs; run < (block + 1) * block_runs; run++)
+        {
+            prefetch(ahead, prefetch_bytes);
+            ahead += slab->ahead_step;
+            UNROLLED for (int plane = 0; plane < plane_count(coding); plane++)
+                UNROLLED for (int span = 0; span < RUN_QUADS / span_quads(coding); span++)
+                    add_span(tile, slab, input, run, plane, span * span_quads(coding), totals);
+        }
+        UNROLLED for (int r = 0; r < tile.rows; r++) UNROLLED for (int v = 0; v < tile.vectors; v++)
+            add_block(coding, &slab->scales, block, tile.first_vector + v, totals[r][v], input + r, sums + r * PANEL);
+    }
+    slab->ahead = ahead;
+}
+
+INLINE int tile_vectors(int rows)
+{
+    return rows == 1 ? MIN(MAX_TILE_VECTORS, PANEL / LANES) : TILE_VECTORS;
+}
+
+INLINE void multiply_rows(struct coding coding, int rows, bool expanded, struct slab *slab,
+                          const struct input_slab *input, float *sums)
+{
+    _Pragma("GCC unroll 1") for (int first = 0; first < PANEL_VECTORS; first += tile_vectors(rows))
+        multiply_tile((struct tile){coding, rows, tile_vectors(rows), expanded, first}, slab, input, sums);
+}
+
+INLINE void multiply_slab(struct coding coding, int rows, struct slab *slab, const struct input_slab *input,
+                          float *sums)
+{
+    bool expanded = rows >= EXPAND_FROM_ROWS;
+    read_scales(coding, NARROW_SUMS, slab->bytes, slab->blocks, &slab->scales);
+    if (expanded)
+        expand(coding, slab);
+    for (; rows >= TILE_ROWS; rows -= TILE_ROWS, input += TILE_ROWS, sums += TILE_ROWS * PANEL) {
+        if (expanded)
+            multiply_rows(coding, TILE_ROWS, true, slab, input, sums);
+        else
+            multiply_rows(coding, TILE_ROWS, false, slab, input, sums);
+    }
+    if (rows == 3)
+        multiply_rows(coding, 3, false, slab, input, sums);
+    else if (rows == 2)
+        multiply_rows(coding, 2, false, slab, input, sums);
+    else if (rows == 1)
+        multiply_rows(coding, 1, false, slab, input, sums);
+}
+
+INLINE void multiply_panel(enum layout_id layout, const struct coded_product *p)
+{
+    struct coding coding = coding_of(layout);
+    int tiles = DIVIDE_UP(p->rows, TILE_ROWS) * (PANEL_VECTORS / tile_vectors(p->rows));
+    struct slab slab;
+    read_table(layout, slab.table);
+    slab.ahead_step = DIVIDE_UP(slab_bytes(coding), tiles * SLAB_RUNS);
+    memset(p->sums, 0, (size_t)p->rows * PANEL * sizeof(float));
+    for (int i = 0; i * SLAB < p->columns; i++) {
+        slab.bytes = p->panel + (size_t)i * (size_t)slab_bytes(coding);
+        slab.blocks = coding.block == SLAB ? 1 : MIN(SLAB, p->columns - i * SLAB) / coding.block;
+        slab.ahead = slab.bytes + slab_bytes(coding);
+        multiply_slab(coding, p->rows, &slab, p->input + (size_t)i * p->input_stride, p->sums);
+    }
+}
+
+#define DEFINE_MULTIPLY(id, ...)                                                                                       \
+    static void multiply_##id(const struct coded_product *product)                                                     \
+    {                                                                                                                  \
+        multiply_panel(id, product);                                                                                   \
+    }
+CODED_LAYOUTS(DEFINE_MULTIPLY)
+
+INLINE void multiply_coded(const struct coded_product *product)
+{
+#define MULTIPLY_ENTRY(id, ...) [id] = multiply_##id,
+    static void (*const by_layout[LAYOUT_COUNT])(const struct coded_product *) = {CODED_LAYOUTS(MULTIPLY_ENTRY)};
+    by_layout[product->layout](product);
+}

@@ -1,0 +1,119 @@
+/* Reading a slab of a coded panel into vectors, and turning a block's integer sums into floats. */
+#pragma once
+
+#include "backend/cpu/kernels/vector.h"
+
+INLINE ivec ivec_load(const void *bytes)
+{
+    ivec x;
+    memcpy(&x, bytes, sizeof x);
+    return x;
+}
+
+INLINE vec ivec_to_vec(ivec x)
+{
+    return __builtin_convertvector((signed_ivec)x, vec);
+}
+
+INLINE uint32_t each_byte(uint32_t byte)
+{
+    return byte * 0x01010101u;
+}
+
+INLINE ivec load_line(const uint8_t *lines, int line, int vector)
+{
+    return ivec_load(lines + line * LINE_BYTES + vector * LANES * 4);
+}
+
+/* What a slab needs beside its codes, unpacked once for all rows. */
+struct slab_scales {
+    vec scales[SLAB_RUNS][PANEL_VECTORS], negated_mins[SLAB_RUNS][PANEL_VECTORS]; /* by block */
+    ivec sub_scales[MAX_GROUPS][PANEL_VECTORS];
+    ivec sub_mins[4][PANEL_VECTORS]; /* paired like an input's sums */
+};
+
+/* With `doubled`, a sub-scale is an int16 in both halves of its lane. */
+INLINE void read_sub_scales(struct coding coding, bool doubled, const uint8_t *lines, int v, struct slab_scales *out)
+{
+    ivec words[4] = {0};
+    UNROLLED for (int line = 0; line < sub_scale_lines(coding); line++)
+    {
+        words[line] = load_line(lines, line, v);
+        if (coding.has_min) {
+            words[3] |= (words[line] & each_byte(0xc0)) >> (6 - 2 * line);
+            words[line] &= each_byte(63);
+        }
+    }
+    UNROLLED for (int group = 0; group < SLAB / coding.group; group++)
+    {
+        ivec raised = words[group / 4] << (24 - group % 4 * 8);
+        ivec sub_scale = (ivec)((signed_ivec)raised >> 24);
+        out->sub_scales[group][v] = doubled ? ivec_double_low_half(sub_scale) : sub_scale;
+    }
+    if (coding.has_min)
+        UNROLLED for (int pair = 0; pair < 4; pair++) out->sub_mins[pair][v] =
+            words[2 + pair / 2] >> pair % 2 * 8 & 0x00ff00ff;
+}
+
+INLINE void read_scales(struct coding coding, bool doubled, const uint8_t *slab, int blocks, struct slab_scales *out)
+{
+    for (int block = 0; block < blocks; block++, slab += block_bytes(coding)) {
+        for (int v = 0; v < PANEL_VECTORS; v++) {
+            out->scales[block][v] = vec_load_f16(slab + v * LANES * 2);
+            if (coding.has_min)
+                out->negated_mins[block][v] = -vec_load_f16(slab + HALVES_BYTES + v * LANES * 2);
+            if (coding.block == SLAB)
+                read_sub_scales(coding, doubled, slab + sub_scales_offset(coding), v, out);
+        }
+    }
+}
+
+INLINE const uint8_t *run_lines(struct coding coding, const uint8_t *slab, int run)
+{
+    return slab + codes_offset(coding) + run * (coding.block == SLAB ? run_bytes(coding) : block_bytes(coding));
+}
+
+INLINE int slab_bytes(struct coding coding)
+{
+    return SLAB / coding.block * block_bytes(coding);
+}
+
+/* A quad of a run as unsigned bytes, which stand for themselves less coding.zero. */
+INLINE ivec read_quad(struct coding coding, const uint8_t *table, const uint8_t *lines, int quad, int v)
+{
+    if (coding.bits == 8)
+        return load_line(lines, quad, v);
+    ivec codes = load_line(lines, quad / 2, v) >> quad % 2 * 4 & each_byte(15);
+    if (coding.has_table)
+        return ivec_look_up(table, codes);
+    if (coding.bits == 4)
+        return codes;
+    int high_bits = coding.bits - 4, place = quad * high_bits % 8;
+    ivec high = load_line(lines, 4 + quad * high_bits / 8, v);
+    high = place > 4 ? high >> (place - 4) : high << (4 - place);
+    return codes | (high & each_byte(((1u << high_bits) - 1) << 4));
+}
+
+INLINE void read_table(enum layout_id layout, uint8_t table[16])
+{
+    if (coding_of(layout).has_table)
+        for (int i = 0; i < 16; i++)
+            table[i] = (uint8_t)(layouts[layout].table[i] + 128);
+}
+
+/* The only float arithmetic of a coded product. `total` is the block's sum of sub-scale * value * input code. */
+INLINE void add_block(struct coding coding, const struct slab_scales *scales, int block, int v, ivec total,
+                      const struct input_slab *input, float *sums)
+{
+    vec term = scales->scales[block][v] * ivec_to_vec(total);
+    if (coding.has_min) {
+        ivec min_total = {0};
+        if (coding.block == SLAB)
+            UNROLLED for (int pair = 0; pair < 4; pair++) min_total =
+                ivec_dot_halves(min_total, scales->sub_mins[pair][v], ivec_splat((uint32_t)input->sums[pair]));
+        else
+            min_total = ivec_splat((uint32_t)input->sums[block]);
+        term = vec_fma(scales->negated_mins[block][v], ivec_to_vec(min_total), term);
+    }
+    vec_store(sums + v * LANES, vec_fma(term, vec_splat(input->scales[block]), vec_load(sums + v * LANES)));
+}

@@ -1,0 +1,56 @@
+/* The gated delta rule, for any vector type. A lane owns one value column, so a strip of the state stays in the
+ * L1 cache over all the rows, and each row reads and writes it once. */
+#pragma once
+
+#include "backend/cpu/kernels/vector.h"
+
+enum { STRIP_VECTORS = LANES < 8 ? 4 : 2, STRIP = STRIP_VECTORS * LANES };
+
+/* recalled = S'k */
+INLINE void recall(const float *state, const float *key, int key_size, vec *recalled)
+{
+    UNROLLED for (int v = 0; v < STRIP_VECTORS; v++) recalled[v] = vec_splat(0);
+    for (int k = 0; k < key_size; k++, state += PANEL) {
+        prefetch(state + PREFETCH_DISTANCE / sizeof(float), STRIP * sizeof(float));
+        UNROLLED for (int v = 0; v < STRIP_VECTORS; v++) recalled[v] =
+            vec_fma(vec_load(state + v * LANES), vec_splat(key[k]), recalled[v]);
+    }
+}
+
+/* Takes the state past one row, and on the way recalls with the next row's key. */
+INLINE void advance(const struct delta_scan *scan, int row, const float *from, float *to, float *values, vec *recalled)
+{
+    int key_size = scan->key_size;
+    const float *query = scan->queries + row * key_size, *key = scan->keys + row * key_size;
+    const float *next_key = row + 1 < scan->rows ? key + key_size : key;
+    vec decay = vec_splat(scan->decays[row]), deltas[STRIP_VECTORS], outputs[STRIP_VECTORS];
+    UNROLLED for (int v = 0; v < STRIP_VECTORS; v++)
+    {
+        deltas[v] = (vec_load(values + v * LANES) - decay * recalled[v]) * scan->betas[row];
+        outputs[v] = recalled[v] = vec_splat(0);
+    }
+    _Pragma("GCC unroll 4") for (int k = 0; k < key_size; k++)
+    {
+        vec key_k = vec_splat(key[k]), query_k = vec_splat(query[k]), next_key_k = vec_splat(next_key[k]);
+        UNROLLED for (int v = 0; v < STRIP_VECTORS; v++)
+        {
+            vec state = vec_fma(key_k, deltas[v], vec_load(from + k * PANEL + v * LANES) * decay);
+            vec_store(to + k * PANEL + v * LANES, state);
+            outputs[v] = vec_fma(state, query_k, outputs[v]);
+            recalled[v] = vec_fma(state, next_key_k, recalled[v]);
+        }
+    }
+    UNROLLED for (int v = 0; v < STRIP_VECTORS; v++) vec_store(values + v * LANES, outputs[v]);
+}
+
+static void delta_scan(const struct delta_scan *scan)
+{
+    for (int column = 0; column < scan->value_size; column += STRIP) {
+        int offset = column / PANEL * scan->key_size * PANEL + column % PANEL;
+        vec recalled[STRIP_VECTORS];
+        recall(scan->from + offset, scan->keys, scan->key_size, recalled);
+        for (int row = 0; row < scan->rows; row++)
+            advance(scan, row, (row ? scan->to : scan->from) + offset, scan->to + offset,
+                    scan->values + row * scan->value_size + column, recalled);
+    }
+}

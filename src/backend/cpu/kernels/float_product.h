@@ -1,0 +1,110 @@
+/* Float panels times float rows, for any vector type: one fused multiply-add for each column, in ascending order. */
+#pragma once
+
+#include "backend/cpu/kernels/vector.h"
+
+enum {
+    FLOAT_TILE_VECTORS = LANES == 4 ? 4 : 2,
+    FLOAT_TILE_ROWS = LANES == 16 ? 8 : 6,
+    FLOAT_SLAB = 128, /* columns: as float32 they take half of the smallest L1 cache */
+};
+
+INLINE int float_size(enum layout_id layout)
+{
+    return layout == LAYOUT_F32 ? 4 : 2;
+}
+
+INLINE vec load_weights(enum layout_id layout, const uint8_t *column, int vector)
+{
+    const void *weights = column + vector * LANES * float_size(layout);
+    return layout == LAYOUT_F32   ? vec_load(weights)
+           : layout == LAYOUT_F16 ? vec_load_f16(weights)
+                                  : vec_load_bf16(weights);
+}
+
+INLINE void float_tile(enum layout_id layout, int rows, int vectors, bool streams, const struct float_product *p,
+                       int first_row, int first_vector)
+{
+    const float *input = p->input + (size_t)first_row * p->input_stride;
+    float *out = p->sums + (size_t)first_row * p->sums_stride + first_vector * LANES;
+    vec sums[FLOAT_TILE_ROWS][2 * FLOAT_TILE_VECTORS], weights[2 * FLOAT_TILE_VECTORS];
+    UNROLLED for (int r = 0; r < rows; r++) UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] =
+        p->resume ? vec_load(out + (size_t)r * p->sums_stride + v * LANES) : vec_splat(0);
+    const uint8_t *column = (const uint8_t *)p->panel + first_vector * LANES * float_size(layout);
+    for (int i = 0; i < p->columns; i++, column += PANEL * float_size(layout)) {
+        if (streams)
+            prefetch(column + PREFETCH_DISTANCE, vectors * LANES * float_size(layout));
+        UNROLLED for (int v = 0; v < vectors; v++) weights[v] = load_weights(layout, column, v);
+        UNROLLED for (int r = 0; r < rows; r++)
+        {
+            vec x = vec_splat(input[(size_t)r * p->input_stride + i]);
+            UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = vec_fma(weights[v], x, sums[r][v]);
+        }
+    }
+    UNROLLED for (int r = 0; r < rows; r++) UNROLLED for (int v = 0; v < vectors; v++)
+        vec_store(out + (size_t)r * p->sums_stride + v * LANES, sums[r][v]);
+}
+
+/* Few rows take wider tiles, to have enough independent sums in flight. */
+INLINE void float_tile_row(enum layout_id layout, int rows, bool streams, const struct float_product *p, int first_row)
+{
+    int vectors = rows <= 2 ? MIN(2 * FLOAT_TILE_VECTORS, PANEL_VECTORS) : FLOAT_TILE_VECTORS;
+    for (int first_vector = 0; first_vector < PANEL_VECTORS; first_vector += vectors)
+        float_tile(layout, rows, vectors, streams, p, first_row, first_vector);
+}
+
+INLINE void stream_rows(enum layout_id layout, const struct float_product *p, int row)
+{
+    for (; row + 4 <= p->rows; row += 4)
+        float_tile_row(layout, 4, true, p, row);
+    if (p->rows - row == 3)
+        float_tile_row(layout, 3, true, p, row);
+    else if (p->rows - row == 2)
+        float_tile_row(layout, 2, true, p, row);
+    else if (p->rows - row == 1)
+        float_tile_row(layout, 1, true, p, row);
+}
+
+/* Returns how many rows it has done. Between tiles it asks for the weights of the next slab. */
+static int widened_rows(struct float_product p, const float *widened)
+{
+    int tiles = p.rows / FLOAT_TILE_ROWS, bytes = p.columns * PANEL * float_size(p.layout);
+    int share = ROUND_UP(DIVIDE_UP(bytes, tiles), CACHE_LINE);
+    const uint8_t *ahead = (const uint8_t *)p.panel + bytes;
+    p.panel = widened;
+    for (int tile = 0; tile < tiles; tile++) {
+        for (int i = 0; i < share; i += CACHE_LINE, ahead += CACHE_LINE)
+            prefetch(ahead, CACHE_LINE);
+        float_tile_row(LAYOUT_F32, FLOAT_TILE_ROWS, false, &p, tile * FLOAT_TILE_ROWS);
+    }
+    return tiles * FLOAT_TILE_ROWS;
+}
+
+INLINE void float_slab(enum layout_id layout, const struct float_product *p)
+{
+    int done = 0;
+    if (p->rows >= 2 * FLOAT_TILE_ROWS) {
+        alignas(CACHE_LINE) float widened[FLOAT_SLAB * PANEL];
+        for (int i = 0; i < p->columns * PANEL_VECTORS; i++)
+            vec_store(widened + i * LANES, load_weights(layout, p->panel, i));
+        done = widened_rows(*p, widened);
+    }
+    stream_rows(layout, p, done);
+}
+
+static void multiply_floats(const struct float_product *product)
+{
+    struct float_product slab = *product;
+    for (int first = 0; first < product->columns; first += FLOAT_SLAB) {
+        slab.columns = MIN(FLOAT_SLAB, product->columns - first);
+        if (slab.layout == LAYOUT_F32)
+            float_slab(LAYOUT_F32, &slab);
+        else if (slab.layout == LAYOUT_F16)
+            float_slab(LAYOUT_F16, &slab);
+        else
+            float_slab(LAYOUT_BF16, &slab);
+        slab.panel = (const uint8_t *)slab.panel + slab.columns * PANEL * float_size(slab.layout);
+        slab.input += slab.columns;
+        slab.resume = true;
+    }
+}

@@ -1,0 +1,83 @@
+/* Activations to int8, for any vector type. */
+#pragma once
+
+#include "backend/cpu/kernels/vector.h"
+#include "base/half.h"
+
+/* Returns the scale. Magnitudes are compared as integers, so that a NaN reaches it. */
+INLINE float quantize_block(const float *x, int count, int8_t *codes)
+{
+    ivec magnitudes = {0};
+    for (int i = 0; i < count; i += LANES)
+        magnitudes = ivec_max(magnitudes, vec_bits(vec_load(x + i)) & 0x7fffffff);
+    float largest = float_from_bits(ivec_highest(magnitudes));
+    vec inverse = vec_splat(largest > 0x1p-100f ? 127 / largest : 0);
+    for (int i = 0; i < count; i += LANES)
+        ivec_store_low_bytes(codes + i, vec_bits(vec_fma(vec_load(x + i), inverse, vec_splat(ROUNDING_BIAS))));
+    return largest / 127;
+}
+
+/* Of the first two codes of each quad, and of the last two. */
+struct half_sums {
+    int first, second;
+};
+
+INLINE struct half_sums sum_group(const int8_t *codes, int count)
+{
+    const uint64_t even_bytes = 0x00ff00ff00ff00ff;
+    uint64_t pairs = 0;
+    UNROLLED for (int i = 0; i < count; i += 8)
+    {
+        uint64_t raised; /* each code plus 128, so that no sum borrows from its neighbour */
+        memcpy(&raised, codes + i, sizeof raised);
+        raised ^= 0x8080808080808080;
+        pairs += (raised & even_bytes) + (raised >> 8 & even_bytes);
+    }
+    pairs += pairs >> 32;
+    return (struct half_sums){(int)(pairs & 0xffff) - count * 64, (int)(pairs >> 16 & 0xffff) - count * 64};
+}
+
+INLINE int32_t int16_pair(int low, int high)
+{
+    return (int32_t)(((uint32_t)low & 0xffff) | (uint32_t)high << 16);
+}
+
+INLINE void sum_groups(struct coding coding, bool narrow_sums, int count, struct input_slab *slab)
+{
+    int totals[MAX_GROUPS] = {0};
+    /* Narrow sums take 8-bit codes a nibble at a time, and the zero belongs to the high one. */
+    int narrow_zero = coding.zero == 128 ? 8 : coding.zero;
+    for (int group = 0; group < count / coding.group; group++) {
+        struct half_sums sums = sum_group(slab->codes + group * coding.group, coding.group);
+        totals[group] = sums.first + sums.second;
+        if (coding.has_min)
+            slab->sums[group] = totals[group];
+        else if (narrow_sums)
+            slab->sums[group] = int16_pair(-narrow_zero * sums.first, -narrow_zero * sums.second);
+        else
+            slab->sums[group] = -coding.zero * totals[group];
+    }
+    if (coding.has_min && coding.block == SLAB)
+        for (int pair = 0; pair < 4; pair++)
+            slab->sums[pair] = int16_pair(totals[pair / 2 * 4 + pair % 2], totals[pair / 2 * 4 + pair % 2 + 2]);
+}
+
+INLINE void quantize_row(struct coding coding, bool narrow_sums, const float *x, int count, struct input_slab *out,
+                         size_t out_stride)
+{
+    for (int first = 0; first < count; first += SLAB, out += out_stride) {
+        int columns = MIN(SLAB, count - first);
+        for (int i = 0; i < columns; i += coding.block)
+            out->scales[i / coding.block] = quantize_block(x + first + i, coding.block, out->codes + i);
+        sum_groups(coding, narrow_sums, columns, out);
+    }
+}
+
+static void quantize(enum layout_id layout, bool narrow_sums, const float *x, int count, struct input_slab *out,
+                     size_t out_stride)
+{
+#define QUANTIZE_CASE(id, ...)                                                                                         \
+    if (layout == (id))                                                                                                \
+        quantize_row(coding_of(id), narrow_sums, x, count, out, out_stride);
+    CODED_LAYOUTS(QUANTIZE_CASE)
+}

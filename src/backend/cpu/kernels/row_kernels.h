@@ -1,0 +1,132 @@
+/* Kernels over one row of floats, for any vector type. */
+#pragma once
+
+#include <math.h>
+
+#include "backend/cpu/kernels/vector.h"
+
+/* Whatever the vector width, value i of a sum goes to strand i % 16, and the strands are then added by halves. */
+enum { STRANDS = 16, STRAND_VECTORS = STRANDS / LANES };
+
+INLINE float add_strands(const vec *strands)
+{
+    float sums[STRANDS];
+    memcpy(sums, strands, sizeof sums);
+    UNROLLED for (int level = 1; level <= 4; level++) for (int i = 0; i < STRANDS >> level; i++) sums[i] +=
+        sums[i + (STRANDS >> level)];
+    return sums[0];
+}
+
+static float sum_of_squares(const float *x, int count)
+{
+    vec strands[STRAND_VECTORS] = {0};
+    for (int first = 0; first < count; first += STRANDS) {
+        UNROLLED for (int v = 0; v < STRAND_VECTORS; v++)
+        {
+            int i = first + v * LANES;
+            vec value = vec_load_some(x + i, count - i, 0);
+            strands[v] = vec_fma(value, value, strands[v]);
+        }
+    }
+    return add_strands(strands);
+}
+
+static float highest(const float *x, int count)
+{
+    vec tops = vec_splat(-INFINITY);
+    for (int i = 0; i < count; i += LANES)
+        tops = vec_max(vec_load_some(x + i, count - i, -INFINITY), tops);
+    float lanes[LANES], top = -INFINITY;
+    vec_store(lanes, tops);
+    for (int i = 0; i < LANES; i++)
+        top = lanes[i] > top ? lanes[i] : top;
+    return top + 0.0f; /* which zero wins would depend on the width */
+}
+
+static void scale(float *out, const float *x, float factor, const float *weights, int count)
+{
+    for (int i = 0; i < count; i += LANES) {
+        vec value = vec_load_some(x + i, count - i, 0) * factor;
+        vec_store_some(out + i, count - i, weights ? value * vec_load_some(weights + i, count - i, 0) : value);
+    }
+}
+
+static void blend(float *out, float out_factor, const float *x, float factor, int count)
+{
+    for (int i = 0; i < count; i += LANES) {
+        vec kept = vec_load_some(out + i, count - i, 0) * out_factor;
+        vec_store_some(out + i, count - i, vec_fma(vec_load_some(x + i, count - i, 0), vec_splat(factor), kept));
+    }
+}
+
+static float exponentiate(float *out, const float *x, float shift, float divisor, int count)
+{
+    vec strands[STRAND_VECTORS] = {0};
+    for (int first = 0; first < count; first += STRANDS) {
+        UNROLLED for (int v = 0; v < STRAND_VECTORS; v++)
+        {
+            int i = first + v * LANES;
+            vec power = vec_load_some(x + i, count - i, -INFINITY) - shift;
+            if (divisor != 1)
+                power /= divisor;
+            vec value = vec_exp(vec_max(power, vec_splat(-INFINITY)));
+            vec_store_some(out + i, count - i, value);
+            strands[v] += value;
+        }
+    }
+    return add_strands(strands);
+}
+
+static void times_sigmoid(float *out, const float *x, const float *gate, int count)
+{
+    for (int i = 0, left = count; left > 0; i += LANES, left -= LANES)
+        vec_store_some(out + i, left,
+                       vec_over_one_plus_exp(vec_load_some(x + i, left, 0), vec_load_some(gate + i, left, 0)));
+}
+
+static void times_silu(float *out, const float *x, const float *gate, int count)
+{
+    for (int i = 0, left = count; left > 0; i += LANES, left -= LANES)
+        vec_store_some(out + i, left, vec_load_some(x + i, left, 0) * vec_silu(vec_load_some(gate + i, left, 0)));
+}
+
+static void convolve(float *out, const float *const *rows, const float *weights, size_t weights_stride, int taps,
+                     int count)
+{
+    for (int i = 0, left = count; left > 0; i += LANES, left -= LANES) {
+        vec sum = vec_splat(0);
+        for (int tap = 0; tap < taps; tap++)
+            sum = vec_fma(vec_load_some(rows[tap] + i, left, 0),
+                          vec_load_some(weights + (size_t)tap * weights_stride + i, left, 0), sum);
+        vec_store_some(out + i, left, sum);
+    }
+    /* A pass of its own, in which the long chains of neighbouring vectors overlap. */
+    for (int i = 0, left = count; left > 0; i += LANES, left -= LANES)
+        vec_store_some(out + i, left, vec_silu(vec_load_some(out + i, left, 0)));
+}
+
+static void to_halves(uint16_t *out, const float *x, int count)
+{
+    const float largest = 65504;
+    for (int i = 0; i < count; i += LANES) {
+        vec value = vec_max(vec_splat(-largest), vec_min(vec_splat(largest), vec_load_some(x + i, count - i, 0)));
+        uint16_t rest[LANES];
+        vec_store_f16(count - i >= LANES ? out + i : rest, value);
+        if (count - i < LANES)
+            memcpy(out + i, rest, (size_t)(count - i) * sizeof *rest);
+    }
+}
+
+static void deliver(enum delivery how, const float *sums, const float *second, int rows, float *out, size_t stride)
+{
+    for (int row = 0; row < rows; row++, out += stride) {
+        for (int i = 0; i < PANEL; i += LANES) {
+            vec value = vec_load(sums + row * PANEL + i);
+            if (how == DELIVER_ADD)
+                value += vec_load(out + i);
+            else if (how == DELIVER_GATED)
+                value = vec_silu(value) * vec_load(second + row * PANEL + i);
+            vec_store(out + i, value);
+        }
+    }
+}

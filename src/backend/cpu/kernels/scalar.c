@@ -1,0 +1,41 @@
+/* The kernels that define the arithmetic, and that run on any CPU. */
+#include "backend/cpu/kernels/vector_scalar.h"
+
+#include "backend/cpu/kernels/float_kernels.h"
+
+const struct float_kernels scalar_floats = FLOAT_KERNELS;
+
+static float block_term(struct coding coding, const struct unpacked_block *block, const int8_t *codes)
+{
+    int32_t total = 0, min_total = 0;
+    for (int run = 0; run < coding.block / RUN; run++) {
+        int32_t code_total = 0;
+        for (int i = 0; i < RUN; i++) {
+            total += block->products[run * RUN + i] * codes[run * RUN + i];
+            code_total += codes[run * RUN + i];
+        }
+        min_total += block->sub_mins[run] * code_total;
+    }
+    float term = block->scale * (float)total;
+    return coding.has_min ? vec_fma(-block->min, (float)min_total, term) : term;
+}
+
+void scalar_multiply(const struct coded_product *product)
+{
+    struct coding coding = coding_of(product->layout);
+    memset(product->sums, 0, (size_t)product->rows * PANEL * sizeof(float));
+    const uint8_t *bytes = product->panel;
+    for (int column = 0; column < product->columns; column += coding.block, bytes += block_bytes(coding)) {
+        const struct input_slab *input = product->input + (size_t)(column / SLAB) * product->input_stride;
+        int first = column % SLAB;
+        for (int lane = 0; lane < PANEL; lane++) {
+            struct unpacked_block block;
+            unpack_block(product->layout, bytes, lane, &block);
+            for (int row = 0; row < product->rows; row++) {
+                float *sum = &product->sums[row * PANEL + lane];
+                float term = block_term(coding, &block, input[row].codes + first);
+                *sum = vec_fma(term, input[row].scales[first / coding.block], *sum);
+            }
+        }
+    }
+}

@@ -1,0 +1,76 @@
+/* Vectors of one lane. This file says what each operation means; the other vector_*.h give the same bits.
+ * `vec` holds floats and `ivec` 32-bit words, and C's operators work on both. */
+#pragma once
+
+#include <math.h>
+
+#include "backend/cpu/kernels.h"
+#include "base/half.h"
+
+enum { LANES = 1 };
+
+typedef float vec;
+typedef uint32_t ivec;
+
+INLINE vec vec_splat(float x)
+{
+    return x;
+}
+
+/* a * b + c, rounded once */
+INLINE vec vec_fma(vec a, vec b, vec c)
+{
+#if defined(__x86_64__) && !defined(__FMA__)
+    if (__builtin_expect(__builtin_cpu_supports("fma"), 1)) { /* the same result, without a call */
+        __asm__ volatile("vfmadd231ss %2, %1, %0" : "+x"(c) : "x"(a), "x"(b));
+        return c;
+    }
+#endif
+    return fmaf(a, b, c);
+}
+
+/* Both give b when either is NaN. */
+INLINE vec vec_max(vec a, vec b)
+{
+    return a > b ? a : b;
+}
+
+INLINE vec vec_min(vec a, vec b)
+{
+    return a < b ? a : b;
+}
+
+INLINE vec vec_zero_if_less(vec value, vec a, vec b)
+{
+    return a < b ? 0 : value;
+}
+
+INLINE vec vec_load_f16(const void *halves)
+{
+    return f16_to_float(*(const uint16_t *)halves);
+}
+
+INLINE vec vec_load_bf16(const void *halves)
+{
+    return bf16_to_float(*(const uint16_t *)halves);
+}
+
+INLINE void vec_store_f16(uint16_t *halves, vec x)
+{
+    *halves = float_to_f16(x);
+}
+
+INLINE ivec ivec_max(ivec a, ivec b)
+{
+    return a > b ? a : b;
+}
+
+INLINE uint32_t ivec_highest(ivec x)
+{
+    return x;
+}
+
+INLINE void ivec_store_low_bytes(int8_t *bytes, ivec x)
+{
+    *bytes = (int8_t)x;
+}

@@ -1,0 +1,162 @@
+/* Vectors on AVX2 or AVX-512, by the flags of the file that includes this. vector_scalar.h defines the operations. */
+#pragma once
+
+#include <immintrin.h>
+
+#include "backend/cpu/kernels.h"
+
+#ifdef __AVX512F__
+enum { LANES = 16 };
+#define MM(name) _mm512_##name
+typedef __m512i native_words;
+#else
+enum { LANES = 8 };
+#define MM(name) _mm256_##name
+typedef __m256i native_words;
+#endif
+
+typedef float vec __attribute__((vector_size(LANES * 4)));
+typedef uint32_t ivec __attribute__((vector_size(LANES * 4)));
+typedef int32_t signed_ivec __attribute__((vector_size(LANES * 4)));
+
+INLINE vec vec_splat(float x)
+{
+    return MM(set1_ps)(x);
+}
+
+INLINE vec vec_fma(vec a, vec b, vec c)
+{
+    return MM(fmadd_ps)(a, b, c);
+}
+
+INLINE vec vec_max(vec a, vec b)
+{
+    return MM(max_ps)(a, b);
+}
+
+INLINE vec vec_min(vec a, vec b)
+{
+    return MM(min_ps)(a, b);
+}
+
+INLINE vec vec_zero_if_less(vec value, vec a, vec b)
+{
+    return (vec)((ivec)value & ~(ivec)(a < b));
+}
+
+INLINE ivec ivec_max(ivec a, ivec b)
+{
+    return (ivec)MM(max_epu32)((native_words)a, (native_words)b);
+}
+
+#ifdef __AVX512F__
+#define LOAD_HALVES(halves) _mm256_loadu_si256((const __m256i *)(halves))
+#define STORE_HALVES(halves, x) _mm256_storeu_si256((__m256i *)(halves), x)
+#define REPEAT_128(x) _mm512_broadcast_i32x4(x)
+
+INLINE uint32_t ivec_highest(ivec x)
+{
+    return _mm512_reduce_max_epu32((__m512i)x);
+}
+
+INLINE void ivec_store_low_bytes(int8_t *bytes, ivec x)
+{
+    _mm_storeu_si128((__m128i *)bytes, _mm512_cvtepi32_epi8((__m512i)x));
+}
+#else
+#define LOAD_HALVES(halves) _mm_loadu_si128((const __m128i *)(halves))
+#define STORE_HALVES(halves, x) _mm_storeu_si128((__m128i *)(halves), x)
+#define REPEAT_128(x) _mm256_broadcastsi128_si256(x)
+
+INLINE uint32_t ivec_highest(ivec x)
+{
+    __m128i four = _mm_max_epu32(_mm256_castsi256_si128((__m256i)x), _mm256_extracti128_si256((__m256i)x, 1));
+    __m128i two = _mm_max_epu32(four, _mm_srli_si128(four, 8));
+    return (uint32_t)_mm_cvtsi128_si32(_mm_max_epu32(two, _mm_srli_si128(two, 4)));
+}
+
+INLINE void ivec_store_low_bytes(int8_t *bytes, ivec x)
+{
+    __m256i gathered = _mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi32(0x0c080400));
+    _mm_storel_epi64((__m128i *)bytes,
+                     _mm_unpacklo_epi32(_mm256_castsi256_si128(gathered), _mm256_extracti128_si256(gathered, 1)));
+}
+#endif
+
+INLINE vec vec_load_f16(const void *halves)
+{
+    return MM(cvtph_ps)(LOAD_HALVES(halves));
+}
+
+INLINE vec vec_load_bf16(const void *halves)
+{
+    return (vec)((ivec)MM(cvtepu16_epi32)(LOAD_HALVES(halves)) << 16);
+}
+
+INLINE void vec_store_f16(uint16_t *halves, vec x)
+{
+    STORE_HALVES(halves, MM(cvtps_ph)(x, _MM_FROUND_TO_NEAREST_INT));
+}
+
+/* The rest serves coded_product.h. */
+
+INLINE ivec ivec_splat(uint32_t word)
+{
+    return (ivec)MM(set1_epi32)((int)word);
+}
+
+/* Each byte picks one of 16. */
+INLINE ivec ivec_look_up(const void *table, ivec indices)
+{
+    return (ivec)MM(shuffle_epi8)(REPEAT_128(_mm_loadu_si128(table)), (native_words)indices);
+}
+
+INLINE ivec ivec_double_low_half(ivec x)
+{
+    __m128i order = _mm_setr_epi32(0x01000100, 0x05040504, 0x09080908, 0x0d0c0d0c);
+    return (ivec)MM(shuffle_epi8)((native_words)x, REPEAT_128(order));
+}
+
+/* Keeps the compiler from regrouping a chain of sums into a tree, which would spill the accumulators. */
+INLINE ivec ivec_pin(ivec x)
+{
+    __asm__("" : "+v"(x));
+    return x;
+}
+
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
+#define NARROW_SUMS 0
+#ifdef __AVX512F__
+#define VNNI(name) _mm512_##name##_epi32
+#else
+#define VNNI(name) _mm256_##name##_avx_epi32
+#endif
+
+/* Adds the products of a lane's four unsigned codes and four signed inputs. */
+INLINE ivec ivec_dot_bytes(ivec sums, ivec codes, ivec inputs)
+{
+    return ivec_pin((ivec)VNNI(dpbusd)((native_words)sums, (native_words)codes, (native_words)inputs));
+}
+
+/* Adds the products of a lane's two int16 halves. */
+INLINE ivec ivec_dot_halves(ivec sums, ivec a, ivec b)
+{
+    return (ivec)VNNI(dpwssd)((native_words)sums, (native_words)a, (native_words)b);
+}
+#else
+#define NARROW_SUMS 1
+
+/* Here each half of a lane gathers two of the products, and wraps. */
+INLINE ivec ivec_dot_bytes(ivec sums, ivec codes, ivec inputs)
+{
+    native_words pairs = MM(maddubs_epi16)((native_words)codes, (native_words)inputs);
+    return ivec_pin((ivec)MM(add_epi16)((native_words)sums, pairs));
+}
+
+INLINE ivec ivec_dot_halves(ivec sums, ivec a, ivec b)
+{
+    return sums + (ivec)MM(madd_epi16)((native_words)a, (native_words)b);
+}
+#endif
+
+#define SIGNED_CODES 0

@@ -1,0 +1,213 @@
+#include "backend/cpu/packed.h"
+
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/half.h"
+
+enum {
+    EACH_BYTE = 0x01010101,
+    LOAD_TASK_BYTES = 1 << 19,
+};
+
+static inline uint32_t load_word(const void *bytes)
+{
+    uint32_t word;
+    memcpy(&word, bytes, sizeof word);
+    return word;
+}
+
+static inline uint32_t get_word(const uint8_t *lines, int line, int lane)
+{
+    return load_word(lines + line * LINE_BYTES + lane * 4);
+}
+
+static inline void put_word(uint8_t *lines, int line, int lane, uint32_t word)
+{
+    memcpy(lines + line * LINE_BYTES + lane * 4, &word, sizeof word);
+}
+
+INLINE void pack_run(int bits, const uint8_t *codes, uint8_t *lines, int lane)
+{
+    uint32_t words[RUN_QUADS] = {0}, high_bits = (uint32_t)bits - 4, high_mask = ((1u << high_bits) - 1) * EACH_BYTE;
+#pragma GCC unroll 8
+    for (int quad = 0; quad < RUN_QUADS; quad++) {
+        uint32_t word = load_word(codes + quad * 4), place = (uint32_t)quad * high_bits;
+        if (bits == 8) {
+            words[quad] = word;
+            continue;
+        }
+        words[quad / 2] |= (word & 0x0fu * EACH_BYTE) << quad % 2 * 4;
+        words[4 + place / 8] |= (word >> 4 & high_mask) << place % 8;
+    }
+#pragma GCC unroll 8
+    for (int line = 0; line < bits; line++)
+        put_word(lines, line, lane, words[line]);
+}
+
+static void unpack_run(int bits, const uint8_t *lines, int lane, uint8_t *codes)
+{
+    uint32_t high_bits = (uint32_t)bits - 4, high_mask = ((1u << high_bits) - 1) * EACH_BYTE;
+    for (int quad = 0; quad < RUN_QUADS; quad++) {
+        uint32_t place = (uint32_t)quad * high_bits;
+        uint32_t word = bits == 8 ? get_word(lines, quad, lane)
+                                  : get_word(lines, quad / 2, lane) >> quad % 2 * 4 & 0x0fu * EACH_BYTE;
+        if (bits == 5 || bits == 6)
+            word |= (get_word(lines, 4 + (int)place / 8, lane) >> place % 8 & high_mask) << 4;
+        memcpy(codes + quad * 4, &word, sizeof word);
+    }
+}
+
+INLINE void pack_sub_scales(struct coding coding, const struct matrix_row *row, int group, uint8_t *lines, int lane)
+{
+    for (int line = 0; line < sub_scale_lines(coding); line++) {
+        bool is_mins = coding.has_min && line == 2;
+        uint32_t word = is_mins ? load_word(row->sub_mins + group) : load_word(row->sub_scales + group + line * 4);
+        if (coding.has_min)
+            word |= (load_word(row->sub_mins + group + 4) >> line * 2 & 3u * EACH_BYTE) << 6;
+        put_word(lines, line, lane, word);
+    }
+}
+
+static void unpack_sub_scales(struct coding coding, const uint8_t *lines, int lane, int8_t *scales, uint8_t *mins)
+{
+    uint32_t words[4] = {EACH_BYTE, 0, EACH_BYTE, 0};
+    for (int line = 0; line < sub_scale_lines(coding); line++) {
+        words[line] = get_word(lines, line, lane);
+        if (coding.has_min) {
+            words[3] |= (words[line] >> 6 & 3u * EACH_BYTE) << line * 2;
+            words[line] &= 63u * EACH_BYTE;
+        }
+    }
+    memcpy(scales, words, sizeof words);
+    memcpy(mins, words + 2, SLAB_RUNS);
+}
+
+INLINE void pack_coded_row(struct coding coding, const struct matrix_row *row, int columns, uint8_t *block, int lane)
+{
+    for (int i = 0; i < columns / coding.block; i++, block += block_bytes(coding)) {
+        uint16_t *halves = (uint16_t *)block;
+        halves[lane] = float_to_f16(row->scales[i]);
+        if (coding.has_min)
+            halves[PANEL + lane] = float_to_f16(row->mins[i]);
+        pack_sub_scales(coding, row, i * (coding.block / coding.group), block + sub_scales_offset(coding), lane);
+        for (int run = 0; run < coding.block / RUN; run++)
+            pack_run(coding.bits, row->codes + i * coding.block + run * RUN,
+                     block + codes_offset(coding) + run * run_bytes(coding), lane);
+    }
+}
+
+INLINE void pack_float_row(size_t size, const uint8_t *values, int columns, uint8_t *panel, int lane)
+{
+    for (size_t i = 0; i < (size_t)columns; i++)
+        memcpy(panel + (i * PANEL + (size_t)lane) * size, values + i * size, size);
+}
+
+static void pack_row(const struct packed_matrix *matrix, const struct matrix_row *row, int index)
+{
+    uint8_t *panel = matrix->panels + (size_t)(index / PANEL) * matrix->panel_bytes;
+    switch (matrix->layout) {
+#define PACK_CASE(id, ...)                                                                                             \
+    case id:                                                                                                           \
+        pack_coded_row(coding_of(id), row, matrix->columns, panel, index % PANEL);                                     \
+        break;
+        CODED_LAYOUTS(PACK_CASE)
+    case LAYOUT_F32:
+        pack_float_row(4, row->codes, matrix->columns, panel, index % PANEL);
+        break;
+    default:
+        pack_float_row(2, row->codes, matrix->columns, panel, index % PANEL);
+    }
+}
+
+struct load_job {
+    const struct packed_matrix *matrix;
+    const struct matrix_source *source;
+    int task_rows;
+};
+
+static void load_task(void *context, int task, int thread)
+{
+    (void)thread;
+    const struct load_job *job = context;
+    const struct matrix_source *source = job->source;
+    int first = task * job->task_rows, count = MIN(job->task_rows, source->rows - first);
+    struct matrix_row row = matrix_row_new(source->columns);
+    for (int i = first; i < first + count; i++) {
+        source->read_row(source, i, &row);
+        pack_row(job->matrix, &row, i);
+    }
+    matrix_row_free(&row);
+    if (source->release_rows)
+        source->release_rows(source, first, count);
+}
+
+bool packed_matrix_load(struct packed_matrix *matrix, const struct matrix_source *source, struct arena *arena,
+                        struct pool *pool, struct error *err)
+{
+    struct coding coding = coding_of(source->layout);
+    size_t columns = (size_t)source->columns;
+    *matrix = (struct packed_matrix){
+        .layout = source->layout,
+        .rows = source->rows,
+        .columns = source->columns,
+        .panel_count = DIVIDE_UP(source->rows, PANEL),
+        .panel_bytes = coding.block ? columns / (size_t)coding.block * (size_t)block_bytes(coding)
+                                    : columns * PANEL * (size_t)layouts[source->layout].bits / 8,
+    };
+    matrix->panels = arena_take(arena, (size_t)matrix->panel_count * matrix->panel_bytes, err);
+    if (!matrix->panels)
+        return false;
+    struct load_job job = {matrix, source, (int)DIVIDE_UP(LOAD_TASK_BYTES, matrix->panel_bytes) * PANEL};
+    pool_for(pool, DIVIDE_UP(source->rows, job.task_rows), load_task, &job);
+    return true;
+}
+
+void unpack_block(enum layout_id layout, const uint8_t *block, int lane, struct unpacked_block *out)
+{
+    struct coding coding = coding_of(layout);
+    const uint16_t *halves = (const uint16_t *)block;
+    out->scale = f16_to_float(halves[lane]);
+    out->min = coding.has_min ? f16_to_float(halves[PANEL + lane]) : 0;
+    int8_t sub_scales[MAX_GROUPS];
+    unpack_sub_scales(coding, block + sub_scales_offset(coding), lane, sub_scales, out->sub_mins);
+    const int8_t *table = layouts[layout].table;
+    for (int first = 0; first < coding.block; first += RUN) {
+        uint8_t codes[RUN];
+        unpack_run(coding.bits, block + codes_offset(coding) + first / RUN * run_bytes(coding), lane, codes);
+        for (int start = 0; start < RUN; start += RUN / 2) {
+            int8_t sub_scale = sub_scales[(first + start) / coding.group];
+            for (int i = start; i < start + RUN / 2; i++)
+                out->products[first + i] = (int16_t)(sub_scale * (table ? table[codes[i]] : codes[i] - coding.zero));
+        }
+    }
+}
+
+static void coded_row(const struct packed_matrix *matrix, const uint8_t *block, int lane, float *values)
+{
+    struct coding coding = coding_of(matrix->layout);
+    for (int first = 0; first < matrix->columns; first += coding.block, block += block_bytes(coding)) {
+        struct unpacked_block unpacked;
+        unpack_block(matrix->layout, block, lane, &unpacked);
+        for (int i = 0; i < coding.block; i++) {
+            float min = coding.has_min ? unpacked.min * (float)unpacked.sub_mins[i / RUN] : 0;
+            values[first + i] = unpacked.scale * (float)unpacked.products[i] - min;
+        }
+    }
+}
+
+void packed_matrix_row(const struct packed_matrix *matrix, int row, float *values)
+{
+    const uint8_t *panel = matrix->panels + (size_t)(row / PANEL) * matrix->panel_bytes;
+    if (layouts[matrix->layout].block) {
+        coded_row(matrix, panel, row % PANEL, values);
+        return;
+    }
+    const uint16_t *halves = (const uint16_t *)panel;
+    for (size_t i = 0, at = (size_t)row % PANEL; i < (size_t)matrix->columns; i++, at += PANEL) {
+        if (matrix->layout == LAYOUT_F32)
+            values[i] = ((const float *)panel)[at];
+        else
+            values[i] = matrix->layout == LAYOUT_F16 ? f16_to_float(halves[at]) : bf16_to_float(halves[at]);
+    }
+}

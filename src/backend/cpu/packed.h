@@ -1,0 +1,101 @@
+/* Weights in the order that every CPU kernel reads. docs/cpu.md draws it.
+ *
+ * A panel is 32 outputs, one to a SIMD lane. A float panel is [column][32]. A coded panel is a list of blocks:
+ * 32 float16 scales, 32 mins if the layout has them, lines of sub-scales, then `bits` lines for each run of 32 columns.
+ * A line is one 32-bit word for each output, and a word's four bytes are four neighbouring columns: a quad. */
+#pragma once
+
+#include "backend/cpu/arena.h"
+#include "backend/layout.h"
+#include "base/pool.h"
+
+enum {
+    PANEL = 32,
+    LINE_BYTES = PANEL * 4,
+    HALVES_BYTES = PANEL * 2,
+    RUN = 32,
+    RUN_QUADS = RUN / 4,
+    SLAB = 256, /* the columns that a kernel takes at a time: one large block, or up to eight small ones */
+    SLAB_RUNS = SLAB / RUN,
+    MAX_GROUPS = 16, /* in a slab */
+};
+
+/* The coded entries of `layouts` again, as constants that specialise a kernel. A table's values are read as
+ * unsigned bytes, so its zero is 128. */
+struct coding {
+    int bits, block, group, zero;
+    bool has_min, has_table;
+};
+
+#define CODED_LAYOUTS(X)                                                                                               \
+    X(LAYOUT_4_ZERO_32, 4, 32, 32, 8, false, false)                                                                    \
+    X(LAYOUT_5_ZERO_32, 5, 32, 32, 16, false, false)                                                                   \
+    X(LAYOUT_8_ZERO_32, 8, 32, 32, 128, false, false)                                                                  \
+    X(LAYOUT_5_MIN_32, 5, 32, 32, 0, true, false)                                                                      \
+    X(LAYOUT_4_MIN_256, 4, 256, 32, 0, true, false)                                                                    \
+    X(LAYOUT_5_MIN_256, 5, 256, 32, 0, true, false)                                                                    \
+    X(LAYOUT_6_ZERO_256, 6, 256, 16, 32, false, false)                                                                 \
+    X(LAYOUT_4_TABLE_256, 4, 256, 32, 128, false, true)
+
+#define INLINE static inline __attribute__((always_inline))
+
+INLINE struct coding coding_of(enum layout_id layout)
+{
+#define CODING_ENTRY(id, ...) [id] = {__VA_ARGS__},
+    static const struct coding codings[LAYOUT_COUNT] = {CODED_LAYOUTS(CODING_ENTRY)};
+#undef CODING_ENTRY
+    return codings[layout];
+}
+
+/* Sub-scales are a byte each. With sub-mins, the sixteen 6-bit numbers share three lines: the last four are spread
+ * over the top two bits of the other twelve. */
+INLINE int sub_scale_lines(struct coding coding)
+{
+    if (coding.group == coding.block)
+        return 0;
+    return coding.has_min ? 3 : coding.block / coding.group / 4;
+}
+
+INLINE int sub_scales_offset(struct coding coding)
+{
+    return coding.has_min ? 2 * HALVES_BYTES : HALVES_BYTES;
+}
+
+INLINE int codes_offset(struct coding coding)
+{
+    return sub_scales_offset(coding) + sub_scale_lines(coding) * LINE_BYTES;
+}
+
+/* Of a run's lines, with 8 bits each holds a quad. With fewer, the first four hold the low nibbles of two quads each,
+ * and the rest hold the quads' high bits side by side. */
+INLINE int run_bytes(struct coding coding)
+{
+    return coding.bits * LINE_BYTES;
+}
+
+INLINE int block_bytes(struct coding coding)
+{
+    return codes_offset(coding) + coding.block / RUN * run_bytes(coding);
+}
+
+struct packed_matrix {
+    enum layout_id layout;
+    int rows, columns;
+    int panel_count; /* the last is filled up with zeros */
+    size_t panel_bytes;
+    uint8_t *panels;
+};
+
+bool packed_matrix_load(struct packed_matrix *matrix, const struct matrix_source *source, struct arena *arena,
+                        struct pool *pool, struct error *err);
+
+/* One output's share of a coded block, unpacked: weight i is scale * products[i] - min * sub_mins[i / group]. */
+struct unpacked_block {
+    int16_t products[SLAB];
+    uint8_t sub_mins[SLAB_RUNS];
+    float scale, min;
+};
+
+void unpack_block(enum layout_id layout, const uint8_t *block, int lane, struct unpacked_block *out);
+
+void packed_matrix_row(const struct packed_matrix *matrix, int row, float *values);
