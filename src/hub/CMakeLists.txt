@@ -1,1 +1,10 @@
-target_sources(roton_core PRIVATE)
+target_sources(roton_core PRIVATE
+  client.c
+  download.c
+  hub.c
+  inventory.c
+  listing.c
+  name.c
+  progress.c
+  store.c
+)

@@ -1,8 +1,28 @@
-/* Model names to files, in the Hugging Face cache. */
+/* Model names to files, in the Hugging Face cache that other tools share.
+ * A name is `org/repo` or an alias, either with an optional `:TAG` that picks a GGUF file, such as `:Q4_K_M`. */
 #pragma once
+
+#include <stddef.h>
+#include <stdint.h>
 
 #include "base/error.h"
 
-/* Turns MODEL (a path, `org/repo`, `org/repo:Q4_K_M` or an alias) into the path of a GGUF file or a folder,
- * downloading what is missing. The caller frees it. */
+/* Turns MODEL (a path or a name) into the path of a GGUF file or a folder. A model that is whole in the cache needs no
+ * network; what is missing is downloaded. The caller frees the path. */
 char *hub_resolve(const char *model, struct error *err);
+
+/* Likewise for a name, but fetches the newest revision, and checks every file that the cache already has. */
+char *hub_pull(const char *name, struct error *err);
+
+struct hub_model {
+    char *name;
+    int64_t bytes;
+    bool partial; /* what interrupted downloads left */
+};
+
+/* The cache's models, by name. */
+struct hub_model *hub_list(size_t *count);
+void hub_list_free(struct hub_model *models, size_t count);
+
+/* Without a tag, removes all that the cache has of the repository. */
+bool hub_remove(const char *name, int64_t *freed_bytes, struct error *err);

@@ -1,0 +1,66 @@
+#include "hub/name.h"
+
+#include <stdio.h>
+#include <strings.h>
+
+#include "base/alloc.h"
+#include "base/buffer.h"
+
+const struct hub_alias hub_aliases[] = {
+    {"qwen3.5-0.8b", "unsloth/Qwen3.5-0.8B-GGUF"},
+    {"qwen3.5-2b", "unsloth/Qwen3.5-2B-GGUF"},
+    {"qwen3.5-4b", "unsloth/Qwen3.5-4B-GGUF"},
+    {"qwen3.5-9b", "unsloth/Qwen3.5-9B-GGUF"},
+    {"qwen3.5-27b", "unsloth/Qwen3.5-27B-GGUF"},
+    {"qwen3.6-27b", "unsloth/Qwen3.6-27B-GGUF"},
+    {"qwen3.8-27b", "ggml-org/Qwen3.8-27B-GGUF"},
+    {"smollm2", "HuggingFaceTB/SmolLM2-135M-Instruct"},
+    {NULL, NULL},
+};
+
+static const char *skip_site(const char *text)
+{
+    static const char *const sites[] = {"https://huggingface.co/", "huggingface.co/", "https://hf.co/", "hf.co/"};
+    for (size_t i = 0; i < COUNT_OF(sites); i++)
+        if (!strncasecmp(text, sites[i], strlen(sites[i])))
+            return text + strlen(sites[i]);
+    return text;
+}
+
+static bool is_repository(const char *text)
+{
+    static const char allowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.";
+    size_t owner = strspn(text, allowed);
+    if (!owner || text[0] == '.' || text[owner] != '/' || strstr(text, "..") || strstr(text, "--"))
+        return false;
+    const char *rest = text + owner + 1, *extension = strrchr(rest, '.');
+    bool names_a_file = extension && (!strcasecmp(extension, ".gguf") || !strcasecmp(extension, ".safetensors"));
+    return *rest && *rest != '.' && !rest[strspn(rest, allowed)] && !names_a_file;
+}
+
+static bool fail_as_unknown(const char *text, struct error *err)
+{
+    if (strchr(text, '/') || strcasestr(text, ".gguf"))
+        return failure_as(err, ERROR_NOT_FOUND, "%s: no such file or folder, and not a hub name like org/repo", text);
+    struct buffer aliases = {0};
+    for (const struct hub_alias *entry = hub_aliases; entry->alias; entry++)
+        buffer_printf(&aliases, " %s", entry->alias);
+    error_set(err, ERROR_NOT_FOUND,
+              "%s: no such file or folder, and not a hub name like org/repo or one of these aliases:%s", text,
+              aliases.data);
+    buffer_free(&aliases);
+    return false;
+}
+
+bool hub_name_parse(const char *text, struct hub_name *name, struct error *err)
+{
+    const char *start = skip_site(text), *colon = strchrnul(start, ':'), *tag = colon + (*colon == ':');
+    if ((size_t)(colon - start) >= sizeof name->repository || strlen(tag) >= sizeof name->tag)
+        return fail_as_unknown(text, err);
+    snprintf(name->repository, sizeof name->repository, "%.*s", (int)(colon - start), start);
+    snprintf(name->tag, sizeof name->tag, "%s", tag);
+    for (const struct hub_alias *entry = hub_aliases; entry->alias; entry++)
+        if (!strcasecmp(name->repository, entry->alias))
+            snprintf(name->repository, sizeof name->repository, "%s", entry->repository);
+    return is_repository(name->repository) || fail_as_unknown(text, err);
+}
