@@ -4,6 +4,7 @@ target_sources(roton_core PRIVATE
   clock.c
   error.c
   file.c
+  hash.c
   json.c
   log.c
   pool.c

@@ -1,0 +1,12 @@
+/* Shows the exactness promise on a model. A difference goes to the ledger; false means that a check could not run.
+ * Each function replaces the back end's memory plan. */
+#pragma once
+
+#include "check/ledger.h"
+#include "model/model.h"
+
+/* The same prompts in steps of many shapes. */
+bool check_steps(struct model *model, struct ledger *ledger, struct error *err);
+
+/* One trial, for the same weights as check_steps had, loaded with other kernels or threads. */
+bool check_variant(struct model *model, struct ledger *ledger, const char *name, struct error *err);
