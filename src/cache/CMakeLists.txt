@@ -1,1 +1,11 @@
-target_sources(roton_core PRIVATE)
+target_sources(roton_core PRIVATE
+  cache.c
+  disk.c
+  disk_folder.c
+  lane.c
+  lease.c
+  persist.c
+  restore.c
+  store.c
+  tree.c
+)

@@ -85,7 +85,8 @@ struct generation_request {
 
 struct engine_stats {
     /* As they are now. A paused generation counts as waiting. */
-    int running, waiting;
+    int running, waiting, idle_prompts;
+    int parallel; /* the most that run at once */
     struct cache_usage cache;
     /* Totals since the start. A prompt is counted when its generation first runs. */
     uint64_t prompt_tokens, cached_tokens, generated_tokens;

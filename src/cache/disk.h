@@ -1,0 +1,52 @@
+/* The disk tier's entries: their keys and their format, which docs/cache.md describes. These calls block.
+ *
+ * A page entry holds one full page. A state entry holds a state, after the page that holds its last token. Both are
+ * named by a hash of the model and all tokens so far, so a prefix is stored once, whoever writes it. */
+#pragma once
+
+#include "cache/cache.h"
+#include "cache/disk_folder.h"
+
+enum { DISK_MIN_TOKENS = 256 }; /* a shorter prefix is quicker to compute than to keep */
+
+struct disk {
+    struct disk_folder folder;
+    struct hash root_key; /* of the format, the weights and the arithmetic */
+    size_t slot_bytes[2];
+    atomic_uint_least64_t bytes_read, bytes_written;
+    bool warned; /* of a failed write; the writing thread's alone */
+};
+
+/* Tokens whose entries are wanted. */
+struct prefix {
+    int32_t *tokens;
+    int length;
+    struct hash *keys; /* entry i is the key of the first i pages */
+    int64_t stamp;     /* when it was wanted */
+};
+
+bool disk_open(struct disk *disk, const struct backend *backend, const struct cache_plan *plan, struct hash weights,
+               struct error *err);
+void disk_close(struct disk *disk);
+
+/* Takes over `tokens`, and frees what the prefix held before. Zero-initialised is empty. */
+void prefix_set(struct prefix *prefix, const struct disk *disk, int32_t *tokens, int length);
+void prefix_free(struct prefix *prefix);
+
+size_t disk_entry_bytes(const struct disk *disk, enum slot_kind kind);
+
+/* Whether a prefix this long would leave room for anything else. */
+bool disk_fits(const struct disk *disk, int length);
+
+/* Marks the pages from `first` on as used, and returns the index of the first that is missing. */
+int disk_touch_pages(struct disk *disk, const struct prefix *prefix, int first);
+bool disk_touch_state(struct disk *disk, const struct prefix *prefix, int position);
+
+/* The furthest position at which the prefix can resume, given its pages before `first_page`. 0 if there is none. */
+int disk_find(struct disk *disk, const struct prefix *prefix, int first_page);
+
+/* The entry that ends at `position`. One that is damaged is removed. */
+bool disk_read(struct disk *disk, const struct prefix *prefix, enum slot_kind kind, int position, void *bytes);
+/* Warns of the first failure. */
+bool disk_write(struct disk *disk, const struct prefix *prefix, enum slot_kind kind, int position, void *bytes);
+void disk_recount(struct disk *disk);

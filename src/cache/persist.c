@@ -1,0 +1,138 @@
+#include "cache/persist.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+
+/* Pages merge, so a checkpoint's is looked up each time. Its pin moves with it. */
+static struct node *last_node(struct persist_job job)
+{
+    return job.checkpoint ? job.checkpoint->node : job.node;
+}
+
+static int length_of(struct persist_job job)
+{
+    return job.checkpoint ? job.checkpoint->position : node_end(job.node);
+}
+
+static void enqueue(struct persist *persist, struct persist_job job)
+{
+    if (persist->count == PERSIST_QUEUE || length_of(job) < DISK_MIN_TOKENS || !disk_fits(persist->disk, length_of(job)))
+        return;
+    store_pin(persist->store, last_node(job));
+    if (job.checkpoint)
+        job.checkpoint->pins++;
+    persist->queue[persist->count++] = job;
+}
+
+void persist_checkpoint(struct persist *persist, struct checkpoint *checkpoint)
+{
+    if (!checkpoint->pins)
+        enqueue(persist, (struct persist_job){.checkpoint = checkpoint});
+}
+
+void persist_pages(struct persist *persist, struct node *node)
+{
+    enqueue(persist, (struct persist_job){.node = node});
+}
+
+static void end_job(struct persist *persist, int index)
+{
+    struct persist_job job = persist->queue[index];
+    persist->count--;
+    memmove(&persist->queue[index], &persist->queue[index + 1], (persist->count - index) * sizeof job);
+    if (index == 0)
+        persist->phase = PERSIST_WAITING;
+    if (job.checkpoint)
+        job.checkpoint->pins--;
+    store_unpin(persist->store, last_node(job));
+}
+
+bool persist_abandon(struct persist *persist)
+{
+    if (!persist->count)
+        return false;
+    end_job(persist, persist->count - 1);
+    return true;
+}
+
+/* The disk is asked each time, since other processes write and remove files too. */
+static bool ask_what_is_missing(struct persist *persist)
+{
+    if (!lane_is_empty(persist->lane))
+        return false;
+    int length = length_of(persist->queue[0]);
+    int32_t *tokens = xcalloc(length, sizeof *tokens);
+    node_spell(last_node(persist->queue[0]), length, tokens);
+    prefix_set(&persist->prefix, persist->disk, tokens, length);
+    lane_prepare(persist->lane, (struct transfer){.op = TRANSFER_TOUCH, .prefix = &persist->prefix});
+    lane_submit(persist->lane);
+    persist->phase = PERSIST_ASKING;
+    return true;
+}
+
+static void collect(struct persist *persist)
+{
+    for (const struct transfer *done; (done = lane_finished(persist->lane)); lane_pop(persist->lane)) {
+        if (done->op == TRANSFER_TOUCH && persist->phase == PERSIST_ASKING) {
+            persist->phase = PERSIST_SENDING;
+            persist->next_page = done->first_page;
+            persist->state_stored = done->ok;
+        } else if (done->op == TRANSFER_WRITE && !done->ok && persist->phase == PERSIST_SENDING) {
+            end_job(persist, 0);
+        }
+    }
+}
+
+static bool send_entry(struct persist *persist, enum slot_kind kind, int position)
+{
+    struct transfer *write = lane_prepare(
+        persist->lane,
+        (struct transfer){.op = TRANSFER_WRITE, .prefix = &persist->prefix, .kind = kind, .position = position});
+    if (!write)
+        return false;
+    struct persist_job job = persist->queue[0];
+    store_read(persist->store, SLOT_PAGE, node_ancestor(last_node(job), position)->place, write->bytes);
+    if (kind == SLOT_STATE)
+        store_read(persist->store, SLOT_STATE, job.checkpoint->place,
+                   write->bytes + persist->disk->slot_bytes[SLOT_PAGE]);
+    lane_submit(persist->lane);
+    return true;
+}
+
+/* The state goes last, so that it is never on disk without its pages. */
+static bool send_next(struct persist *persist)
+{
+    int length = persist->prefix.length;
+    bool with_state = persist->queue[0].checkpoint != NULL;
+    if (persist->next_page < (length - with_state) / PAGE_TOKENS) {
+        bool sent = send_entry(persist, SLOT_PAGE, (persist->next_page + 1) * PAGE_TOKENS);
+        persist->next_page += sent;
+        return sent;
+    }
+    if (with_state && !persist->state_stored && !send_entry(persist, SLOT_STATE, length))
+        return false;
+    end_job(persist, 0);
+    return true;
+}
+
+bool persist_advance(struct persist *persist, double deadline)
+{
+    for (collect(persist); persist->count && persist->phase != PERSIST_ASKING; collect(persist)) {
+        if (clock_seconds() >= deadline)
+            return true;
+        if (!(persist->phase == PERSIST_WAITING ? ask_what_is_missing(persist) : send_next(persist)))
+            break;
+    }
+    return false;
+}
+
+void persist_flush(struct persist *persist)
+{
+    while (persist->count || !lane_is_empty(persist->lane)) {
+        lane_wait(persist->lane);
+        persist_advance(persist, INFINITY);
+    }
+}

@@ -1,0 +1,25 @@
+/* Reads the longest stored part of a prompt from disk, for one lease at a time, and never blocks. */
+#pragma once
+
+#include "cache/lane.h"
+
+enum { RESTORE_MIN_GAIN = PAGE_TOKENS }; /* fewer tokens are quicker to compute than a state is to read */
+
+struct restore {
+    struct disk *disk;
+    struct lane *lane;
+    struct prefix prefix;
+    bool busy;
+    int in_memory; /* where the lease could resume without the disk */
+    int target;    /* where it will with it; 0 until that is known */
+    int requested; /* the position up to which reads are submitted */
+};
+
+/* False while it serves another. The lease holds the pages before `first_page` already. */
+bool restore_begin(struct restore *restore, const int32_t *tokens, int count, int in_memory, int first_page);
+
+/* The next entry, which is valid until restore_pop. NULL when none has arrived, or `busy` is false: it is over. */
+const struct transfer *restore_next(struct restore *restore);
+void restore_pop(struct restore *restore);
+
+void restore_cancel(struct restore *restore);

@@ -1,0 +1,172 @@
+/* roton bench: prefill and decode speed through the real engine, on made-up prompts. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/json.h"
+#include "cli/commands.h"
+#include "cli/flag_value.h"
+#include "engine/speed.h"
+#include "hub/hub.h"
+
+enum { MAX_VALUES = 16, MAX_REPEAT = 100, MAX_TOKENS = 1 << 24, MAX_REQUESTS = 256, WARM_UP_TOKENS = 4 };
+
+/* A flag's comma-separated values. */
+struct axis {
+    const char *text;
+    int values[MAX_VALUES];
+    int count, largest;
+};
+
+struct bench {
+    struct axis prompts, requests, depths;
+    int generate, repeat;
+    bool json;
+    struct model_flags flags;
+    struct model *model;
+    struct speed_test *test;
+    double load_seconds;
+};
+
+static bool parse_axis(struct axis *axis, const char *name, int min, int max, struct error *err)
+{
+    char *copy = xstrdup(axis->text), *rest = copy;
+    bool parsed = true;
+    for (char *word; parsed && (word = strsep(&rest, ","));) {
+        if (axis->count == MAX_VALUES) {
+            parsed = failure_as(err, ERROR_INVALID, "--%s takes at most %d values", name, MAX_VALUES);
+            break;
+        }
+        int *value = &axis->values[axis->count++];
+        parsed = flag_set_value(&(struct flag){name, FLAG_INT, value, "N", "", min, max}, word, err);
+        axis->largest = MAX(axis->largest, *value);
+    }
+    free(copy);
+    return parsed;
+}
+
+static int ascending(const void *a, const void *b)
+{
+    double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
+}
+
+static double median(double *values, int count)
+{
+    qsort(values, count, sizeof *values, ascending);
+    return (values[(count - 1) / 2] + values[count / 2]) / 2;
+}
+
+static long long peak_resident_bytes(void)
+{
+    struct rusage usage;
+    return getrusage(RUSAGE_SELF, &usage) == 0 ? usage.ru_maxrss * 1024LL : 0;
+}
+
+static void print_result(const struct bench *bench, struct workload load, struct speed speed)
+{
+    if (!bench->json) {
+        printf("%8d %8d %8d %8d %12.1f %12.2f\n", load.depth, load.prompt, load.generate, load.requests, speed.prefill,
+               speed.decode);
+        return;
+    }
+    const struct backend *backend = bench->model->backend;
+    struct json_object *device = json_object_new_string(backend->description);
+    printf("{\"prefill_tps\": %.2f, \"decode_tps\": %.3f, \"prompt\": %d, \"generate\": %d, \"requests\": %d, "
+           "\"depth\": %d, \"repeat\": %d, \"backend\": \"%s\", \"device\": %s, \"weight_bytes\": %zu, "
+           "\"load_seconds\": %.3f, \"peak_resident_bytes\": %lld}\n",
+           speed.prefill, speed.decode, load.prompt, load.generate, load.requests, load.depth, bench->repeat,
+           backend->name, json_object_to_json_string(device), backend->weight_bytes, bench->load_seconds,
+           peak_resident_bytes());
+    json_object_put(device);
+}
+
+/* A GPU prepares each shape of step when it first meets it, so there the warm-up is the whole workload. */
+static struct workload warm_up_for(const struct bench *bench, struct workload load)
+{
+    if (bench->model->backend->host_memory) {
+        load.prompt = MIN(load.prompt, PAGE_TOKENS / load.requests + 1);
+        load.generate = MIN(load.generate, WARM_UP_TOKENS);
+    }
+    return load;
+}
+
+static bool measure(const struct bench *bench, struct workload load, struct error *err)
+{
+    struct speed speed;
+    if (!speed_measure(bench->test, warm_up_for(bench, load), &speed, err))
+        return false;
+    double prefill[MAX_REPEAT], decode[MAX_REPEAT];
+    for (int i = 0; i < bench->repeat; i++) {
+        if (!speed_measure(bench->test, load, &speed, err))
+            return false;
+        prefill[i] = speed.prefill;
+        decode[i] = speed.decode;
+    }
+    print_result(bench, load, (struct speed){median(prefill, bench->repeat), median(decode, bench->repeat)});
+    fflush(stdout);
+    return true;
+}
+
+static bool measure_all(const struct bench *bench, struct error *err)
+{
+    if (!bench->json)
+        printf("%s on %s, loaded in %.2f s\n%8s %8s %8s %8s %12s %12s\n", bench->model->family,
+               bench->model->backend->description, bench->load_seconds, "depth", "prompt", "generate", "requests",
+               "prefill t/s", "decode t/s");
+    for (int d = 0; d < bench->depths.count; d++) {
+        for (int p = 0; p < bench->prompts.count; p++) {
+            for (int r = 0; r < bench->requests.count; r++) {
+                struct workload load = {bench->depths.values[d], bench->prompts.values[p], bench->generate,
+                                        bench->requests.values[r]};
+                if (!measure(bench, load, err))
+                    return false;
+            }
+        }
+    }
+    return true;
+}
+
+static bool load_and_measure(struct bench *bench, const char *path, struct error *err)
+{
+    double start = clock_seconds();
+    bench->model = model_load(path, &bench->flags.options, err);
+    if (!bench->model)
+        return false;
+    struct workload largest = {bench->depths.largest, bench->prompts.largest, bench->generate, bench->requests.largest};
+    bench->test = speed_test_new(bench->model, largest, bench->flags.context, err);
+    bench->load_seconds = clock_seconds() - start;
+    bool measured = bench->test && measure_all(bench, err);
+    if (bench->test)
+        speed_test_free(bench->test);
+    model_free(bench->model);
+    return measured;
+}
+
+static bool run(const struct command *command, int argc, char **argv, struct error *err)
+{
+    struct bench bench = {.prompts.text = "512", .requests.text = "1", .depths.text = "0", .generate = 128, .repeat = 1};
+    const struct flag flags[] = {
+        {"prompt", FLAG_TEXT, &bench.prompts.text, "N,...", "prompt tokens of each request (default: 512)", 0, 0},
+        {"generate", FLAG_INT, &bench.generate, "N", "tokens that each decodes (default: 128)", 0, MAX_TOKENS},
+        {"requests", FLAG_TEXT, &bench.requests.text, "N,...", "requests at once (default: 1)", 0, 0},
+        {"depth", FLAG_TEXT, &bench.depths.text, "N,...", "tokens in each context beforehand (default: 0)", 0, 0},
+        {"repeat", FLAG_INT, &bench.repeat, "N", "measure this often, and give the median", 1, MAX_REPEAT},
+        {"json", FLAG_SWITCH, &bench.json, NULL, "print a line with one JSON object for each result", 0, 0},
+        {0},
+    };
+    struct arguments arguments = {.flags = flags, .model = &bench.flags, .min_operands = 1, .max_operands = 1};
+    if (!arguments_parse(&arguments, command, argc, argv, err) ||
+        !parse_axis(&bench.prompts, "prompt", 0, MAX_TOKENS, err) ||
+        !parse_axis(&bench.requests, "requests", 1, MAX_REQUESTS, err) ||
+        !parse_axis(&bench.depths, "depth", 0, MAX_TOKENS, err))
+        return false;
+    char *path = hub_resolve(arguments.operands[0], err);
+    bool measured = path && load_and_measure(&bench, path, err);
+    free(path);
+    return measured;
+}
+
+const struct command bench_command = {"bench", "MODEL", "Measure prefill and decode speed", run};

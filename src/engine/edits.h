@@ -1,0 +1,21 @@
+/* A generation's penalties and biases, kept as the logit edits that a back end applies. */
+#pragma once
+
+#include "engine/engine.h"
+
+struct edits {
+    struct logit_edit *items;
+    int count;
+    struct penalties penalties;
+    struct edit_history {
+        float bias;
+        int uses; /* in the reply */
+    } *histories;     /* beside `items` */
+    int32_t *indexes; /* by token: 1 + its index in `items`, or 0 */
+};
+
+/* The request's tokens and biases are within the vocabulary. Nothing is allocated after this. */
+void edits_init(struct edits *edits, const struct generation_request *request, int max_reply, int vocabulary);
+void edits_free(struct edits *edits);
+
+void edits_add_reply_token(struct edits *edits, int32_t token);

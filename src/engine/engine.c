@@ -1,0 +1,269 @@
+/* The engine's thread, and the mailbox through which other threads reach it. */
+#include "engine/engine.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "engine/batch.h"
+
+/* Between steps the engine moves cached pages, which streams wait for. */
+#define LOAD_SHARE 0.25  /* of the last step, for a request that is waiting for its prefix */
+#define WRITE_SHARE 0.1  /* of the steps' time, for the disk */
+#define CHORE_SECONDS 0.002
+
+struct message {
+    enum message_kind { MESSAGE_ARRIVE, MESSAGE_CANCEL, MESSAGE_HOLD, MESSAGE_LET_GO } kind;
+    uint64_t id;
+    struct sequence *sequence;
+};
+
+struct messages {
+    struct message *items;
+    size_t count, capacity;
+};
+
+struct engine {
+    struct model *model;
+    struct engine_plan plan;
+    pthread_t thread;
+
+    /* The engine thread's alone. */
+    struct scheduler scheduler;
+    struct batch *batch;
+    struct messages taken;
+    double write_credit; /* seconds */
+
+    pthread_mutex_t mutex;
+    pthread_cond_t woken;
+    struct messages inbox;
+    bool has_news, stopping;
+    uint64_t last_id;
+    int generations; /* submitted and not ended */
+    struct engine_stats stats;
+};
+
+static void signal_news(struct engine *engine)
+{
+    engine->has_news = true;
+    pthread_cond_signal(&engine->woken);
+}
+
+static void wake(void *context)
+{
+    struct engine *engine = context;
+    pthread_mutex_lock(&engine->mutex);
+    signal_news(engine);
+    pthread_mutex_unlock(&engine->mutex);
+}
+
+static void post_locked(struct engine *engine, struct message message)
+{
+    struct messages *inbox = &engine->inbox;
+    inbox->items = xgrow(inbox->items, &inbox->capacity, inbox->count + 1, sizeof message);
+    inbox->items[inbox->count++] = message;
+    signal_news(engine);
+}
+
+static void post(struct engine *engine, struct message message)
+{
+    pthread_mutex_lock(&engine->mutex);
+    post_locked(engine, message);
+    pthread_mutex_unlock(&engine->mutex);
+}
+
+static void obey(struct scheduler *scheduler, struct message message)
+{
+    if (message.kind == MESSAGE_ARRIVE) {
+        scheduler_add(scheduler, message.sequence);
+        return;
+    }
+    struct sequence *sequence = scheduler_find(scheduler, message.id);
+    if (sequence && message.kind == MESSAGE_CANCEL)
+        scheduler_end(scheduler, sequence, GENERATION_CANCELLED);
+    else if (sequence)
+        scheduler_hold(scheduler, sequence, message.kind == MESSAGE_HOLD);
+}
+
+/* Returns false when the engine is to stop. */
+static bool read_messages(struct engine *engine, bool wait)
+{
+    pthread_mutex_lock(&engine->mutex);
+    while (wait && !engine->has_news)
+        pthread_cond_wait(&engine->woken, &engine->mutex);
+    struct messages taken = engine->inbox;
+    engine->inbox = engine->taken;
+    engine->has_news = false;
+    bool stopping = engine->stopping;
+    pthread_mutex_unlock(&engine->mutex);
+
+    for (size_t i = 0; i < taken.count; i++)
+        obey(&engine->scheduler, taken.items[i]);
+    taken.count = 0;
+    engine->taken = taken;
+    return !stopping;
+}
+
+/* Publishes the figures, and then tells the callers of what has ended. */
+static void report(struct engine *engine)
+{
+    struct sequence_list *ended = &engine->scheduler.ended;
+    struct engine_stats stats = scheduler_stats(&engine->scheduler);
+    struct sequence *sequence;
+    pthread_mutex_lock(&engine->mutex);
+    engine->stats = stats;
+    TAILQ_FOREACH (sequence, ended, link)
+        engine->generations -= !sequence_is_idle(sequence);
+    pthread_mutex_unlock(&engine->mutex);
+
+    for (struct sequence *next = TAILQ_FIRST(ended); (sequence = next);) {
+        next = TAILQ_NEXT(sequence, link);
+        if (!sequence_is_idle(sequence))
+            sequence->callbacks->on_end(sequence->context, &sequence->report);
+        sequence_free(sequence);
+    }
+    TAILQ_INIT(ended);
+}
+
+/* A state is copied whole, so the credit can go into debt. Returns true if there is more to write at once. */
+static bool write_behind(struct engine *engine, double step_seconds)
+{
+    double earned = step_seconds * WRITE_SHARE;
+    engine->write_credit = step_seconds ? MIN(engine->write_credit + earned, MAX(earned, CHORE_SECONDS)) : CHORE_SECONDS;
+    double start = clock_seconds();
+    bool unfinished = cache_write_behind(engine->scheduler.cache, start + engine->write_credit);
+    engine->write_credit -= clock_seconds() - start;
+    return unfinished;
+}
+
+static void *run(void *argument)
+{
+    struct engine *engine = argument;
+    struct scheduler *scheduler = &engine->scheduler;
+    double step_seconds = 0;
+    for (bool busy = false; read_messages(engine, !busy);) {
+        busy = scheduler_advance(scheduler, clock_seconds() + MAX(step_seconds * LOAD_SHARE, CHORE_SECONDS));
+        report(engine);
+        step_seconds = batch_step(engine->batch);
+        report(engine);
+        busy |= write_behind(engine, step_seconds) || step_seconds > 0 || scheduler_admission_due(scheduler);
+        if (!busy)
+            report(engine);
+    }
+    while (!TAILQ_EMPTY(&scheduler->sequences))
+        scheduler_end(scheduler, TAILQ_FIRST(&scheduler->sequences), GENERATION_CANCELLED);
+    report(engine);
+    return NULL;
+}
+
+static void free_engine(struct engine *engine)
+{
+    if (engine->batch)
+        batch_free(engine->batch);
+    if (engine->scheduler.cache)
+        cache_free(engine->scheduler.cache);
+    pthread_mutex_destroy(&engine->mutex);
+    pthread_cond_destroy(&engine->woken);
+    free(engine->inbox.items);
+    free(engine->taken.items);
+    free(engine);
+}
+
+static bool set_up(struct engine *engine, const struct engine_options *options, struct error *err)
+{
+    struct model *model = engine->model;
+    struct backend *backend = model->backend;
+    if (!plan_engine(model, options, &engine->plan, err) || !backend->ops->reserve(backend, &engine->plan.memory, err))
+        return false;
+    struct hash weights = {model->fingerprint[0], model->fingerprint[1]};
+    struct cache *cache = cache_new(backend, &engine->plan.cache, weights, wake, engine, err);
+    if (!cache)
+        return false;
+    scheduler_init(&engine->scheduler, cache, &engine->plan);
+    engine->batch = batch_new(model, &engine->scheduler);
+    engine->stats = scheduler_stats(&engine->scheduler);
+    int code = pthread_create(&engine->thread, NULL, run, engine);
+    return !code || failure(err, "cannot start the engine's thread: %s", strerror(code));
+}
+
+struct engine *engine_start(struct model *model, const struct engine_options *options, struct error *err)
+{
+    struct engine *engine = xcalloc(1, sizeof *engine);
+    engine->model = model;
+    pthread_mutex_init(&engine->mutex, NULL);
+    pthread_cond_init(&engine->woken, NULL);
+    if (set_up(engine, options, err))
+        return engine;
+    free_engine(engine);
+    return NULL;
+}
+
+void engine_stop(struct engine *engine)
+{
+    pthread_mutex_lock(&engine->mutex);
+    engine->stopping = true;
+    signal_news(engine);
+    pthread_mutex_unlock(&engine->mutex);
+    pthread_join(engine->thread, NULL);
+    free_engine(engine);
+}
+
+int engine_context(const struct engine *engine)
+{
+    return engine->plan.memory.context;
+}
+
+struct engine_stats engine_stats(struct engine *engine)
+{
+    pthread_mutex_lock(&engine->mutex);
+    struct engine_stats stats = engine->stats;
+    pthread_mutex_unlock(&engine->mutex);
+    return stats;
+}
+
+/* Takes over the sequence. Returns its id, or 0. */
+static uint64_t enqueue(struct engine *engine, struct sequence *sequence, struct error *err)
+{
+    uint64_t id = 0;
+    bool counted = !sequence_is_idle(sequence);
+    pthread_mutex_lock(&engine->mutex);
+    if (engine->stopping) {
+        error_set(err, ERROR_BUSY, "the engine is stopping");
+    } else if (counted && engine->generations >= engine->plan.parallel + engine->plan.queue) {
+        error_set(err, ERROR_BUSY, "%d requests are running or waiting already; try again soon", engine->generations);
+    } else {
+        id = sequence->id = ++engine->last_id;
+        engine->generations += counted;
+        post_locked(engine, (struct message){MESSAGE_ARRIVE, id, sequence});
+    }
+    pthread_mutex_unlock(&engine->mutex);
+    if (!id)
+        sequence_free(sequence);
+    return id;
+}
+
+uint64_t engine_submit(struct engine *engine, const struct generation_request *request, struct error *err)
+{
+    struct sequence *sequence = sequence_new(request, &engine->plan, engine->model->vocabulary, err);
+    return sequence ? enqueue(engine, sequence, err) : 0;
+}
+
+void engine_cancel(struct engine *engine, uint64_t id)
+{
+    post(engine, (struct message){.kind = MESSAGE_CANCEL, .id = id});
+}
+
+void engine_hold(struct engine *engine, uint64_t id, bool held)
+{
+    post(engine, (struct message){.kind = held ? MESSAGE_HOLD : MESSAGE_LET_GO, .id = id});
+}
+
+void engine_prefill_idle(struct engine *engine, const int32_t *tokens, int token_count)
+{
+    struct generation_request request = {.tokens = tokens, .token_count = token_count, .penalties.repetition = 1};
+    struct error ignored;
+    if (plan_can_keep(&engine->plan, token_count))
+        engine_submit(engine, &request, &ignored);
+}

@@ -1,0 +1,90 @@
+#include "engine/pacer.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+
+#define STREAM_SLOWDOWN 3.2  /* a stream's gap beside a prompt, in gaps of its own */
+#define GPU_STREAM_GAP 0.040 /* a GPU needs hundreds of rows to be busy, and no reader notices this gap */
+#define PROMPT_SECONDS 1.0
+#define IDLE_SECONDS 0.1
+
+enum { FIRST_WORK = 8, PROBES = 2, STEPS_BETWEEN_PROBES = 32 };
+
+struct pacer pacer_for(const struct model *model)
+{
+    /* A first guess from the sizes of weights and keys. What it misses, the measured cost of work makes up. */
+    double key_bytes = (double)model->backend->slot_bytes[SLOT_PAGE] / PAGE_TOKENS;
+    return (struct pacer){
+        .min_stream_gap = model->backend->host_memory ? 0 : GPU_STREAM_GAP,
+        .doubling_depth = MAX((double)model->parameters / (4 * key_bytes), 1024),
+    };
+}
+
+int pacer_min_rows(enum pace pace)
+{
+    static const int rows[] = {[PACE_STREAMS] = 1, [PACE_PROMPTS] = 128, [PACE_IDLE] = 8};
+    return rows[pace];
+}
+
+/* What is left for prompt rows. */
+static double budget(const struct pacer *pacer, enum pace pace)
+{
+    if (pace != PACE_STREAMS)
+        return pace == PACE_IDLE ? IDLE_SECONDS : PROMPT_SECONDS;
+    return MAX(STREAM_SLOWDOWN * pacer->decode_seconds, pacer->min_stream_gap) - pacer->decode_seconds;
+}
+
+static void note_streams(struct pacer *pacer, int streams)
+{
+    if (4 * abs(streams - pacer->decode_streams) <= pacer->decode_streams)
+        return;
+    pacer->decode_streams = streams;
+    pacer->decode_seconds = INFINITY;
+    pacer->probes_due = PROBES;
+}
+
+double pacer_allowance(struct pacer *pacer, enum pace pace, int streams, double spent)
+{
+    if (pace == PACE_STREAMS) {
+        note_streams(pacer, streams);
+        if (pacer->probes_due || pacer->steps_since_probe >= STEPS_BETWEEN_PROBES)
+            return 0;
+    }
+    double cost = pacer->seconds_per_work[pace] ? pacer->seconds_per_work[pace] : pacer->seconds_per_work[PACE_PROMPTS];
+    double seconds = budget(pacer, pace);
+    if (pace == PACE_STREAMS)
+        seconds = MAX(seconds - spent, seconds / 8);
+    return cost ? seconds / cost : FIRST_WORK;
+}
+
+/* Steps are slow now and then for reasons of their own, but never fast by chance. */
+static void learn_decode(struct pacer *pacer, int streams, double seconds)
+{
+    note_streams(pacer, streams);
+    double known = pacer->decode_seconds;
+    if (pacer->probes_due) {
+        pacer->probes_due--;
+        pacer->decode_seconds = MIN(known, seconds);
+    } else {
+        pacer->decode_seconds += (MIN(seconds, 2 * known) - known) * (seconds < known ? 0.5 : 0.1);
+    }
+    pacer->steps_since_probe = 0;
+}
+
+void pacer_learn(struct pacer *pacer, struct paced_step step, double seconds)
+{
+    if (!step.work) {
+        learn_decode(pacer, step.streams, seconds);
+        return;
+    }
+    if (step.pace == PACE_STREAMS) {
+        pacer->steps_since_probe++;
+        seconds = MAX(seconds - pacer->decode_seconds, seconds / 8);
+    }
+    double cost = seconds / step.work, *known = &pacer->seconds_per_work[step.pace];
+    /* A short prompt bears the step's fixed cost alone, which says little about a long one. */
+    if (step.full || cost < *known || seconds > budget(pacer, step.pace))
+        *known = *known ? sqrt(*known * cost) : cost;
+}

@@ -1,0 +1,148 @@
+#include "engine/plan.h"
+
+#include "base/alloc.h"
+#include "base/system.h"
+
+enum {
+    DEFAULT_PARALLEL = 16,
+    QUEUE_PER_SEAT = 8,
+    MIN_QUEUE = 64,
+    CPU_ROWS = 512,
+    GPU_ROWS = 2048,
+    MAX_CHECKPOINTS = 1024, /* of a tier: each eviction weighs them all */
+    MAX_PAGES = 1 << 20,
+    MIN_FALLBACK_SPACING = 256,
+};
+
+static double mebibytes(size_t bytes)
+{
+    return (double)bytes / (1 << 20);
+}
+
+static size_t less(size_t bytes, size_t taken)
+{
+    return bytes - MIN(bytes, taken);
+}
+
+static int slots_in(size_t bytes, size_t slot_bytes, int most)
+{
+    return slot_bytes ? (int)MIN(bytes / slot_bytes, (size_t)most) : 0;
+}
+
+/* States get up to half. Each kind has its own share, so that neither grows into memory the other has touched. */
+static void split_budget(const struct backend *backend, size_t bytes, int slots[2])
+{
+    const size_t *slot_bytes = backend->slot_bytes;
+    slots[SLOT_STATE] = slots_in(bytes / 2, slot_bytes[SLOT_STATE], MAX_CHECKPOINTS);
+    slots[SLOT_PAGE] = slots_in(bytes - slots[SLOT_STATE] * slot_bytes[SLOT_STATE], slot_bytes[SLOT_PAGE], MAX_PAGES);
+}
+
+/* One more than the tokens fill, for the page that is being copied. */
+static int pages_for(int tokens)
+{
+    return DIVIDE_UP(tokens, PAGE_TOKENS) + 1;
+}
+
+static bool choose_cache_budget(const struct engine_options *options, size_t available, size_t *budget,
+                                struct error *err)
+{
+    *budget = options->cache_memory == ENGINE_SIZE_AUTO ? available / 4 : options->cache_memory;
+    if (*budget > available)
+        return failure(err, "--cache-memory asks for %.0f MiB, but only %.0f MiB are free after loading the model",
+                       mebibytes(*budget), mebibytes(available));
+    return true;
+}
+
+/* On the CPU the cache's budget is part of the pools. Returns the pages that are worth having. */
+static size_t plan_cpu_cache(const struct backend *backend, size_t budget, struct engine_plan *plan)
+{
+    split_budget(backend, budget, plan->cache.device_kept);
+    return (size_t)plan->parallel * pages_for(plan->memory.context) + plan->cache.device_kept[SLOT_PAGE];
+}
+
+/* On a GPU the cache has whatever sequences leave of the pools, and the budget is that of a second tier. */
+static size_t plan_gpu_cache(const struct backend *backend, size_t budget, size_t spare, struct engine_plan *plan)
+{
+    size_t running = (size_t)plan->parallel * pages_for(plan->memory.context);
+    if (!budget)
+        return running;
+    split_budget(backend, budget, plan->cache.host_slots);
+    plan->cache.device_kept[SLOT_STATE] = slots_in(spare / 4, backend->slot_bytes[SLOT_STATE], MAX_CHECKPOINTS);
+    return MAX(2 * running, 1 << 14);
+}
+
+/* Fills in the pools from `room`, which scratch memory has been taken from. */
+static bool plan_pools(const struct backend *backend, const struct engine_options *options, size_t room, size_t budget,
+                       struct engine_plan *plan, struct error *err)
+{
+    size_t page_bytes = backend->slot_bytes[SLOT_PAGE], state_bytes = backend->slot_bytes[SLOT_STATE];
+    int needed_pages = pages_for(options->context ? options->context : PAGE_TOKENS);
+    size_t spare = less(room, needed_pages * page_bytes);
+    if (!options->parallel && state_bytes)
+        plan->parallel = MAX(slots_in(spare / 4, state_bytes, plan->parallel), 1);
+    spare = less(spare, plan->parallel * state_bytes);
+    size_t useful_pages =
+        backend->host_memory ? plan_cpu_cache(backend, budget, plan) : plan_gpu_cache(backend, budget, spare, plan);
+
+    struct memory_plan *memory = &plan->memory;
+    memory->states = state_bytes ? plan->parallel + plan->cache.device_kept[SLOT_STATE] : 0;
+    memory->pages = slots_in(less(room, memory->states * state_bytes), page_bytes, (int)MIN(useful_pages, MAX_PAGES));
+    if (memory->pages < needed_pages)
+        return failure(err,
+                       "a context of %d tokens with %d requests at once needs %.0f MiB of %s memory, but only %.0f MiB "
+                       "are left beside the model; lower --context, --parallel or --cache-memory, or use a smaller model",
+                       (needed_pages - 1) * PAGE_TOKENS, plan->parallel,
+                       mebibytes(needed_pages * page_bytes + memory->states * state_bytes),
+                       backend->host_memory ? "main" : "GPU", mebibytes(room));
+    memory->context = MIN(memory->context, (memory->pages - 1) * PAGE_TOKENS);
+    memory->max_spans = memory->max_outputs = plan->parallel;
+    plan->cache.device_slots[SLOT_PAGE] = memory->pages;
+    plan->cache.device_slots[SLOT_STATE] = memory->states;
+    if (!backend->host_memory && budget)
+        plan->cache.device_kept[SLOT_PAGE] = memory->pages;
+    return true;
+}
+
+/* Such checkpoints take no more room than the pages between them. */
+static int fallback_spacing(const struct backend *backend)
+{
+    size_t pages = DIVIDE_UP(backend->slot_bytes[SLOT_STATE], backend->slot_bytes[SLOT_PAGE]);
+    return pages ? MAX((int)pages * PAGE_TOKENS, MIN_FALLBACK_SPACING) : 0;
+}
+
+bool plan_engine(const struct model *model, const struct engine_options *options, struct engine_plan *plan,
+                 struct error *err)
+{
+    struct backend *backend = model->backend;
+    if (!backend->slot_bytes[SLOT_PAGE])
+        return failure(err, "a model with no attention layer is not supported");
+    if (options->context > model->max_context)
+        return failure_as(err, ERROR_INVALID, "--context %d is more than this model's %d tokens", options->context,
+                          model->max_context);
+    *plan = (struct engine_plan){.parallel = options->parallel ? options->parallel : DEFAULT_PARALLEL};
+    plan->memory = (struct memory_plan){
+        .max_rows = MAX(backend->host_memory ? CPU_ROWS : GPU_ROWS, 2 * plan->parallel),
+        .max_spans = plan->parallel,
+        .max_outputs = plan->parallel,
+        .context = options->context ? options->context : model->max_context,
+    };
+    plan->cache.disk_bytes = options->cache_memory ? options->cache_disk : 0;
+    plan->cache.disk_folder = options->cache_dir;
+    plan->fallback_spacing = fallback_spacing(backend);
+
+    /* The host has others to serve, and holds requests' text too. */
+    size_t transfers = plan->cache.disk_bytes ? cache_transfer_bytes(backend) : 0;
+    size_t free_bytes = backend->ops->free_bytes(backend), scratch = backend->ops->scratch_bytes(backend, &plan->memory);
+    size_t room = backend->host_memory ? less(free_bytes / 8 * 7, scratch + transfers) : less(free_bytes / 64 * 63, scratch);
+    size_t host_room = backend->host_memory ? room : less(system_available_memory() / 8 * 7, transfers), budget;
+    if (!choose_cache_budget(options, host_room, &budget, err) || !plan_pools(backend, options, room, budget, plan, err))
+        return false;
+    plan->queue = options->queue ? options->queue : MAX(QUEUE_PER_SEAT * plan->parallel, MIN_QUEUE);
+    return true;
+}
+
+bool plan_can_keep(const struct engine_plan *plan, int tokens)
+{
+    const int *kept = plan->cache.device_kept;
+    return kept[SLOT_PAGE] >= DIVIDE_UP(tokens, PAGE_TOKENS) && (kept[SLOT_STATE] || !plan->memory.states);
+}

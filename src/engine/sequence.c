@@ -1,0 +1,89 @@
+#include "engine/sequence.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+
+static bool check_token(int32_t token, int vocabulary, const char *place, struct error *err)
+{
+    if (token < 0 || token >= vocabulary)
+        return failure_as(err, ERROR_INVALID, "%s holds token %d, but the model's ids run from 0 to %d", place, token,
+                          vocabulary - 1);
+    return true;
+}
+
+static bool check_request(const struct generation_request *request, int context, int vocabulary, struct error *err)
+{
+    if (request->token_count < 1)
+        return failure_as(err, ERROR_INVALID, "the prompt is empty");
+    if (request->token_count > context)
+        return failure_as(err, ERROR_TOO_LONG, "prompt is too long: %d tokens > %d maximum", request->token_count,
+                          context);
+    if (request->max_tokens < 0)
+        return failure_as(err, ERROR_INVALID, "the token limit is negative");
+    if (request->top_logprobs < 0 || request->top_logprobs > MAX_TOP_LOGPROBS)
+        return failure_as(err, ERROR_INVALID, "top_logprobs must be from 0 to %d", MAX_TOP_LOGPROBS);
+    if (!(request->penalties.repetition > 0))
+        return failure_as(err, ERROR_INVALID, "the repetition penalty must be above 0");
+    for (int i = 0; i < request->token_count; i++)
+        if (!check_token(request->tokens[i], vocabulary, "the prompt", err))
+            return false;
+    for (int i = 0; i < request->bias_count; i++)
+        if (!check_token(request->biases[i].token, vocabulary, "logit_bias", err))
+            return false;
+    return true;
+}
+
+struct sequence *sequence_new(const struct generation_request *request, const struct engine_plan *plan, int vocabulary,
+                              struct error *err)
+{
+    if (!check_request(request, plan->memory.context, vocabulary, err))
+        return NULL;
+    int length = request->token_count, max_reply = MIN(request->max_tokens, MAX(plan->memory.context - length, 1));
+    struct sequence *sequence = xcalloc(1, sizeof *sequence);
+    *sequence = (struct sequence){
+        .tokens = memcpy(xcalloc(length + max_reply, sizeof(int32_t)), request->tokens, length * sizeof(int32_t)),
+        .length = length,
+        .max_length = length + max_reply,
+        .sample = {.sampling = request->sampling, .logprobs = request->logprobs, .top_logprobs = request->top_logprobs},
+        .callbacks = request->callbacks,
+        .context = request->context,
+        .arrival = clock_seconds(),
+        .report.prompt_tokens = length,
+    };
+    edits_init(&sequence->edits, request, max_reply, vocabulary);
+    wishes_for_request(&sequence->wishes, request, plan->fallback_spacing);
+    return sequence;
+}
+
+void sequence_free(struct sequence *sequence)
+{
+    edits_free(&sequence->edits);
+    wishes_free(&sequence->wishes);
+    free(sequence->tokens);
+    free(sequence);
+}
+
+struct sample_request sequence_sample_request(const struct sequence *sequence)
+{
+    struct sample_request request = sequence->sample;
+    request.edits = sequence->edits.items;
+    request.edit_count = sequence->edits.count;
+    if (sequence->callbacks->allowed)
+        request.allowed = sequence->callbacks->allowed(sequence->context);
+    return request;
+}
+
+bool sequence_accept(struct sequence *sequence, const struct sample_result *result)
+{
+    struct generation_report *report = &sequence->report;
+    if (!report->generated_tokens++)
+        report->first_token_seconds = clock_seconds() - sequence->arrival;
+    sequence->tokens[sequence->length++] = result->chosen.token;
+    edits_add_reply_token(&sequence->edits, result->chosen.token);
+    bool wanted = sequence->callbacks->on_token(sequence->context, result);
+    report->end = wanted ? GENERATION_LENGTH : GENERATION_STOPPED;
+    return wanted && sequence->length < sequence->max_length;
+}

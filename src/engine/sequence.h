@@ -1,0 +1,75 @@
+/* One generation, or one prompt to prefill while idle, from its arrival to its end. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "engine/edits.h"
+#include "engine/plan.h"
+#include "engine/wishes.h"
+
+enum sequence_phase {
+    SEQUENCE_WAITING, /* for a seat, for pages or for its leader; also when paused */
+    SEQUENCE_LOADING, /* its lease is bringing the cached prefix to the device */
+    SEQUENCE_RUNNING,
+};
+
+struct sequence {
+    uint64_t id;
+    int32_t *tokens; /* the prompt, then the reply so far */
+    int length, max_length;
+    struct sample_request sample; /* without edits and mask */
+    struct edits edits;
+    struct wishes wishes;
+    const struct generation_callbacks *callbacks; /* NULL for idle prefill */
+    void *context;
+
+    enum sequence_phase phase;
+    struct lease *lease;           /* unless it is waiting */
+    const struct lease_view *view; /* likewise */
+    bool held, has_run;
+    struct sequence *leader; /* an earlier one that is about to compute its first `shared` tokens, or NULL */
+    int shared;
+
+    double arrival;
+    struct generation_report report;
+    TAILQ_ENTRY(sequence) link;
+};
+
+TAILQ_HEAD(sequence_list, sequence);
+
+/* Checks the request. One with no callbacks is for idle prefill. */
+struct sequence *sequence_new(const struct generation_request *request, const struct engine_plan *plan, int vocabulary,
+                              struct error *err);
+void sequence_free(struct sequence *sequence);
+
+static inline bool sequence_is_idle(const struct sequence *sequence)
+{
+    return !sequence->callbacks;
+}
+
+/* The most that the cache may supply: a request runs its last token, for the logits. */
+static inline int sequence_reusable(const struct sequence *sequence)
+{
+    return sequence->length - !sequence_is_idle(sequence);
+}
+
+/* The tokens that have been run. */
+static inline int sequence_position(const struct sequence *sequence)
+{
+    return sequence->phase == SEQUENCE_RUNNING ? sequence->view->position : 0;
+}
+
+static inline int sequence_rows_left(const struct sequence *sequence)
+{
+    return sequence->length - sequence_position(sequence);
+}
+
+static inline bool sequence_is_streaming(const struct sequence *sequence)
+{
+    return sequence->report.generated_tokens && sequence_rows_left(sequence) == 1;
+}
+
+struct sample_request sequence_sample_request(const struct sequence *sequence);
+
+/* Appends a sampled token and hands it to the caller. False when the generation is over, as the report then says. */
+bool sequence_accept(struct sequence *sequence, const struct sample_result *result);
