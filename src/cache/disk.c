@@ -22,7 +22,7 @@ _Static_assert(sizeof(struct header) == 320, "the header is part of the format")
 bool disk_open(struct disk *disk, const struct backend *backend, const struct cache_plan *plan, struct hash weights,
                struct error *err)
 {
-    char *path = plan->disk_folder ? xstrdup(plan->disk_folder) : folder_default_path(err);
+    char *path = folder_choose(plan->disk_folder, err);
     bool opened = path && folder_open(&disk->folder, path, plan->disk_bytes, err);
     free(path);
     memcpy(disk->slot_bytes, backend->slot_bytes, sizeof disk->slot_bytes);
@@ -135,7 +135,8 @@ int disk_find(struct disk *disk, const struct prefix *prefix, int first_page)
     struct entry_name *states = folder_list(disk->folder.path, SLOT_STATE, &count);
     for (size_t i = 0; i < count; i++) {
         int position = states[i].position;
-        if (position > best && position <= limit && hash_equal(states[i].key, name_of(prefix, SLOT_STATE, position).key))
+        if (position > best && position <= limit &&
+            hash_equal(states[i].key, name_of(prefix, SLOT_STATE, position).key))
             best = position;
     }
     free(states);
@@ -174,8 +175,8 @@ bool disk_write(struct disk *disk, const struct prefix *prefix, enum slot_kind k
     struct hash checksum = checksum_of(&header, bytes);
     struct iovec parts[] = {{&header, sizeof header}, {bytes, header.payload_bytes}, {&checksum, sizeof checksum}};
     struct error err;
-    if (!folder_write(&disk->folder, name_of(prefix, kind, position), parts, COUNT_OF(parts), stamp_of(prefix, position),
-                      &err)) {
+    if (!folder_write(&disk->folder, name_of(prefix, kind, position), parts, COUNT_OF(parts),
+                      stamp_of(prefix, position), &err)) {
         warn_once(disk, &err);
         return false;
     }

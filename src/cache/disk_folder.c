@@ -224,7 +224,8 @@ static bool transfer_parts(int fd, const struct iovec *parts, int count, bool wr
     for (int i = 0; i < count; i++) {
         for (size_t done = 0; done < parts[i].iov_len;) {
             char *next = (char *)parts[i].iov_base + done;
-            ssize_t moved = writing ? write(fd, next, parts[i].iov_len - done) : read(fd, next, parts[i].iov_len - done);
+            ssize_t moved =
+                writing ? write(fd, next, parts[i].iov_len - done) : read(fd, next, parts[i].iov_len - done);
             if (moved == 0 || (moved < 0 && errno != EINTR))
                 return false;
             done += (size_t)MAX(moved, 0);
@@ -262,8 +263,9 @@ bool folder_write(struct disk_folder *folder, struct entry_name name, const stru
     int lock_fd = lock(folder->path, err);
     if (lock_fd < 0)
         return false;
-    bool written = make_room(folder, lock_fd, read_tally(lock_fd), ROUND_UP(total_size(parts, part_count), BLOCK), err) &&
-                   write_file(folder->path, name, parts, part_count, stamp, err);
+    bool written =
+        make_room(folder, lock_fd, read_tally(lock_fd), ROUND_UP(total_size(parts, part_count), BLOCK), err) &&
+        write_file(folder->path, name, parts, part_count, stamp, err);
     close(lock_fd);
     return written;
 }
@@ -290,14 +292,24 @@ void folder_remove(const struct disk_folder *folder, struct entry_name name)
     unlink(path_of_entry(folder->path, name).text);
 }
 
-char *folder_default_path(struct error *err)
+static char *default_path(void)
 {
     const char *base = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
     if (base && *base == '/')
         return xformat("%s/roton", base);
-    if (home && *home)
-        return xformat("%s/.cache/roton", home);
-    error_set(err, ERROR_FAILED, "HOME is not set, so the cache has no folder; give one with --cache-dir");
+    return home && *home ? xformat("%s/.cache/roton", home) : NULL;
+}
+
+char *folder_choose(const char *given, struct error *err)
+{
+    char *path = given ? xstrdup(given) : default_path();
+    if (path && *path && strlen(path) < PATH_MAX - NAME_ROOM)
+        return path;
+    if (path)
+        error_set(err, ERROR_INVALID, "the name of the cache's folder is %s", *path ? "too long" : "empty");
+    else
+        error_set(err, ERROR_FAILED, "HOME is not set, so the cache has no folder; give one with --cache-dir");
+    free(path);
     return NULL;
 }
 
@@ -309,16 +321,9 @@ static size_t default_budget(const char *path, size_t stored)
     return MIN(DEFAULT_BUDGET, (free_bytes + stored) / 10);
 }
 
-static bool check_length(const char *path, struct error *err)
-{
-    if (!*path || strlen(path) > PATH_MAX - NAME_ROOM)
-        return failure_as(err, ERROR_INVALID, "the name of the cache's folder is %s", *path ? "too long" : "empty");
-    return true;
-}
-
 bool folder_open(struct disk_folder *folder, const char *path, size_t budget, struct error *err)
 {
-    if (!check_length(path, err) || !make_folders(path, err))
+    if (!make_folders(path, err))
         return false;
     int lock_fd = open(path_of(path, lock_name).text, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
     size_t tally = lock_fd < 0 ? 0 : read_tally(lock_fd);
@@ -349,8 +354,6 @@ struct folder_usage folder_usage(const char *path)
 
 bool folder_clear(const char *path, struct error *err)
 {
-    if (!check_length(path, err))
-        return false;
     if (!file_is_directory(path_of(path, subfolders[SLOT_PAGE]).text) &&
         !file_is_directory(path_of(path, subfolders[SLOT_STATE]).text))
         return true;

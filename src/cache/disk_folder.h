@@ -29,8 +29,8 @@ struct disk_folder {
     atomic_size_t bytes; /* all processes' files, when this one last held the lock */
 };
 
-/* $XDG_CACHE_HOME/roton or ~/.cache/roton. The caller frees it. */
-char *folder_default_path(struct error *err);
+/* The path for the functions below: `given`, or else $XDG_CACHE_HOME/roton or ~/.cache/roton. The caller frees it. */
+char *folder_choose(const char *given, struct error *err);
 
 /* Creates it if need be. A budget of SIZE_MAX is the lesser of 20 GB and a tenth of the space the cache could have. */
 bool folder_open(struct disk_folder *folder, const char *path, size_t budget, struct error *err);

@@ -11,7 +11,7 @@ struct lease {
     struct cache *cache;
     struct store *store;
     struct lease_view view;
-    int32_t *pages; /* those past `last` are in no node yet */
+    int32_t *pages;    /* those past `last` are in no node yet */
     struct node *last; /* pinned: the node that holds the last token, or while loading the last that matched whole */
     struct planned_checkpoint {
         int position, slot;

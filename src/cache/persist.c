@@ -19,7 +19,8 @@ static int length_of(struct persist_job job)
 
 static void enqueue(struct persist *persist, struct persist_job job)
 {
-    if (persist->count == PERSIST_QUEUE || length_of(job) < DISK_MIN_TOKENS || !disk_fits(persist->disk, length_of(job)))
+    if (persist->count == PERSIST_QUEUE || length_of(job) < DISK_MIN_TOKENS ||
+        !disk_fits(persist->disk, length_of(job)))
         return;
     store_pin(persist->store, last_node(job));
     if (job.checkpoint)

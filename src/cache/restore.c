@@ -14,7 +14,8 @@ bool restore_begin(struct restore *restore, const int32_t *tokens, int count, in
     restore->busy = true;
     restore->in_memory = in_memory;
     restore->target = 0;
-    lane_prepare(restore->lane, (struct transfer){.op = TRANSFER_FIND, .prefix = &restore->prefix, .first_page = first_page});
+    lane_prepare(restore->lane,
+                 (struct transfer){.op = TRANSFER_FIND, .prefix = &restore->prefix, .first_page = first_page});
     lane_submit(restore->lane);
     return true;
 }

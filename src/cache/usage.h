@@ -13,5 +13,5 @@ struct cache_usage {
     int pages, pages_in_use;                      /* the back end's pool, and what generations and writes hold of it */
     int checkpoints;                              /* in memory */
     uint64_t disk_bytes_read, disk_bytes_written; /* since the start */
-    bool writing; /* the disk has yet to get all that is meant for it */
+    bool writing;                                 /* the disk has yet to get all that is meant for it */
 };

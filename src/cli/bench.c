@@ -147,7 +147,8 @@ static bool load_and_measure(struct bench *bench, const char *path, struct error
 
 static bool run(const struct command *command, int argc, char **argv, struct error *err)
 {
-    struct bench bench = {.prompts.text = "512", .requests.text = "1", .depths.text = "0", .generate = 128, .repeat = 1};
+    struct bench bench = {
+        .prompts.text = "512", .requests.text = "1", .depths.text = "0", .generate = 128, .repeat = 1};
     const struct flag flags[] = {
         {"prompt", FLAG_TEXT, &bench.prompts.text, "N,...", "prompt tokens of each request (default: 512)", 0, 0},
         {"generate", FLAG_INT, &bench.generate, "N", "tokens that each decodes (default: 128)", 0, MAX_TOKENS},

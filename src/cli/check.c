@@ -16,8 +16,8 @@ static bool load_and_check(const char *path, const struct model_options *options
     if (!model)
         return false;
     const struct backend_options *backend = &options->backend;
-    char *name = xformat("%s kernels on %d thread%s", backend->kernels, backend->threads,
-                         backend->threads == 1 ? "" : "s");
+    char *name =
+        xformat("%s kernels on %d thread%s", backend->kernels, backend->threads, backend->threads == 1 ? "" : "s");
     bool ran = check_variant(model, ledger, name, err);
     free(name);
     model_free(model);

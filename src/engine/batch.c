@@ -87,7 +87,8 @@ static void give_rows(struct batch *batch, struct share *share, double work, int
 static struct share *shortest_prompt(struct batch *batch)
 {
     struct share *shortest = NULL;
-    for (struct share *share = batch->shares + batch->paced.streams; share < batch->shares + batch->share_count; share++)
+    for (struct share *share = batch->shares + batch->paced.streams; share < batch->shares + batch->share_count;
+         share++)
         if (rows_unplanned(share) && (!shortest || rows_unplanned(share) < rows_unplanned(shortest)))
             shortest = share;
     return shortest;

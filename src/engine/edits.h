@@ -9,8 +9,8 @@ struct edits {
     struct penalties penalties;
     struct edit_history {
         float bias;
-        int uses; /* in the reply */
-    } *histories;     /* beside `items` */
+        int uses;     /* in the reply */
+    } * histories;    /* beside `items` */
     int32_t *indexes; /* by token: 1 + its index in `items`, or 0 */
 };
 

@@ -10,8 +10,8 @@
 #include "engine/batch.h"
 
 /* Between steps the engine moves cached pages, which streams wait for. */
-#define LOAD_SHARE 0.25  /* of the last step, for a request that is waiting for its prefix */
-#define WRITE_SHARE 0.1  /* of the steps' time, for the disk */
+#define LOAD_SHARE 0.25 /* of the last step, for a request that is waiting for its prefix */
+#define WRITE_SHARE 0.1 /* of the steps' time, for the disk */
 #define CHORE_SECONDS 0.002
 
 struct message {
@@ -131,7 +131,8 @@ static void report(struct engine *engine)
 static bool write_behind(struct engine *engine, double step_seconds)
 {
     double earned = step_seconds * WRITE_SHARE;
-    engine->write_credit = step_seconds ? MIN(engine->write_credit + earned, MAX(earned, CHORE_SECONDS)) : CHORE_SECONDS;
+    engine->write_credit =
+        step_seconds ? MIN(engine->write_credit + earned, MAX(earned, CHORE_SECONDS)) : CHORE_SECONDS;
     double start = clock_seconds();
     bool unfinished = cache_write_behind(engine->scheduler.cache, start + engine->write_credit);
     engine->write_credit -= clock_seconds() - start;

@@ -88,12 +88,13 @@ static bool plan_pools(const struct backend *backend, const struct engine_option
     memory->states = state_bytes ? plan->parallel + plan->cache.device_kept[SLOT_STATE] : 0;
     memory->pages = slots_in(less(room, memory->states * state_bytes), page_bytes, (int)MIN(useful_pages, MAX_PAGES));
     if (memory->pages < needed_pages)
-        return failure(err,
-                       "a context of %d tokens with %d requests at once needs %.0f MiB of %s memory, but only %.0f MiB "
-                       "are left beside the model; lower --context, --parallel or --cache-memory, or use a smaller model",
-                       (needed_pages - 1) * PAGE_TOKENS, plan->parallel,
-                       mebibytes(needed_pages * page_bytes + memory->states * state_bytes),
-                       backend->host_memory ? "main" : "GPU", mebibytes(room));
+        return failure(
+            err,
+            "a context of %d tokens with %d requests at once needs %.0f MiB of %s memory, but only %.0f MiB "
+            "are left beside the model; lower --context, --parallel or --cache-memory, or use a smaller model",
+            (needed_pages - 1) * PAGE_TOKENS, plan->parallel,
+            mebibytes(needed_pages * page_bytes + memory->states * state_bytes), backend->host_memory ? "main" : "GPU",
+            mebibytes(room));
     memory->context = MIN(memory->context, (memory->pages - 1) * PAGE_TOKENS);
     memory->max_spans = memory->max_outputs = plan->parallel;
     plan->cache.device_slots[SLOT_PAGE] = memory->pages;
@@ -132,10 +133,13 @@ bool plan_engine(const struct model *model, const struct engine_options *options
 
     /* The host has others to serve, and holds requests' text too. */
     size_t transfers = plan->cache.disk_bytes ? cache_transfer_bytes(backend) : 0;
-    size_t free_bytes = backend->ops->free_bytes(backend), scratch = backend->ops->scratch_bytes(backend, &plan->memory);
-    size_t room = backend->host_memory ? less(free_bytes / 8 * 7, scratch + transfers) : less(free_bytes / 64 * 63, scratch);
+    size_t free_bytes = backend->ops->free_bytes(backend),
+           scratch = backend->ops->scratch_bytes(backend, &plan->memory);
+    size_t room =
+        backend->host_memory ? less(free_bytes / 8 * 7, scratch + transfers) : less(free_bytes / 64 * 63, scratch);
     size_t host_room = backend->host_memory ? room : less(system_available_memory() / 8 * 7, transfers), budget;
-    if (!choose_cache_budget(options, host_room, &budget, err) || !plan_pools(backend, options, room, budget, plan, err))
+    if (!choose_cache_budget(options, host_room, &budget, err) ||
+        !plan_pools(backend, options, room, budget, plan, err))
         return false;
     plan->queue = options->queue ? options->queue : MAX(QUEUE_PER_SEAT * plan->parallel, MIN_QUEUE);
     return true;

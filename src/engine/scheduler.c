@@ -6,9 +6,10 @@
 
 enum { MAX_IDLE_PROMPTS = 16 };
 
-#define FOR_EACH(sequence, scheduler)                                                                                  \
-    for (struct sequence *sequence = TAILQ_FIRST(&(scheduler)->sequences), *next_;                                     \
-         sequence && (next_ = TAILQ_NEXT(sequence, link), true); sequence = next_)
+/* The body may end the sequence that it is given. */
+#define FOR_EACH(each, scheduler)                                                                                      \
+    for (struct sequence * (each) = TAILQ_FIRST(&(scheduler)->sequences), *next_;                                      \
+         (each) && (next_ = TAILQ_NEXT(each, link), true); (each) = next_)
 
 void scheduler_init(struct scheduler *scheduler, struct cache *cache, const struct engine_plan *plan)
 {
@@ -171,7 +172,8 @@ static int seats_taken(struct scheduler *scheduler)
 
 static void seat(struct scheduler *scheduler, struct sequence *sequence)
 {
-    sequence->lease = lease_begin(scheduler->cache, sequence->tokens, sequence_reusable(sequence), sequence->max_length);
+    sequence->lease =
+        lease_begin(scheduler->cache, sequence->tokens, sequence_reusable(sequence), sequence->max_length);
     sequence->view = lease_view(sequence->lease);
     sequence->phase = SEQUENCE_LOADING;
 }

@@ -1,0 +1,50 @@
+/* roton cache: shows or clears the disk tier of the prefix cache. Servers may be running meanwhile. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cache/disk_folder.h"
+#include "cli/commands.h"
+
+static void show(const char *folder)
+{
+    struct folder_usage usage = folder_usage(folder);
+    static const char *const names[] = {[SLOT_PAGE] = "pages", [SLOT_STATE] = "states"};
+    printf("%s\n", folder);
+    for (int kind = SLOT_PAGE; kind <= SLOT_STATE; kind++)
+        printf("%8d %-6s %10.1f MiB\n", usage.files[kind], names[kind], (double)usage.bytes[kind] / (1 << 20));
+}
+
+static bool clear(const char *folder, struct error *err)
+{
+    struct folder_usage usage = folder_usage(folder);
+    if (!folder_clear(folder, err))
+        return false;
+    printf("Removed %.1f MiB from %s\n", (double)(usage.bytes[SLOT_PAGE] + usage.bytes[SLOT_STATE]) / (1 << 20),
+           folder);
+    return true;
+}
+
+static bool run(const struct command *command, int argc, char **argv, struct error *err)
+{
+    const char *given = NULL;
+    const struct flag flags[] = {
+        {"cache-dir", FLAG_TEXT, &given, "DIR", "the cache's folder (default: ~/.cache/roton)", 0, 0},
+        {0},
+    };
+    struct arguments arguments = {.flags = flags, .max_operands = 1};
+    if (!arguments_parse(&arguments, command, argc, argv, err))
+        return false;
+    const char *action = arguments.operand_count ? arguments.operands[0] : "show";
+    bool clearing = !strcmp(action, "clear");
+    if (!clearing && strcmp(action, "show") != 0)
+        return failure_as(err, ERROR_INVALID, "unknown action '%s'; choose show or clear", action);
+    char *folder = folder_choose(given, err);
+    if (folder && !clearing)
+        show(folder);
+    bool done = folder && (!clearing || clear(folder, err));
+    free(folder);
+    return done;
+}
+
+const struct command cache_command = {"cache", "[show|clear]", "Show or clear the prefix cache on disk", run};
