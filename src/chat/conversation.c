@@ -64,6 +64,14 @@ void conversation_copy_message(struct conversation *conversation, const struct m
     }
 }
 
+size_t conversation_head_length(const struct conversation *conversation)
+{
+    size_t count = 0;
+    while (count < conversation->message_count && conversation->messages[count].role == ROLE_SYSTEM)
+        count++;
+    return count;
+}
+
 const struct tool *conversation_find_tool(const struct conversation *conversation, struct str name)
 {
     for (size_t i = 0; i < conversation->tool_count; i++)

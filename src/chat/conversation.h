@@ -26,6 +26,7 @@ struct tool {
     struct buffer name, description;
     struct json_object *parameters; /* a JSON Schema, or NULL */
     bool strict;                    /* calls must fit the schema exactly */
+    bool deferred;                  /* may be called, but the prompt does not list it */
 };
 
 enum thinking { THINKING_DEFAULT, THINKING_OFF, THINKING_ON };
@@ -56,6 +57,9 @@ void message_add_call(struct message *message, struct str id, struct str name, s
 
 /* Appends a copy of `message` that shares nothing with it, so that another thread may own it. */
 void conversation_copy_message(struct conversation *conversation, const struct message *message);
+
+/* How many system messages it begins with. */
+size_t conversation_head_length(const struct conversation *conversation);
 
 /* NULL when no tool has the name. */
 const struct tool *conversation_find_tool(const struct conversation *conversation, struct str name);

@@ -78,6 +78,8 @@ int32_t tokenizer_find_added(const struct tokenizer *tokenizer, struct str spell
 struct encoder {
     const struct tokenizer *tokenizer;
     struct token_list *out;
+    bool all_markup;
+    const bool *markup;
     struct bpe_scratch scratch;
     struct buffer repaired, normalised;
 };
@@ -113,53 +115,57 @@ static bool encode_ordinary(struct encoder *e, struct str text, struct error *er
     return splitter_run(&e->tokenizer->splitter, text, encode_piece, e, err);
 }
 
-static bool is_tag(const struct tokenizer *tokenizer, const struct added_token *added)
+static bool counts_at(const struct encoder *e, const struct added_token *added, size_t at)
 {
-    return added->spelling.data[0] == '<' || added->spelling.data[0] == '[' ||
-           tokenizer_is_control(tokenizer, added->id);
+    char first = added->spelling.data[0];
+    bool tag = first == '<' || first == '[' || tokenizer_is_control(e->tokenizer, added->id);
+    return !tag || e->all_markup || (e->markup && !memchr(e->markup + at, false, added->spelling.length));
 }
 
 /* The next added token that counts. Moves `at` to its start, or to the end of the text if there is none. */
-static const struct added_token *next_added(const struct tokenizer *tokenizer, struct str text, const bool *markup,
-                                            size_t *at)
+static const struct added_token *next_added(const struct encoder *e, struct str text, size_t *at)
 {
+    const struct vocabulary *v = &e->tokenizer->vocabulary;
     for (; *at < text.length; ++*at) {
-        if (!tokenizer->vocabulary.begins_added[(uint8_t)text.data[*at]])
+        if (!v->begins_added[(uint8_t)text.data[*at]])
             continue;
-        const struct added_token *added =
-            vocabulary_match_added(&tokenizer->vocabulary, str_slice(text, *at, text.length));
-        if (added && (!markup || !is_tag(tokenizer, added) || !memchr(markup + *at, false, added->spelling.length)))
+        const struct added_token *added = vocabulary_match_added(v, str_slice(text, *at, text.length));
+        if (added && counts_at(e, added, *at))
             return added;
     }
     return NULL;
 }
 
-bool tokenizer_encode_marked(const struct tokenizer *tokenizer, struct str text, const bool *markup, size_t *places,
-                             size_t place_count, struct token_list *out, struct error *err)
+static bool encode(struct encoder e, struct str text, size_t *places, size_t place_count, struct error *err)
 {
     if (text.length > MAX_TEXT)
         return failure_as(err, ERROR_INVALID, "the text is longer than %d MiB", MAX_TEXT >> 20);
-    struct encoder encoder = {.tokenizer = tokenizer, .out = out};
     size_t at = 0, placed = 0;
     bool ok;
     for (;;) {
         size_t start = at;
-        const struct added_token *added = next_added(tokenizer, text, markup, &at);
-        ok = at == start || encode_ordinary(&encoder, str_slice(text, start, at), err);
+        const struct added_token *added = next_added(&e, text, &at);
+        ok = at == start || encode_ordinary(&e, str_slice(text, start, at), err);
         while (placed < place_count && places[placed] <= at)
-            places[placed++] = out->count;
+            places[placed++] = e.out->count;
         if (!ok || !added)
             break;
-        token_list_append(out, added->id);
+        token_list_append(e.out, added->id);
         at += added->spelling.length;
     }
-    bpe_scratch_free(&encoder.scratch);
-    buffer_free(&encoder.repaired);
-    buffer_free(&encoder.normalised);
+    bpe_scratch_free(&e.scratch);
+    buffer_free(&e.repaired);
+    buffer_free(&e.normalised);
     return ok;
 }
 
 bool tokenizer_encode(const struct tokenizer *tokenizer, struct str text, struct token_list *out, struct error *err)
 {
-    return tokenizer_encode_marked(tokenizer, text, NULL, NULL, 0, out, err);
+    return encode((struct encoder){tokenizer, out, .all_markup = true}, text, NULL, 0, err);
+}
+
+bool tokenizer_encode_marked(const struct tokenizer *tokenizer, struct str text, const bool *markup, size_t *places,
+                             size_t place_count, struct token_list *out, struct error *err)
+{
+    return encode((struct encoder){tokenizer, out, .markup = markup}, text, places, place_count, err);
 }

@@ -30,9 +30,9 @@ int tokenizer_size(const struct tokenizer *tokenizer);
 bool tokenizer_encode(const struct tokenizer *tokenizer, struct str text, struct token_list *out, struct error *err);
 
 /* The same for a rendered chat. A tag (an added token that is a control token, or begins with '<' or '[') counts only
- * where `markup`, which has a flag for each byte, is set throughout; elsewhere its characters are ordinary text.
- * Each of the ascending byte offsets in `places` becomes the index in `out` of the first added token at or after it,
- * or the final count. */
+ * where `markup`, which is NULL or has a flag for each byte, is set throughout; elsewhere its characters are ordinary
+ * text. Each of the ascending byte offsets in `places` becomes the index in `out` of the first added token at or after
+ * it, or the final count. */
 bool tokenizer_encode_marked(const struct tokenizer *tokenizer, struct str text, const bool *markup, size_t *places,
                              size_t place_count, struct token_list *out, struct error *err);
 

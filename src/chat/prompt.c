@@ -1,0 +1,204 @@
+#include "chat/prompt.h"
+
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "chat/template.h"
+
+struct prompt_renderer {
+    struct chat_template template;
+};
+
+struct prompt_renderer *prompt_renderer_new(const struct model_text *text, struct error *err)
+{
+    if (!text->chat_template.length) {
+        error_set(err, ERROR_FAILED, "the model has no chat template");
+        return NULL;
+    }
+    struct prompt_renderer *renderer = xcalloc(1, sizeof *renderer);
+    if (chat_template_open(&renderer->template, text, err))
+        return renderer;
+    error_prefix(err, "the model's chat template cannot be used");
+    err->kind = ERROR_FAILED;
+    prompt_renderer_free(renderer);
+    return NULL;
+}
+
+void prompt_renderer_free(struct prompt_renderer *renderer)
+{
+    if (!renderer)
+        return;
+    chat_template_free(&renderer->template);
+    free(renderer);
+}
+
+const struct template_traits *prompt_renderer_traits(const struct prompt_renderer *renderer)
+{
+    return &renderer->template.traits;
+}
+
+/* A conversation as it was rendered. It owns its array of messages, but borrows all that they hold. */
+struct rendering {
+    struct conversation conversation;
+    struct jinja_output output;
+};
+
+static struct rendering rendering_of(const struct conversation *conversation)
+{
+    struct rendering rendering = {.conversation = *conversation};
+    rendering.conversation.messages = xcalloc(conversation->message_count + 2, sizeof(struct message));
+    for (size_t i = 0; i < conversation->message_count; i++)
+        rendering.conversation.messages[i] = conversation->messages[i];
+    return rendering;
+}
+
+static void rendering_free(struct rendering *rendering)
+{
+    free(rendering->conversation.messages);
+    jinja_output_free(&rendering->output);
+}
+
+static void insert_empty_user_message(struct conversation *conversation)
+{
+    size_t at = conversation_head_length(conversation);
+    struct message *messages = conversation->messages;
+    memmove(&messages[at + 1], &messages[at], (conversation->message_count++ - at) * sizeof *messages);
+    messages[at] = (struct message){.role = ROLE_USER};
+}
+
+/* Templates refuse a conversation in which the user has not spoken, which is what an agent's shortened history is. */
+static bool render(const struct chat_template *template, struct rendering *rendering, struct error *err)
+{
+    if (chat_template_render(template, &rendering->conversation, &rendering->output, err))
+        return true;
+    jinja_output_free(&rendering->output);
+    insert_empty_user_message(&rendering->conversation);
+    struct error ignored;
+    if (chat_template_render(template, &rendering->conversation, &rendering->output, &ignored))
+        return true;
+    error_prefix(err, "the model's chat template cannot render this conversation");
+    return false;
+}
+
+static bool ends_with_markup(struct text text, struct str tag)
+{
+    return text.markup && str_ends_with(text.bytes, tag) &&
+           !memchr(text.markup + text.bytes.length - tag.length, false, tag.length);
+}
+
+/* What follows the template's header for the reply. */
+struct reply_start {
+    struct text *text;
+    bool close_reasoning;
+    struct str beginning; /* the reply's first words, if they are given */
+    enum reasoning_start reasoning;
+};
+
+static void begin_reply(struct arena *arena, void *context)
+{
+    struct reply_start *start = context;
+    struct text trimmed = text_strip(arena, *start->text, STRIP_END, (struct str){0});
+    bool open = ends_with_markup(trimmed, STR("<think>"));
+    if (open && start->close_reasoning) /* the template has no switch for it */
+        text_append(arena, start->text, text_markup(arena, STR("\n</think>\n\n")));
+    if (open || ends_with_markup(trimmed, STR("</think>")) || start->beginning.length)
+        start->reasoning = open && !start->close_reasoning ? REASONING_OPEN : REASONING_CLOSED;
+    text_append(arena, start->text, text_plain(arena, start->beginning));
+}
+
+/* Where each message begins, then where the last one ends: ascending, and in bytes until they are tokenized. */
+struct boundaries {
+    size_t *places;
+    enum resume_kind *kinds;
+    size_t count;
+};
+
+static struct boundaries find_boundaries(const struct rendering *rendering)
+{
+    size_t messages = rendering->conversation.message_count, end = 0;
+    struct boundaries found = {xcalloc(messages + 1, sizeof(size_t)), xcalloc(messages + 1, sizeof(enum resume_kind)),
+                               0};
+    for (size_t i = conversation_head_length(&rendering->conversation); i < messages; i++) {
+        struct jinja_span span = rendering->output.spans[i];
+        if (span.start == span.end || span.start < end)
+            continue;
+        found.kinds[found.count] = found.count ? RESUME_MESSAGE : RESUME_HEAD;
+        found.places[found.count++] = span.start;
+        end = span.end;
+    }
+    found.kinds[found.count] = RESUME_REPLY;
+    found.places[found.count++] = end;
+    return found;
+}
+
+static bool tokenize(const struct chat_template *template, const struct rendering *rendering, struct prompt *prompt,
+                     struct error *err)
+{
+    struct boundaries boundaries = find_boundaries(rendering);
+    struct text text = rendering->output.text;
+    bool ok = tokenizer_encode_marked(template->text->tokenizer, text.bytes, text.markup, boundaries.places,
+                                      boundaries.count, &prompt->tokens, err);
+    prompt->resume_points = xcalloc(boundaries.count, sizeof *prompt->resume_points);
+    for (size_t i = 0, last = 0; ok && i < boundaries.count; i++) {
+        size_t position = boundaries.places[i];
+        if (position > last && position < prompt->tokens.count)
+            prompt->resume_points[prompt->resume_point_count++] =
+                (struct resume_point){(int)position, boundaries.kinds[i]};
+        last = position;
+    }
+    free(boundaries.places);
+    free(boundaries.kinds);
+    return ok;
+}
+
+static bool thinking_is_off(const struct conversation *conversation)
+{
+    struct json_object *enabled = json_get(conversation->template_variables, "enable_thinking");
+    return enabled ? !json_object_get_boolean(enabled) : conversation->thinking == THINKING_OFF;
+}
+
+bool prompt_render(const struct prompt_renderer *renderer, const struct conversation *conversation,
+                   struct prompt *prompt, struct error *err)
+{
+    *prompt = (struct prompt){0};
+    const struct chat_template *template = &renderer->template;
+    struct rendering rendering = rendering_of(conversation);
+    struct reply_start start = {&rendering.output.text, thinking_is_off(conversation), STR(""),
+                                template->traits.thinks ? REASONING_OPTIONAL : REASONING_CLOSED};
+    if (conversation->continue_last && conversation->message_count) {
+        start.beginning = buffer_str(&conversation->messages[--rendering.conversation.message_count].text);
+        start.close_reasoning = true;
+        rendering.conversation.thinking = THINKING_OFF;
+    }
+    bool ok = render(template, &rendering, err) && arena_run(&rendering.output.arena, begin_reply, &start, err) &&
+              tokenize(template, &rendering, prompt, err);
+    prompt->reasoning = start.reasoning;
+    rendering_free(&rendering);
+    if (!ok)
+        prompt_free(prompt);
+    return ok;
+}
+
+void prompt_free(struct prompt *prompt)
+{
+    free(prompt->tokens.ids);
+    free(prompt->resume_points);
+    *prompt = (struct prompt){0};
+}
+
+bool prompt_render_finished(const struct prompt_renderer *renderer, const struct conversation *conversation,
+                            struct token_list *tokens, struct error *err)
+{
+    struct rendering rendering = rendering_of(conversation);
+    size_t *count = &rendering.conversation.message_count;
+    bool called = *count && conversation->messages[*count - 1].call_count;
+    rendering.conversation.messages[(*count)++] = (struct message){.role = called ? ROLE_TOOL : ROLE_USER};
+    bool ok = render(&renderer->template, &rendering, err);
+    if (ok) {
+        struct text known = text_slice(rendering.output.text, 0, rendering.output.spans[*count - 1].start);
+        ok = tokenizer_encode_marked(renderer->template.text->tokenizer, known.bytes, known.markup, NULL, 0, tokens,
+                                     err);
+    }
+    rendering_free(&rendering);
+    return ok;
+}

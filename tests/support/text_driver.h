@@ -1,0 +1,14 @@
+/* What the drivers and benchmarks of the text modules share. Their JSON is trusted. */
+#pragma once
+
+#include "chat/conversation.h"
+
+/* Reads messages and tools as transformers takes them; variables; continue_last; thinking and effort as numbers. */
+void conversation_from_json(struct conversation *conversation, struct json_object *request);
+
+/* Answers each line of JSON on standard input with one on standard output. A failure is {"error": message}. */
+typedef bool line_handler(void *context, struct json_object *request, struct json_object *reply, struct error *err);
+void answer_lines(line_handler *handle, void *context);
+
+void add_text(struct json_object *reply, const char *key, struct str text);
+void add_ids(struct json_object *reply, const char *key, const int32_t *ids, size_t count);
