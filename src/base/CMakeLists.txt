@@ -1,6 +1,6 @@
 target_sources(roton_core PRIVATE
   alloc.c
-  arena.c
+  sandbox.c
   buffer.c
   clock.c
   error.c

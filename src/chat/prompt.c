@@ -94,16 +94,16 @@ struct reply_start {
     enum reasoning_start reasoning;
 };
 
-static void begin_reply(struct arena *arena, void *context)
+static void begin_reply(struct sandbox *sandbox, void *context)
 {
     struct reply_start *start = context;
-    struct text trimmed = text_strip(arena, *start->text, STRIP_END, (struct str){0});
+    struct text trimmed = text_strip(sandbox, *start->text, STRIP_END, (struct str){0});
     bool open = ends_with_markup(trimmed, STR("<think>"));
     if (open && start->close_reasoning) /* the template has no switch for it */
-        text_append(arena, start->text, text_markup(arena, STR("\n</think>\n\n")));
+        text_append(sandbox, start->text, text_markup(sandbox, STR("\n</think>\n\n")));
     if (open || ends_with_markup(trimmed, STR("</think>")) || start->beginning.length)
         start->reasoning = open && !start->close_reasoning ? REASONING_OPEN : REASONING_CLOSED;
-    text_append(arena, start->text, text_plain(arena, start->beginning));
+    text_append(sandbox, start->text, text_plain(sandbox, start->beginning));
 }
 
 /* Where each message begins, then where the last one ends: ascending, and in bytes until they are tokenized. */
@@ -170,7 +170,7 @@ bool prompt_render(const struct prompt_renderer *renderer, const struct conversa
         start.close_reasoning = true;
         rendering.conversation.thinking = THINKING_OFF;
     }
-    bool ok = render(template, &rendering, err) && arena_run(&rendering.output.arena, begin_reply, &start, err) &&
+    bool ok = render(template, &rendering, err) && sandbox_run(&rendering.output.sandbox, begin_reply, &start, err) &&
               tokenize(template, &rendering, prompt, err);
     prompt->reasoning = start.reasoning;
     rendering_free(&rendering);

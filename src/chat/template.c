@@ -16,81 +16,81 @@ struct job {
 
 /* Builds the `messages` variable. */
 struct turns {
-    struct arena *arena;
+    struct sandbox *sandbox;
     const struct chat_template *template;
     struct list messages;
     enum role last_role;
     const struct message *caller; /* the latest assistant message */
 };
 
-static struct text plain(struct arena *arena, const struct buffer *text)
+static struct text plain(struct sandbox *sandbox, const struct buffer *text)
 {
-    return text_plain(arena, buffer_str(text));
+    return text_plain(sandbox, buffer_str(text));
 }
 
-static void append_markup(struct arena *arena, struct text *text, const char *markup)
+static void append_markup(struct sandbox *sandbox, struct text *text, const char *markup)
 {
-    text_append(arena, text, text_markup(arena, str_from(markup)));
+    text_append(sandbox, text, text_markup(sandbox, str_from(markup)));
 }
 
-static void set(struct arena *arena, struct value dict, const char *key, struct value value)
+static void set(struct sandbox *sandbox, struct value dict, const char *key, struct value value)
 {
-    dict_set(arena, dict.dict, value_name(str_from(key)), value);
+    dict_set(sandbox, dict.dict, value_name(str_from(key)), value);
 }
 
 /* {"type": "function", "function": function} */
-static struct value wrap_function(struct arena *arena, struct value function)
+static struct value wrap_function(struct sandbox *sandbox, struct value function)
 {
-    struct value wrapper = value_new_dict(arena);
-    set(arena, wrapper, "type", value_name(STR("function")));
-    set(arena, wrapper, "function", function);
+    struct value wrapper = value_new_dict(sandbox);
+    set(sandbox, wrapper, "type", value_name(STR("function")));
+    set(sandbox, wrapper, "function", function);
     return wrapper;
 }
 
-static struct list listed_tools(struct arena *arena, const struct conversation *conversation)
+static struct list listed_tools(struct sandbox *sandbox, const struct conversation *conversation)
 {
     struct list tools = {0};
     for (size_t i = 0; i < conversation->tool_count; i++) {
         const struct tool *tool = &conversation->tools[i];
         if (tool->deferred)
             continue;
-        struct value function = value_new_dict(arena);
-        set(arena, function, "name", value_string(plain(arena, &tool->name)));
+        struct value function = value_new_dict(sandbox);
+        set(sandbox, function, "name", value_string(plain(sandbox, &tool->name)));
         if (tool->description.length)
-            set(arena, function, "description", value_string(plain(arena, &tool->description)));
+            set(sandbox, function, "description", value_string(plain(sandbox, &tool->description)));
         if (tool->parameters)
-            set(arena, function, "parameters", value_from_json(arena, tool->parameters));
-        list_append(arena, &tools, wrap_function(arena, function));
+            set(sandbox, function, "parameters", value_from_json(sandbox, tool->parameters));
+        list_append(sandbox, &tools, wrap_function(sandbox, function));
     }
     return tools;
 }
 
-static struct text describe_tools(struct arena *arena, struct list tools)
+static struct text describe_tools(struct sandbox *sandbox, struct list tools)
 {
-    struct text text = text_markup(arena, STR(HERMES_INTRODUCTION));
+    struct text text = text_markup(sandbox, STR(HERMES_INTRODUCTION));
     for (size_t i = 0; i < tools.count; i++) {
-        text_append(arena, &text, print_json(arena, tools.items[i], JSON_STYLE_DEFAULT));
-        append_markup(arena, &text, "\n");
+        text_append(sandbox, &text, print_json(sandbox, tools.items[i], JSON_STYLE_DEFAULT));
+        append_markup(sandbox, &text, "\n");
     }
-    append_markup(arena, &text, HERMES_INSTRUCTION);
+    append_markup(sandbox, &text, HERMES_INSTRUCTION);
     return text;
 }
 
-static void append_apart(struct arena *arena, struct text *text, const char *separator, struct text more)
+static void append_apart(struct sandbox *sandbox, struct text *text, const char *separator, struct text more)
 {
     if (text->bytes.length && more.bytes.length)
-        append_markup(arena, text, separator);
-    text_append(arena, text, more);
+        append_markup(sandbox, text, separator);
+    text_append(sandbox, text, more);
 }
 
 static struct value add_turn(struct turns *turns, enum role role, struct text content, int label)
 {
     static const char *const names[] = {"system", "user", "assistant", "tool"};
-    struct value turn = value_new_dict(turns->arena);
+    struct value turn = value_new_dict(turns->sandbox);
     turn.dict->label = label;
-    set(turns->arena, turn, "role", value_string(text_markup(turns->arena, str_from(names[role]))));
-    set(turns->arena, turn, "content", value_string(content));
-    list_append(turns->arena, &turns->messages, turn);
+    set(turns->sandbox, turn, "role", value_string(text_markup(turns->sandbox, str_from(names[role]))));
+    set(turns->sandbox, turn, "content", value_string(content));
+    list_append(turns->sandbox, &turns->messages, turn);
     turns->last_role = role;
     return turn;
 }
@@ -104,77 +104,78 @@ static void add_as_user(struct turns *turns, struct text content, int label)
         return;
     }
     struct dict *last = turns->messages.items[turns->messages.count - 1].dict;
-    append_apart(turns->arena, &dict_find(turns->arena, last, value_name(STR("content")))->text, "\n\n", content);
+    append_apart(turns->sandbox, &dict_find(turns->sandbox, last, value_name(STR("content")))->text, "\n\n", content);
 }
 
 /* Some clients replay a reply with its think block still in the text. */
-static void take_leading_reasoning(struct arena *arena, struct text *content, struct text *reasoning)
+static void take_leading_reasoning(struct sandbox *sandbox, struct text *content, struct text *reasoning)
 {
-    struct text text = text_strip(arena, *content, STRIP_START, (struct str){0});
+    struct text text = text_strip(sandbox, *content, STRIP_START, (struct str){0});
     size_t end = str_starts_with(text.bytes, STR("<think>")) ? str_find(text.bytes, STR("</think>")) : SIZE_MAX;
     if (end == SIZE_MAX)
         return;
-    *reasoning = text_strip(arena, text_slice(text, strlen("<think>"), end), STRIP_BOTH, STR("\n"));
-    *content = text_strip(arena, text_slice(text, end + strlen("</think>"), text.bytes.length), STRIP_START, STR("\n"));
+    *reasoning = text_strip(sandbox, text_slice(text, strlen("<think>"), end), STRIP_BOTH, STR("\n"));
+    *content =
+        text_strip(sandbox, text_slice(text, end + strlen("</think>"), text.bytes.length), STRIP_START, STR("\n"));
 }
 
-static struct value call_function(struct arena *arena, const struct tool_call *call)
+static struct value call_function(struct sandbox *sandbox, const struct tool_call *call)
 {
-    struct value function = value_new_dict(arena);
-    set(arena, function, "name", value_string(plain(arena, &call->name)));
-    set(arena, function, "arguments", value_from_json(arena, call->arguments));
+    struct value function = value_new_dict(sandbox);
+    set(sandbox, function, "name", value_string(plain(sandbox, &call->name)));
+    set(sandbox, function, "arguments", value_from_json(sandbox, call->arguments));
     return function;
 }
 
-static struct text tagged(struct arena *arena, const char *opener, struct text text, const char *closer)
+static struct text tagged(struct sandbox *sandbox, const char *opener, struct text text, const char *closer)
 {
-    struct text whole = text_markup(arena, str_from(opener));
-    text_append(arena, &whole, text);
-    append_markup(arena, &whole, closer);
+    struct text whole = text_markup(sandbox, str_from(opener));
+    text_append(sandbox, &whole, text);
+    append_markup(sandbox, &whole, closer);
     return whole;
 }
 
 static void add_assistant(struct turns *turns, const struct message *message, int label)
 {
-    struct arena *arena = turns->arena;
-    struct text content = plain(arena, &message->text), reasoning = plain(arena, &message->reasoning);
+    struct sandbox *sandbox = turns->sandbox;
+    struct text content = plain(sandbox, &message->text), reasoning = plain(sandbox, &message->reasoning);
     if (turns->template->takes_reasoning && !reasoning.bytes.length)
-        take_leading_reasoning(arena, &content, &reasoning);
+        take_leading_reasoning(sandbox, &content, &reasoning);
 
     struct list calls = {0};
     for (size_t i = 0; i < message->call_count; i++) {
-        struct value function = call_function(arena, &message->calls[i]);
+        struct value function = call_function(sandbox, &message->calls[i]);
         if (turns->template->takes_tools) {
-            list_append(arena, &calls, wrap_function(arena, function));
-            set(arena, calls.items[i], "id", value_string(plain(arena, &message->calls[i].id)));
+            list_append(sandbox, &calls, wrap_function(sandbox, function));
+            set(sandbox, calls.items[i], "id", value_string(plain(sandbox, &message->calls[i].id)));
         } else {
-            struct text json = print_json(arena, function, JSON_STYLE_DEFAULT);
-            append_apart(arena, &content, "\n", tagged(arena, "<tool_call>\n", json, "\n</tool_call>"));
+            struct text json = print_json(sandbox, function, JSON_STYLE_DEFAULT);
+            append_apart(sandbox, &content, "\n", tagged(sandbox, "<tool_call>\n", json, "\n</tool_call>"));
         }
     }
     struct value turn = add_turn(turns, ROLE_ASSISTANT, content, label);
     /* Without reasoning_content, even an empty one, templates cut the text at any </think> that it mentions. */
     if (reasoning.bytes.length || str_contains(content.bytes, STR("</think>")))
-        set(arena, turn, "reasoning_content", value_string(reasoning));
+        set(sandbox, turn, "reasoning_content", value_string(reasoning));
     if (calls.count)
-        set(arena, turn, "tool_calls", value_list(calls));
+        set(sandbox, turn, "tool_calls", value_list(calls));
     turns->caller = message;
 }
 
 static void add_result(struct turns *turns, const struct message *message, int label)
 {
-    struct arena *arena = turns->arena;
-    struct text content = plain(arena, &message->text);
+    struct sandbox *sandbox = turns->sandbox;
+    struct text content = plain(sandbox, &message->text);
     if (!turns->template->takes_tools) {
-        add_as_user(turns, tagged(arena, "<tool_response>\n", content, "\n</tool_response>"), label);
+        add_as_user(turns, tagged(sandbox, "<tool_response>\n", content, "\n</tool_response>"), label);
         return;
     }
     struct value turn = add_turn(turns, ROLE_TOOL, content, label);
-    set(arena, turn, "tool_call_id", value_string(plain(arena, &message->call_id)));
+    set(sandbox, turn, "tool_call_id", value_string(plain(sandbox, &message->call_id)));
     for (size_t i = 0; turns->caller && i < turns->caller->call_count; i++) {
-        arena_charge(arena, 1);
+        sandbox_charge(sandbox, 1);
         if (str_equal(buffer_str(&turns->caller->calls[i].id), buffer_str(&message->call_id)))
-            set(arena, turn, "name", value_string(plain(arena, &turns->caller->calls[i].name)));
+            set(sandbox, turn, "name", value_string(plain(sandbox, &turns->caller->calls[i].name)));
     }
 }
 
@@ -187,21 +188,21 @@ static void add_message(struct turns *turns, const struct message *message, int 
     else if (message->role == ROLE_TOOL)
         add_result(turns, message, label);
     else if (system ? template->late_system == LATE_SYSTEM_AS_USER : !template->takes_system)
-        add_as_user(turns, plain(turns->arena, &message->text), label);
+        add_as_user(turns, plain(turns->sandbox, &message->text), label);
     else if (!system || template->late_system == LATE_SYSTEM_PASSED)
-        add_turn(turns, message->role, plain(turns->arena, &message->text), label);
+        add_turn(turns, message->role, plain(turns->sandbox, &message->text), label);
 }
 
-static struct list make_messages(struct arena *arena, const struct job *job, struct list tools)
+static struct list make_messages(struct sandbox *sandbox, const struct job *job, struct list tools)
 {
     const struct conversation *conversation = job->conversation;
-    struct turns turns = {.arena = arena, .template = job->template};
+    struct turns turns = {.sandbox = sandbox, .template = job->template};
     size_t leading = conversation_head_length(conversation);
     struct text head = {0};
     for (size_t i = 0; i < leading; i++)
-        append_apart(arena, &head, "\n\n", plain(arena, &conversation->messages[i].text));
+        append_apart(sandbox, &head, "\n\n", plain(sandbox, &conversation->messages[i].text));
     if (tools.count && !job->template->takes_tools)
-        append_apart(arena, &head, "\n\n", describe_tools(arena, tools));
+        append_apart(sandbox, &head, "\n\n", describe_tools(sandbox, tools));
     if (leading || head.bytes.length)
         add_turn(&turns, job->template->takes_system ? ROLE_SYSTEM : ROLE_USER, head, leading ? 1 : 0);
     for (size_t i = leading; i < conversation->message_count; i++)
@@ -209,48 +210,49 @@ static struct list make_messages(struct arena *arena, const struct job *job, str
     return turns.messages;
 }
 
-static void set_token(struct arena *arena, struct value variables, const char *name, const struct model_text *text,
+static void set_token(struct sandbox *sandbox, struct value variables, const char *name, const struct model_text *text,
                       int32_t token)
 {
     if (token != NO_TOKEN)
-        set(arena, variables, name, value_string(text_markup(arena, tokenizer_bytes(text->tokenizer, token))));
+        set(sandbox, variables, name, value_string(text_markup(sandbox, tokenizer_bytes(text->tokenizer, token))));
 }
 
-static struct dict *make_variables(struct arena *arena, const void *context)
+static struct dict *make_variables(struct sandbox *sandbox, const void *context)
 {
     const struct job *job = context;
     const struct chat_template *template = job->template;
     const struct conversation *conversation = job->conversation;
     struct json_object *given = conversation->template_variables;
     struct value variables =
-        json_object_is_type(given, json_type_object) ? value_from_json(arena, given) : value_new_dict(arena);
+        json_object_is_type(given, json_type_object) ? value_from_json(sandbox, given) : value_new_dict(sandbox);
 
     const char *effort = template->efforts[conversation->effort];
     if (conversation->thinking != THINKING_DEFAULT && !json_get(given, "enable_thinking"))
-        set(arena, variables, "enable_thinking", value_bool(conversation->thinking == THINKING_ON));
+        set(sandbox, variables, "enable_thinking", value_bool(conversation->thinking == THINKING_ON));
     if (conversation->thinking != THINKING_OFF && effort && !json_get(given, "reasoning_effort"))
-        set(arena, variables, "reasoning_effort", value_name(str_from(effort)));
+        set(sandbox, variables, "reasoning_effort", value_name(str_from(effort)));
 
-    struct list tools = listed_tools(arena, conversation);
-    set(arena, variables, "messages", value_list(make_messages(arena, job, tools)));
-    set(arena, variables, "tools", tools.count && template->takes_tools ? value_list(tools) : value_none());
-    set(arena, variables, "add_generation_prompt", value_bool(true));
-    set_token(arena, variables, "bos_token", template->text, template->text->bos);
-    set_token(arena, variables, "eos_token", template->text, template->text->eos);
+    struct list tools = listed_tools(sandbox, conversation);
+    set(sandbox, variables, "messages", value_list(make_messages(sandbox, job, tools)));
+    set(sandbox, variables, "tools", tools.count && template->takes_tools ? value_list(tools) : value_none());
+    set(sandbox, variables, "add_generation_prompt", value_bool(true));
+    set_token(sandbox, variables, "bos_token", template->text, template->text->bos);
+    set_token(sandbox, variables, "eos_token", template->text, template->text->eos);
     return variables.dict;
 }
 
 /* Appends the turns of the system messages from `first` up to `end`, and gives them their spans. */
-static void append_system_turns(struct arena *arena, const struct job *job, size_t first, size_t end, struct text *out)
+static void append_system_turns(struct sandbox *sandbox, const struct job *job, size_t first, size_t end,
+                                struct text *out)
 {
     for (size_t i = first; i < end; i++) {
         const struct message *message = &job->conversation->messages[i];
         if (message->role != ROLE_SYSTEM)
             continue;
-        struct text content = text_strip(arena, plain(arena, &message->text), STRIP_BOTH, (struct str){0});
+        struct text content = text_strip(sandbox, plain(sandbox, &message->text), STRIP_BOTH, (struct str){0});
         size_t start = out->bytes.length;
-        text_append(arena, out,
-                    tagged(arena, buffer_str(&job->template->system_opener).data, content,
+        text_append(sandbox, out,
+                    tagged(sandbox, buffer_str(&job->template->system_opener).data, content,
                            buffer_str(&job->template->system_closer).data));
         job->output->spans[i] = (struct jinja_span){start, out->bytes.length};
     }
@@ -258,7 +260,7 @@ static void append_system_turns(struct arena *arena, const struct job *job, size
 
 /* Passed as a user turn, a late system message would make the template drop the reasoning before it, and so change
  * a prefix that is already computed. It goes after any tool results around it, which share one turn. */
-static void splice_system_turns(struct arena *arena, void *context)
+static void splice_system_turns(struct sandbox *sandbox, void *context)
 {
     const struct job *job = context;
     const struct conversation *conversation = job->conversation;
@@ -267,19 +269,19 @@ static void splice_system_turns(struct arena *arena, void *context)
     for (size_t i = waiting; i < conversation->message_count; i++) {
         enum role role = conversation->messages[i].role;
         if (role == ROLE_USER || role == ROLE_ASSISTANT) {
-            append_system_turns(arena, job, waiting, i, &out);
+            append_system_turns(sandbox, job, waiting, i, &out);
             waiting = i;
         }
         struct jinja_span *span = &job->output->spans[i];
         if (span->end > copied) {
             size_t shift = out.bytes.length - copied;
-            text_append(arena, &out, text_slice(rendered, copied, span->end));
+            text_append(sandbox, &out, text_slice(rendered, copied, span->end));
             copied = span->end;
             *span = (struct jinja_span){span->start + shift, span->end + shift};
         }
     }
-    append_system_turns(arena, job, waiting, conversation->message_count, &out);
-    text_append(arena, &out, text_slice(rendered, copied, rendered.bytes.length));
+    append_system_turns(sandbox, job, waiting, conversation->message_count, &out);
+    text_append(sandbox, &out, text_slice(rendered, copied, rendered.bytes.length));
     job->output->text = out;
 }
 
@@ -298,5 +300,5 @@ bool chat_template_render(const struct chat_template *template, const struct con
     if (!jinja_render(template->jinja, make_variables, &job, conversation->message_count, output, err))
         return false;
     return template->late_system != LATE_SYSTEM_SPLICED || !has_late_system(conversation) ||
-           arena_run(&output->arena, splice_system_turns, &job, err);
+           sandbox_run(&output->sandbox, splice_system_turns, &job, err);
 }

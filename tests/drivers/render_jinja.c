@@ -2,9 +2,9 @@
 #include "chat/jinja/jinja.h"
 #include "support/text_driver.h"
 
-static struct dict *make_variables(struct arena *arena, const void *request)
+static struct dict *make_variables(struct sandbox *sandbox, const void *request)
 {
-    return value_from_json(arena, json_get((struct json_object *)request, "variables")).dict;
+    return value_from_json(sandbox, json_get((struct json_object *)request, "variables")).dict;
 }
 
 static bool render(void *context, struct json_object *request, struct json_object *reply, struct error *err)

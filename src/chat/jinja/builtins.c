@@ -13,11 +13,11 @@ enum { MAX_RANGE = 100000 };
 struct value call_builtin(const struct builtin *builtin, struct str name, struct call call)
 {
     if (!builtin)
-        arena_fail(call.arena, "the filter or test '%.*s' is not supported", STR_ARGS(name));
+        sandbox_fail(call.sandbox, "the filter or test '%.*s' is not supported", STR_ARGS(name));
     call.variant = builtin->variant;
-    arena_enter(call.arena);
+    sandbox_enter(call.sandbox);
     struct value result = builtin->run(&call);
-    arena_leave(call.arena);
+    sandbox_leave(call.sandbox);
     return result;
 }
 
@@ -25,7 +25,7 @@ struct value call_argument(const struct call *call, size_t position, const char 
 {
     if (position < call->positional.count)
         return call->positional.items[position];
-    const struct value *named = dict_find(call->arena, &call->named, value_name(str_from(name)));
+    const struct value *named = dict_find(call->sandbox, &call->named, value_name(str_from(name)));
     return named ? *named : (struct value){.missing = str_from(name)};
 }
 
@@ -45,20 +45,20 @@ static struct value test_constant(const struct call *call)
 static struct value test_same(const struct call *call)
 {
     struct value other = call_argument(call, 0, "other");
-    return value_bool(call->self.kind == other.kind && value_equal(call->arena, call->self, other));
+    return value_bool(call->self.kind == other.kind && value_equal(call->sandbox, call->self, other));
 }
 
 static struct value test_operation(const struct call *call)
 {
-    return value_operate(call->arena, call->variant, call->self, call_argument(call, 0, "other"));
+    return value_operate(call->sandbox, call->variant, call->self, call_argument(call, 0, "other"));
 }
 
 /* The variant is the remainder that is wanted. */
 static struct value test_remainder(const struct call *call)
 {
     struct value divisor = call->positional.count ? call->positional.items[0] : value_int(2);
-    struct value remainder = value_operate(call->arena, OPERATION_MODULO, call->self, divisor);
-    return value_bool(value_equal(call->arena, remainder, value_int(call->variant)));
+    struct value remainder = value_operate(call->sandbox, OPERATION_MODULO, call->self, divisor);
+    return value_bool(value_equal(call->sandbox, remainder, value_int(call->variant)));
 }
 
 static const struct builtin tests[] = {
@@ -98,58 +98,58 @@ static struct value make_range(const struct call *call)
     int64_t bounds[3] = {0, 0, 1};
     size_t count = call->positional.count;
     for (size_t i = 0; i < count && i < 3; i++)
-        bounds[count == 1 ? 1 : i] = value_as_int(call->arena, call->positional.items[i]);
+        bounds[count == 1 ? 1 : i] = value_as_int(call->sandbox, call->positional.items[i]);
     struct list items = {0};
     for (int64_t at = bounds[0]; bounds[2] < 0 ? at > bounds[1] : at < bounds[1];) {
         if (items.count == MAX_RANGE || !bounds[2])
-            arena_fail(call->arena, "a range has more than %d items", MAX_RANGE);
-        list_append(call->arena, &items, value_int(at));
+            sandbox_fail(call->sandbox, "a range has more than %d items", MAX_RANGE);
+        list_append(call->sandbox, &items, value_int(at));
         if (__builtin_add_overflow(at, bounds[2], &at))
             break;
     }
     return value_list(items);
 }
 
-static void add_members(struct arena *arena, struct dict *dict, const struct dict *members)
+static void add_members(struct sandbox *sandbox, struct dict *dict, const struct dict *members)
 {
     for (size_t i = 0; i < members->keys.count; i++)
-        dict_set(arena, dict, members->keys.items[i], members->values.items[i]);
+        dict_set(sandbox, dict, members->keys.items[i], members->values.items[i]);
 }
 
 static struct value make_mapping(const struct call *call)
 {
-    struct value mapping = value_new_dict(call->arena);
+    struct value mapping = value_new_dict(call->sandbox);
     mapping.kind = call->variant;
     if (call->positional.count && call->positional.items[0].kind != VALUE_DICT)
-        value_fail(call->arena, "make a mapping of", call->positional.items[0]);
+        value_fail(call->sandbox, "make a mapping of", call->positional.items[0]);
     if (call->positional.count)
-        add_members(call->arena, mapping.dict, call->positional.items[0].dict);
-    add_members(call->arena, mapping.dict, &call->named);
+        add_members(call->sandbox, mapping.dict, call->positional.items[0].dict);
+    add_members(call->sandbox, mapping.dict, &call->named);
     return mapping;
 }
 
 static struct value raise_exception(const struct call *call)
 {
-    arena_fail(call->arena, "%.*s", STR_ARGS(print_value(call->arena, call_argument(call, 0, "message")).bytes));
+    sandbox_fail(call->sandbox, "%.*s", STR_ARGS(print_value(call->sandbox, call_argument(call, 0, "message")).bytes));
 }
 
-/* With a NUL at its end. It lasts until the arena's scratch is next used. */
-static const char *terminated(struct arena *arena, struct text text)
+/* With a NUL at its end. It lasts until the sandbox's scratch is next used. */
+static const char *terminated(struct sandbox *sandbox, struct text text)
 {
-    arena_charge(arena, text.bytes.length);
-    buffer_truncate(&arena->scratch, 0);
-    buffer_append_str(&arena->scratch, text.bytes);
-    return arena->scratch.data;
+    sandbox_charge(sandbox, text.bytes.length);
+    buffer_truncate(&sandbox->scratch, 0);
+    buffer_append_str(&sandbox->scratch, text.bytes);
+    return sandbox->scratch.data;
 }
 
 static struct value format_now(const struct call *call)
 {
-    const char *format = terminated(call->arena, value_as_text(call->arena, call_argument(call, 0, "format")));
+    const char *format = terminated(call->sandbox, value_as_text(call->sandbox, call_argument(call, 0, "format")));
     time_t now = time(NULL);
     struct tm local;
     char formatted[256];
     size_t length = strftime(formatted, sizeof formatted, format, localtime_r(&now, &local));
-    return value_string(text_plain(call->arena, arena_copy(call->arena, (struct str){formatted, length})));
+    return value_string(text_plain(call->sandbox, sandbox_copy(call->sandbox, (struct str){formatted, length})));
 }
 
 static const struct builtin functions[] = {
@@ -171,14 +171,14 @@ static struct value or_default(const struct call *call)
     return call->positional.count || fallback.kind != VALUE_UNDEFINED ? fallback : value_name(STR(""));
 }
 
-static bool read_number(struct arena *arena, struct value value, double *number)
+static bool read_number(struct sandbox *sandbox, struct value value, double *number)
 {
     if (value.kind != VALUE_STRING) {
         if (value.kind == VALUE_UNDEFINED || value_is_number(value))
-            *number = value_as_float(arena, value);
+            *number = value_as_float(sandbox, value);
         return value_is_number(value);
     }
-    const char *text = terminated(arena, text_strip(arena, value.text, STRIP_BOTH, (struct str){0}));
+    const char *text = terminated(sandbox, text_strip(sandbox, value.text, STRIP_BOTH, (struct str){0}));
     char *end;
     *number = strtod(text, &end);
     return end > text && !*end && !strpbrk(text, "xX");
@@ -190,7 +190,7 @@ static struct value to_number(const struct call *call)
     if (whole && value_is_integer(call->self))
         return value_int(call->self.integer);
     double number = 0;
-    if (read_number(call->arena, call->self, &number) && (!whole || fabs(number) < 0x1p63))
+    if (read_number(call->sandbox, call->self, &number) && (!whole || fabs(number) < 0x1p63))
         return whole ? value_int((int64_t)number) : value_float(number);
     struct value fallback = call_argument(call, 0, "default");
     return fallback.kind != VALUE_UNDEFINED ? fallback : whole ? value_int(0) : value_float(0);
@@ -198,29 +198,29 @@ static struct value to_number(const struct call *call)
 
 static struct value absolute(const struct call *call)
 {
-    struct value sign = value_int(value_as_float(call->arena, call->self) < 0 ? -1 : 1);
-    return value_operate(call->arena, OPERATION_MULTIPLY, sign, call->self);
+    struct value sign = value_int(value_as_float(call->sandbox, call->self) < 0 ? -1 : 1);
+    return value_operate(call->sandbox, OPERATION_MULTIPLY, sign, call->self);
 }
 
 /* As transformers defines it: json.dumps, with nothing escaped for HTML. */
 static struct value to_json(const struct call *call)
 {
-    struct arena *arena = call->arena;
+    struct sandbox *sandbox = call->sandbox;
     struct value indent = call_argument(call, 1, "indent"), separators = call_argument(call, 2, "separators");
     struct json_style style = JSON_STYLE_DEFAULT;
     style.ascii = value_is_true(call_argument(call, 0, "ensure_ascii"));
     style.sort_keys = value_is_true(call_argument(call, 3, "sort_keys"));
     if (value_is_given(indent)) {
         if (value_is_integer(indent))
-            indent = value_operate(arena, OPERATION_MULTIPLY, value_name(STR(" ")), indent);
-        style.indent = value_as_text(arena, indent).bytes;
+            indent = value_operate(sandbox, OPERATION_MULTIPLY, value_name(STR(" ")), indent);
+        style.indent = value_as_text(sandbox, indent).bytes;
         style.item_separator = STR(",");
     }
     if (value_is_given(separators)) {
-        style.item_separator = value_as_text(arena, value_item(arena, separators, value_int(0))).bytes;
-        style.key_separator = value_as_text(arena, value_item(arena, separators, value_int(1))).bytes;
+        style.item_separator = value_as_text(sandbox, value_item(sandbox, separators, value_int(0))).bytes;
+        style.key_separator = value_as_text(sandbox, value_item(sandbox, separators, value_int(1))).bytes;
     }
-    return value_string(print_json(arena, call->self, style));
+    return value_string(print_json(sandbox, call->self, style));
 }
 
 static const struct builtin value_filters[] = {

@@ -4,7 +4,7 @@
 #include "chat/jinja/value.h"
 
 struct call {
-    struct arena *arena;
+    struct sandbox *sandbox;
     struct value self; /* the input of a filter or a test, or the object of a method */
     struct list positional;
     struct dict named;
@@ -36,4 +36,4 @@ struct value call_argument(const struct call *call, size_t position, const char 
 struct list attribute_of_each(const struct call *call, struct value attribute);
 
 /* The indexes of `keys` in a stable sorted order. */
-size_t *sorted_order(struct arena *arena, struct list keys, bool descending);
+size_t *sorted_order(struct sandbox *sandbox, struct list keys, bool descending);

@@ -5,20 +5,20 @@
 
 static struct list self_items(const struct call *call)
 {
-    struct list items = value_as_list(call->arena, call->self);
-    arena_charge(call->arena, items.count);
+    struct list items = value_as_list(call->sandbox, call->self);
+    sandbox_charge(call->sandbox, items.count);
     return items;
 }
 
-static struct value follow_path(struct arena *arena, struct value item, struct value path)
+static struct value follow_path(struct sandbox *sandbox, struct value item, struct value path)
 {
     if (path.kind != VALUE_STRING)
-        return value_item(arena, item, path);
+        return value_item(sandbox, item, path);
     struct str names = path.text.bytes;
     for (size_t start = 0, end; start <= names.length; start = end + 1) {
-        end = text_find(arena, path.text, start, STR("."));
+        end = text_find(sandbox, path.text, start, STR("."));
         end = MIN(end, names.length);
-        item = value_item(arena, item, value_name(str_slice(names, start, end)));
+        item = value_item(sandbox, item, value_name(str_slice(names, start, end)));
     }
     return item;
 }
@@ -27,25 +27,25 @@ struct list attribute_of_each(const struct call *call, struct value attribute)
 {
     struct list items = self_items(call), found = {0};
     for (size_t i = 0; i < items.count; i++)
-        list_append(call->arena, &found,
-                    value_is_given(attribute) ? follow_path(call->arena, items.items[i], attribute) : items.items[i]);
+        list_append(call->sandbox, &found,
+                    value_is_given(attribute) ? follow_path(call->sandbox, items.items[i], attribute) : items.items[i]);
     return found;
 }
 
 /* A merge sort, since a comparison may fail, and must not jump out of the C library's. */
-size_t *sorted_order(struct arena *arena, struct list keys, bool descending)
+size_t *sorted_order(struct sandbox *sandbox, struct list keys, bool descending)
 {
-    size_t count = keys.count, *order = arena_alloc(arena, 2 * count, sizeof *order), *merged = order + count;
+    size_t count = keys.count, *order = sandbox_alloc(sandbox, 2 * count, sizeof *order), *merged = order + count;
     for (size_t i = 0; i < count; i++)
         order[i] = i;
     for (size_t width = 1; width < count; width *= 2) {
-        arena_charge(arena, count);
+        sandbox_charge(sandbox, count);
         for (size_t start = 0; start < count; start += 2 * width) {
             size_t middle = MIN(start + width, count), end = MIN(middle + width, count);
             for (size_t at = start, left = start, right = middle; at < end; at++) {
                 bool take_left = right == end;
                 if (left < middle && right < end) {
-                    int sign = value_compare(arena, keys.items[order[left]], keys.items[order[right]]);
+                    int sign = value_compare(sandbox, keys.items[order[left]], keys.items[order[right]]);
                     take_left = descending ? sign >= 0 : sign <= 0;
                 }
                 merged[at] = order[take_left ? left++ : right++];
@@ -62,16 +62,16 @@ static struct list comparison_keys(const struct call *call, struct value case_se
     struct list keys = attribute_of_each(call, attribute);
     for (size_t i = 0; i < keys.count && !value_is_true(case_sensitive); i++)
         if (keys.items[i].kind == VALUE_STRING)
-            keys.items[i] = value_string(text_change_case(call->arena, keys.items[i].text, CASE_LOWER));
+            keys.items[i] = value_string(text_change_case(call->sandbox, keys.items[i].text, CASE_LOWER));
     return keys;
 }
 
 static struct list sorted_by(const struct call *call, struct list keys, bool descending)
 {
     struct list items = self_items(call), sorted = {0};
-    size_t *order = sorted_order(call->arena, keys, descending);
+    size_t *order = sorted_order(call->sandbox, keys, descending);
     for (size_t i = 0; i < items.count; i++)
-        list_append(call->arena, &sorted, items.items[order[i]]);
+        list_append(call->sandbox, &sorted, items.items[order[i]]);
     return sorted;
 }
 
@@ -87,14 +87,14 @@ static struct value items(const struct call *call)
     if (call->self.kind == VALUE_UNDEFINED)
         return value_list((struct list){0});
     if (call->self.kind != VALUE_DICT)
-        value_fail(call->arena, "list the items of", call->self);
-    return value_list(dict_items(call->arena, call->self.dict));
+        value_fail(call->sandbox, "list the items of", call->self);
+    return value_list(dict_items(call->sandbox, call->self.dict));
 }
 
 static struct value sort_items(const struct call *call)
 {
-    struct call pairs = {.arena = call->arena, .self = items(call)};
-    bool by_value = value_equal(call->arena, call_argument(call, 1, "by"), value_name(STR("value")));
+    struct call pairs = {.sandbox = call->sandbox, .self = items(call)};
+    bool by_value = value_equal(call->sandbox, call_argument(call, 1, "by"), value_name(STR("value")));
     struct list keys = comparison_keys(&pairs, call_argument(call, 0, "case_sensitive"), value_int(by_value));
     return value_list(sorted_by(&pairs, keys, value_is_true(call_argument(call, 2, "reverse"))));
 }
@@ -107,7 +107,7 @@ static struct list usual_keys(const struct call *call)
 /* The variant is true for the greatest. */
 static struct value extreme(const struct call *call)
 {
-    return value_item(call->arena, value_list(sorted_by(call, usual_keys(call), call->variant)), value_int(0));
+    return value_item(call->sandbox, value_list(sorted_by(call, usual_keys(call), call->variant)), value_int(0));
 }
 
 static struct value unique(const struct call *call)
@@ -115,8 +115,8 @@ static struct value unique(const struct call *call)
     struct list all = self_items(call), keys = usual_keys(call);
     struct dict seen = {0};
     for (size_t i = 0; i < keys.count; i++)
-        if (!dict_find(call->arena, &seen, keys.items[i]))
-            dict_set(call->arena, &seen, keys.items[i], all.items[i]);
+        if (!dict_find(call->sandbox, &seen, keys.items[i]))
+            dict_set(call->sandbox, &seen, keys.items[i], all.items[i]);
     return value_list(seen.values);
 }
 
@@ -126,20 +126,20 @@ static struct value sum(const struct call *call)
     struct value total = call_argument(call, 1, "start");
     total = value_is_given(total) ? total : value_int(0);
     for (size_t i = 0; i < terms.count; i++)
-        total = value_operate(call->arena, OPERATION_ADD, total, terms.items[i]);
+        total = value_operate(call->sandbox, OPERATION_ADD, total, terms.items[i]);
     return total;
 }
 
 static struct value length(const struct call *call)
 {
     bool string = call->self.kind == VALUE_STRING;
-    return value_int((int64_t)(string ? text_character_count(call->arena, call->self.text)
-                                      : value_as_list(call->arena, call->self).count));
+    return value_int((int64_t)(string ? text_character_count(call->sandbox, call->self.text)
+                                      : value_as_list(call->sandbox, call->self).count));
 }
 
 static struct value to_list(const struct call *call)
 {
-    return value_list(value_as_list(call->arena, call->self));
+    return value_list(value_as_list(call->sandbox, call->self));
 }
 
 static struct value as_sequence(const struct call *call)
@@ -150,19 +150,19 @@ static struct value as_sequence(const struct call *call)
 /* The variant is the index. */
 static struct value item_at(const struct call *call)
 {
-    return value_item(call->arena, as_sequence(call), value_int(call->variant));
+    return value_item(call->sandbox, as_sequence(call), value_int(call->variant));
 }
 
 static struct value reverse(const struct call *call)
 {
-    return value_slice(call->arena, as_sequence(call), value_none(), value_none(), value_int(-1));
+    return value_slice(call->sandbox, as_sequence(call), value_none(), value_none(), value_int(-1));
 }
 
 /* Applies the filter or test named by the argument at `position`, with the arguments that follow it. */
 static struct value apply_named(const struct call *call, size_t position, const struct builtin *(*find)(struct str),
                                 struct value input)
 {
-    struct str name = value_as_text(call->arena, call->positional.items[position]).bytes;
+    struct str name = value_as_text(call->sandbox, call->positional.items[position]).bytes;
     struct call inner = *call;
     inner.self = input;
     inner.positional = (struct list){call->positional.items + position + 1, call->positional.count - position - 1, 0};
@@ -196,7 +196,7 @@ static struct value select_items(const struct call *call)
         if (test_position < call->positional.count)
             verdict = apply_named(call, test_position, find_test, verdict);
         if (value_is_true(verdict) != (call->variant & REJECT))
-            list_append(call->arena, &kept, all.items[i]);
+            list_append(call->sandbox, &kept, all.items[i]);
     }
     return value_list(kept);
 }
@@ -225,7 +225,7 @@ const struct builtin collection_filters[] = {
 
 static struct value get(const struct call *call)
 {
-    const struct value *found = dict_find(call->arena, call->self.dict, call_argument(call, 0, "key"));
+    const struct value *found = dict_find(call->sandbox, call->self.dict, call_argument(call, 0, "key"));
     return found ? *found : call->positional.count > 1 ? call->positional.items[1] : value_none();
 }
 

@@ -9,10 +9,10 @@
 
 enum { MAX_SOURCE = 1 << 20, MAX_MEMORY = 256 << 20, MAX_WORK = 20000000 };
 
-#define LIMITS ((struct arena){.memory_limit = MAX_MEMORY, .work_limit = MAX_WORK})
+#define LIMITS ((struct sandbox){.memory_limit = MAX_MEMORY, .work_limit = MAX_WORK})
 
 struct jinja {
-    struct arena arena;
+    struct sandbox sandbox;
     struct str source; /* only while it is parsed */
     const struct node *statements;
 };
@@ -24,7 +24,7 @@ struct scope {
 };
 
 struct interpreter {
-    struct arena *arena;
+    struct sandbox *sandbox;
     struct scope *scope;
     struct text *out;
     struct jinja_output *output;
@@ -36,23 +36,23 @@ enum flow { FLOW_NEXT, FLOW_BREAK, FLOW_CONTINUE };
 static struct value evaluate(struct interpreter *in, const struct node *node);
 static enum flow execute(struct interpreter *in, const struct node *statements);
 
-static struct scope *new_scope(struct arena *arena, struct scope *outer)
+static struct scope *new_scope(struct sandbox *sandbox, struct scope *outer)
 {
-    struct scope *scope = arena_alloc(arena, 1, sizeof *scope);
+    struct scope *scope = sandbox_alloc(sandbox, 1, sizeof *scope);
     scope->outer = outer;
     return scope;
 }
 
 static void define(struct interpreter *in, struct str name, struct value value)
 {
-    dict_set(in->arena, &in->scope->variables, value_name(name), value);
+    dict_set(in->sandbox, &in->scope->variables, value_name(name), value);
 }
 
 static struct value look_up(struct interpreter *in, struct str name)
 {
     for (const struct scope *scope = in->scope; scope; scope = scope->outer) {
-        arena_charge(in->arena, 1);
-        const struct value *found = dict_find(in->arena, &scope->variables, value_name(name));
+        sandbox_charge(in->sandbox, 1);
+        const struct value *found = dict_find(in->sandbox, &scope->variables, value_name(name));
         if (found)
             return *found;
     }
@@ -63,12 +63,12 @@ static struct value look_up(struct interpreter *in, struct str name)
 
 static struct call evaluate_arguments(struct interpreter *in, const struct node *arguments, struct value self)
 {
-    struct call call = {.arena = in->arena, .self = self};
+    struct call call = {.sandbox = in->sandbox, .self = self};
     for (const struct node *argument = arguments; argument; argument = argument->next)
         if (argument->keyword.length)
-            dict_set(in->arena, &call.named, value_name(argument->keyword), evaluate(in, argument));
+            dict_set(in->sandbox, &call.named, value_name(argument->keyword), evaluate(in, argument));
         else
-            list_append(in->arena, &call.positional, evaluate(in, argument));
+            list_append(in->sandbox, &call.positional, evaluate(in, argument));
     return call;
 }
 
@@ -87,18 +87,18 @@ static struct value call_macro(struct interpreter *in, struct value macro, const
 {
     const struct node *definition = macro.macro.definition;
     struct scope *caller = in->scope;
-    in->scope = new_scope(in->arena, macro.macro.scope);
+    in->scope = new_scope(in->sandbox, macro.macro.scope);
     size_t position = 0, used = 0;
     for (const struct node *parameter = definition->items; parameter; parameter = parameter->next, position++) {
         const struct value *given = position < call->positional.count
                                         ? &call->positional.items[position]
-                                        : dict_find(in->arena, &call->named, value_name(parameter->name));
+                                        : dict_find(in->sandbox, &call->named, value_name(parameter->name));
         struct value absent = {.missing = parameter->name};
         define(in, parameter->name, given ? *given : parameter->right ? evaluate(in, parameter->right) : absent);
         used += given != NULL;
     }
     if (used < call->positional.count + call->named.keys.count)
-        arena_fail(in->arena, "the macro '%.*s' has no parameter for an argument", STR_ARGS(definition->name));
+        sandbox_fail(in->sandbox, "the macro '%.*s' has no parameter for an argument", STR_ARGS(definition->name));
     return capture(in, definition->body, caller);
 }
 
@@ -106,7 +106,7 @@ static struct value evaluate_call(struct interpreter *in, const struct node *nod
 {
     struct value callee = evaluate(in, node->left);
     if (callee.kind != VALUE_MACRO && callee.kind != VALUE_FUNCTION)
-        value_fail(in->arena, "call", callee);
+        value_fail(in->sandbox, "call", callee);
     bool method = callee.kind == VALUE_FUNCTION && callee.function.self;
     struct call call = evaluate_arguments(in, node->items, method ? *callee.function.self : value_none());
     return callee.kind == VALUE_MACRO ? call_macro(in, callee, &call)
@@ -117,14 +117,14 @@ static struct value evaluate_container(struct interpreter *in, const struct node
 {
     struct list items = {0};
     for (const struct node *item = node->items; item; item = item->next)
-        list_append(in->arena, &items, evaluate(in, item));
+        list_append(in->sandbox, &items, evaluate(in, item));
     if (node->kind == NODE_SLICE)
-        return value_slice(in->arena, evaluate(in, node->left), items.items[0], items.items[1], items.items[2]);
+        return value_slice(in->sandbox, evaluate(in, node->left), items.items[0], items.items[1], items.items[2]);
     if (node->kind != NODE_DICT)
         return (struct value){.kind = node->kind == NODE_TUPLE ? VALUE_TUPLE : VALUE_LIST, .list = items};
-    struct value dict = value_new_dict(in->arena);
+    struct value dict = value_new_dict(in->sandbox);
     for (size_t i = 0; i + 1 < items.count; i += 2)
-        dict_set(in->arena, dict.dict, items.items[i], items.items[i + 1]);
+        dict_set(in->sandbox, dict.dict, items.items[i], items.items[i + 1]);
     return dict;
 }
 
@@ -133,9 +133,9 @@ static struct value evaluate_on(struct interpreter *in, const struct node *node,
 {
     switch (node->kind) {
     case NODE_ATTRIBUTE:
-        return value_attribute(in->arena, left, node->name);
+        return value_attribute(in->sandbox, left, node->name);
     case NODE_ITEM:
-        return value_item(in->arena, left, evaluate(in, node->right));
+        return value_item(in->sandbox, left, evaluate(in, node->right));
     case NODE_FILTER:
         return call_builtin(node->builtin, node->name, evaluate_arguments(in, node->items, left));
     case NODE_NOT:
@@ -144,7 +144,7 @@ static struct value evaluate_on(struct interpreter *in, const struct node *node,
     case NODE_OR:
         return value_is_true(left) == (node->kind == NODE_OR) ? left : evaluate(in, node->right);
     default:
-        return value_operate(in->arena, node->operation, left, evaluate(in, node->right));
+        return value_operate(in->sandbox, node->operation, left, evaluate(in, node->right));
     }
 }
 
@@ -166,7 +166,7 @@ static struct value evaluate_node(struct interpreter *in, const struct node *nod
         node = value_is_true(evaluate(in, node->condition)) ? node->left : node->right;
         return node ? evaluate(in, node) : (struct value){0};
     case NODE_CAPTURE:
-        in->scope = new_scope(in->arena, in->scope);
+        in->scope = new_scope(in->sandbox, in->scope);
         return capture(in, node->body, in->scope->outer);
     default:
         return evaluate_on(in, node, evaluate(in, node->left));
@@ -175,9 +175,9 @@ static struct value evaluate_node(struct interpreter *in, const struct node *nod
 
 static struct value evaluate(struct interpreter *in, const struct node *node)
 {
-    arena_enter(in->arena);
+    sandbox_enter(in->sandbox);
     struct value value = evaluate_node(in, node);
-    arena_leave(in->arena);
+    sandbox_leave(in->sandbox);
     return value;
 }
 
@@ -186,31 +186,31 @@ static void assign(struct interpreter *in, const struct node *target, struct val
     if (target->kind == NODE_NAME) {
         define(in, target->name, value);
     } else if (target->kind == NODE_TUPLE) {
-        struct list items = value_as_list(in->arena, value);
+        struct list items = value_as_list(in->sandbox, value);
         const struct node *part = target->items;
         size_t count = 0;
         for (; part && count < items.count; part = part->next)
             assign(in, part, items.items[count++]);
         if (part || count < items.count)
-            arena_fail(in->arena, "the names to assign and their values differ in number");
+            sandbox_fail(in->sandbox, "the names to assign and their values differ in number");
     } else {
         struct value object = target->kind == NODE_ATTRIBUTE ? evaluate(in, target->left) : value_none();
         if (object.kind != VALUE_NAMESPACE)
-            arena_fail(in->arena, "only a name, or an attribute of a namespace, can be assigned");
-        dict_set(in->arena, object.dict, value_name(target->name), value);
+            sandbox_fail(in->sandbox, "only a name, or an attribute of a namespace, can be assigned");
+        dict_set(in->sandbox, object.dict, value_name(target->name), value);
     }
 }
 
 static struct list loop_items(struct interpreter *in, const struct node *node)
 {
-    struct list all = value_as_list(in->arena, evaluate(in, node->right)), kept = {0};
+    struct list all = value_as_list(in->sandbox, evaluate(in, node->right)), kept = {0};
     if (!node->condition)
         return all;
-    in->scope = new_scope(in->arena, in->scope);
+    in->scope = new_scope(in->sandbox, in->scope);
     for (size_t i = 0; i < all.count; i++) {
         assign(in, node->left, all.items[i]);
         if (value_is_true(evaluate(in, node->condition)))
-            list_append(in->arena, &kept, all.items[i]);
+            list_append(in->sandbox, &kept, all.items[i]);
     }
     in->scope = in->scope->outer;
     return kept;
@@ -228,11 +228,11 @@ static void note_span(struct interpreter *in, struct value item, size_t start)
 
 static enum flow execute_for(struct interpreter *in, const struct node *node)
 {
-    struct loop *loop = arena_alloc(in->arena, 1, sizeof *loop);
+    struct loop *loop = sandbox_alloc(in->sandbox, 1, sizeof *loop);
     loop->items = loop_items(in, node);
     if (!loop->items.count)
         return execute(in, node->otherwise);
-    in->scope = new_scope(in->arena, in->scope);
+    in->scope = new_scope(in->sandbox, in->scope);
     enum flow flow = FLOW_NEXT;
     for (size_t i = 0; i < loop->items.count && flow != FLOW_BREAK; i++) {
         loop->index = i;
@@ -274,34 +274,34 @@ static enum flow execute_one(struct interpreter *in, const struct node *node)
         define(in, node->name, (struct value){.kind = VALUE_MACRO, .macro = {node, in->scope}});
         return FLOW_NEXT;
     default:
-        text_append(in->arena, in->out, print_value(in->arena, evaluate(in, node->right)));
+        text_append(in->sandbox, in->out, print_value(in->sandbox, evaluate(in, node->right)));
         return FLOW_NEXT;
     }
 }
 
 static enum flow execute(struct interpreter *in, const struct node *statements)
 {
-    arena_enter(in->arena);
+    sandbox_enter(in->sandbox);
     enum flow flow = FLOW_NEXT;
     for (const struct node *node = statements; node && flow == FLOW_NEXT; node = node->next)
         flow = execute_one(in, node);
-    arena_leave(in->arena);
+    sandbox_leave(in->sandbox);
     return flow;
 }
 
-static void parse(struct arena *arena, void *context)
+static void parse(struct sandbox *sandbox, void *context)
 {
     struct jinja *template = context;
     if (template->source.length > MAX_SOURCE)
-        arena_fail(arena, "it is longer than %d MiB", MAX_SOURCE >> 20);
-    template->statements = parse_template(arena, template->source);
+        sandbox_fail(sandbox, "it is longer than %d MiB", MAX_SOURCE >> 20);
+    template->statements = parse_template(sandbox, template->source);
 }
 
 struct jinja *jinja_parse(struct str source, struct error *err)
 {
     struct jinja *template = xcalloc(1, sizeof *template);
-    *template = (struct jinja){.arena = LIMITS, .source = source};
-    if (arena_run(&template->arena, parse, template, err))
+    *template = (struct jinja){.sandbox = LIMITS, .source = source};
+    if (sandbox_run(&template->sandbox, parse, template, err))
         return template;
     jinja_free(template);
     return NULL;
@@ -311,7 +311,7 @@ void jinja_free(struct jinja *template)
 {
     if (!template)
         return;
-    arena_free(&template->arena);
+    sandbox_free(&template->sandbox);
     free(template);
 }
 
@@ -322,22 +322,22 @@ struct rendering {
     struct interpreter interpreter;
 };
 
-static void render(struct arena *arena, void *context)
+static void render(struct sandbox *sandbox, void *context)
 {
     struct rendering *rendering = context;
     struct interpreter *in = &rendering->interpreter;
-    in->output->spans = arena_alloc(arena, in->output->span_count, sizeof *in->output->spans);
-    in->scope = new_scope(arena, NULL);
-    in->scope->variables = *rendering->variables(arena, rendering->context);
+    in->output->spans = sandbox_alloc(sandbox, in->output->span_count, sizeof *in->output->spans);
+    in->scope = new_scope(sandbox, NULL);
+    in->scope->variables = *rendering->variables(sandbox, rendering->context);
     execute(in, rendering->template->statements);
 }
 
 bool jinja_render(const struct jinja *template, jinja_variables *variables, const void *context, size_t label_count,
                   struct jinja_output *output, struct error *err)
 {
-    *output = (struct jinja_output){.text.bytes = STR(""), .span_count = label_count, .arena = LIMITS};
-    struct rendering rendering = {template, variables, context, {&output->arena, NULL, &output->text, output, 0}};
-    if (arena_run(&output->arena, render, &rendering, err))
+    *output = (struct jinja_output){.text.bytes = STR(""), .span_count = label_count, .sandbox = LIMITS};
+    struct rendering rendering = {template, variables, context, {&output->sandbox, NULL, &output->text, output, 0}};
+    if (sandbox_run(&output->sandbox, render, &rendering, err))
         return true;
     if (rendering.interpreter.line)
         error_prefix(err, "line %d", rendering.interpreter.line);
@@ -346,5 +346,5 @@ bool jinja_render(const struct jinja *template, jinja_variables *variables, cons
 
 void jinja_output_free(struct jinja_output *output)
 {
-    arena_free(&output->arena);
+    sandbox_free(&output->sandbox);
 }

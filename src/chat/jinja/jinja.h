@@ -19,11 +19,11 @@ struct jinja_output {
     struct text text;
     struct jinja_span *spans; /* spans[label - 1], for each label from 1 to span_count */
     size_t span_count;
-    struct arena arena; /* holds the rest */
+    struct sandbox sandbox; /* holds the rest */
 };
 
-/* Makes the template's variables, as a dict in `arena`. What they borrow must outlive the output. */
-typedef struct dict *jinja_variables(struct arena *arena, const void *context);
+/* Makes the template's variables, as a dict in `sandbox`. What they borrow must outlive the output. */
+typedef struct dict *jinja_variables(struct sandbox *sandbox, const void *context);
 
 /* Free the output even after a failure, which is ERROR_INVALID. */
 bool jinja_render(const struct jinja *template, jinja_variables *variables, const void *context, size_t label_count,

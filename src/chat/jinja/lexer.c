@@ -7,7 +7,7 @@
 #include "chat/jinja/text.h"
 
 struct lexer {
-    struct arena *arena;
+    struct sandbox *sandbox;
     struct str source; /* followed by a NUL, so one character ahead can always be read */
     size_t at, counted;
     int line; /* at `counted` */
@@ -16,10 +16,10 @@ struct lexer {
 };
 
 /* Without a byte-order mark or one last newline, and with every line ending as \n. */
-static struct str clean_source(struct arena *arena, struct str source)
+static struct str clean_source(struct sandbox *sandbox, struct str source)
 {
-    source = text_plain(arena, source).bytes;
-    char *clean = arena_alloc(arena, source.length + 1, 1);
+    source = text_plain(sandbox, source).bytes;
+    char *clean = sandbox_alloc(sandbox, source.length + 1, 1);
     size_t length = 0;
     for (size_t i = str_starts_with(source, UTF8_BOM) ? UTF8_BOM.length : 0; i < source.length; i++)
         if (source.data[i] != '\n' || !i || source.data[i - 1] != '\r')
@@ -38,12 +38,12 @@ static int current_line(struct lexer *l)
 
 __attribute__((noreturn)) static void fail(struct lexer *l, const char *problem)
 {
-    arena_fail(l->arena, "line %d: %s", current_line(l), problem);
+    sandbox_fail(l->sandbox, "line %d: %s", current_line(l), problem);
 }
 
 static void emit(struct lexer *l, enum lexeme_kind kind, struct str text)
 {
-    l->lexemes = arena_grow(l->arena, l->lexemes, l->count, &l->capacity, sizeof *l->lexemes);
+    l->lexemes = sandbox_grow(l->sandbox, l->lexemes, l->count, &l->capacity, sizeof *l->lexemes);
     l->lexemes[l->count++] = (struct lexeme){kind, current_line(l), text};
 }
 
@@ -61,7 +61,7 @@ static bool take(struct lexer *l, const char *text)
 
 static struct str stripped(struct lexer *l, struct str text, int ends)
 {
-    return text_strip(l->arena, (struct text){.bytes = text}, ends, (struct str){0}).bytes;
+    return text_strip(l->sandbox, (struct text){.bytes = text}, ends, (struct str){0}).bytes;
 }
 
 static void skip_space(struct lexer *l)
@@ -115,7 +115,7 @@ static void append_code(struct lexer *l, const char *digits, size_t most, int ba
     long code = strtol(number, NULL, base);
     if ((base == 16 && length < most) || code > 0x10ffff)
         fail(l, "a string has a bad escape");
-    utf8_append(&l->arena->scratch, (code & ~0x7ff) == 0xd800 ? 0xfffd : (int32_t)code);
+    utf8_append(&l->sandbox->scratch, (code & ~0x7ff) == 0xd800 ? 0xfffd : (int32_t)code);
 }
 
 /* Python's escapes. An unknown one keeps its backslash. */
@@ -125,30 +125,30 @@ static void lex_escape(struct lexer *l)
     char c = l->source.data[l->at];
     const char *letter = memchr(letters, c, sizeof letters - 1);
     if (letter) {
-        buffer_append_char(&l->arena->scratch, meanings[letter - letters]);
+        buffer_append_char(&l->sandbox->scratch, meanings[letter - letters]);
         l->at++;
     } else if (take(l, "x") || take(l, "u") || take(l, "U")) {
         append_code(l, "0123456789abcdefABCDEF", c == 'x' ? 2 : c == 'u' ? 4 : 8, 16);
     } else if (c >= '0' && c <= '7') {
         append_code(l, "01234567", 3, 8);
     } else if (!take(l, "\n")) {
-        buffer_append_char(&l->arena->scratch, '\\');
+        buffer_append_char(&l->sandbox->scratch, '\\');
     }
 }
 
 static void lex_string(struct lexer *l)
 {
     const char quote[] = {l->source.data[l->at++], '\0'};
-    buffer_truncate(&l->arena->scratch, 0);
+    buffer_truncate(&l->sandbox->scratch, 0);
     while (!take(l, quote)) {
         if (l->at == l->source.length)
             fail(l, "a string is not closed");
         if (take(l, "\\"))
             lex_escape(l);
         else
-            buffer_append_char(&l->arena->scratch, l->source.data[l->at++]);
+            buffer_append_char(&l->sandbox->scratch, l->source.data[l->at++]);
     }
-    emit(l, LEXEME_STRING, arena_copy(l->arena, buffer_str(&l->arena->scratch)));
+    emit(l, LEXEME_STRING, sandbox_copy(l->sandbox, buffer_str(&l->sandbox->scratch)));
 }
 
 static size_t number_length(const char *text)
@@ -248,9 +248,9 @@ static void lex_raw(struct lexer *l)
     fail(l, "a raw block is not closed");
 }
 
-const struct lexeme *lex_template(struct arena *arena, struct str source)
+const struct lexeme *lex_template(struct sandbox *sandbox, struct str source)
 {
-    struct lexer l = {.arena = arena, .source = clean_source(arena, source), .line = 1};
+    struct lexer l = {.sandbox = sandbox, .source = clean_source(sandbox, source), .line = 1};
     for (size_t tag; (tag = next_tag(&l, l.at, "{%#")) < l.source.length;) {
         char kind = l.source.data[tag + 1];
         lex_data(&l, tag);

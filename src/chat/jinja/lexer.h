@@ -1,7 +1,7 @@
 /* A template's source as lexemes, with white space already handled as trim_blocks and lstrip_blocks ask. */
 #pragma once
 
-#include "base/arena.h"
+#include "base/sandbox.h"
 
 enum lexeme_kind {
     LEXEME_END,
@@ -22,4 +22,4 @@ struct lexeme {
 };
 
 /* The array ends with LEXEME_END, and does not point into `source`. */
-const struct lexeme *lex_template(struct arena *arena, struct str source);
+const struct lexeme *lex_template(struct sandbox *sandbox, struct str source);

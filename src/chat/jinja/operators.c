@@ -7,39 +7,39 @@
 #include "chat/jinja/builtins.h"
 #include "chat/jinja/print.h"
 
-static bool contains(struct arena *arena, struct value container, struct value item)
+static bool contains(struct sandbox *sandbox, struct value container, struct value item)
 {
     if (container.kind == VALUE_STRING)
-        return text_find(arena, container.text, 0, value_as_text(arena, item).bytes) != SIZE_MAX;
-    struct list items = value_as_list(arena, container);
+        return text_find(sandbox, container.text, 0, value_as_text(sandbox, item).bytes) != SIZE_MAX;
+    struct list items = value_as_list(sandbox, container);
     for (size_t i = 0; i < items.count; i++)
-        if (value_equal(arena, items.items[i], item))
+        if (value_equal(sandbox, items.items[i], item))
             return true;
     return false;
 }
 
-static struct value concatenate(struct arena *arena, struct value a, struct value b)
+static struct value concatenate(struct sandbox *sandbox, struct value a, struct value b)
 {
     if (a.kind == VALUE_STRING) {
-        text_append(arena, &a.text, value_as_text(arena, b));
+        text_append(sandbox, &a.text, value_as_text(sandbox, b));
         return a;
     }
     if (b.kind != a.kind)
-        value_fail(arena, "add to a list", b);
+        value_fail(sandbox, "add to a list", b);
     a.list.capacity = 0; /* so that the first append copies it */
     for (size_t i = 0; i < b.list.count; i++)
-        list_append(arena, &a.list, b.list.items[i]);
+        list_append(sandbox, &a.list, b.list.items[i]);
     return a;
 }
 
-static struct value repeat(struct arena *arena, struct value sequence, int64_t times)
+static struct value repeat(struct sandbox *sandbox, struct value sequence, int64_t times)
 {
     struct value result = sequence.kind == VALUE_STRING ? value_name(STR("")) : (struct value){.kind = sequence.kind};
     for (; times > 0; times /= 2) {
         if (times % 2)
-            result = concatenate(arena, result, sequence);
+            result = concatenate(sandbox, result, sequence);
         if (times > 1)
-            sequence = concatenate(arena, sequence, sequence);
+            sequence = concatenate(sandbox, sequence, sequence);
     }
     return result;
 }
@@ -91,46 +91,46 @@ static bool is_sequence(struct value value)
     return value.kind == VALUE_STRING || value_is_list(value);
 }
 
-static struct value calculate(struct arena *arena, enum operation operation, struct value a, struct value b)
+static struct value calculate(struct sandbox *sandbox, enum operation operation, struct value a, struct value b)
 {
     if (operation == OPERATION_ADD && is_sequence(a))
-        return concatenate(arena, a, b);
+        return concatenate(sandbox, a, b);
     if (operation == OPERATION_MULTIPLY && is_sequence(a))
-        return repeat(arena, a, value_as_int(arena, b));
+        return repeat(sandbox, a, value_as_int(sandbox, b));
     if (operation == OPERATION_MULTIPLY && is_sequence(b))
-        return repeat(arena, b, value_as_int(arena, a));
+        return repeat(sandbox, b, value_as_int(sandbox, a));
 
-    double x = value_as_float(arena, a), y = value_as_float(arena, b);
+    double x = value_as_float(sandbox, a), y = value_as_float(sandbox, b);
     if (y == 0 && operation >= OPERATION_DIVIDE && operation <= OPERATION_MODULO)
-        arena_fail(arena, "division by zero");
+        sandbox_fail(sandbox, "division by zero");
     if (!value_is_integer(a) || !value_is_integer(b) || operation == OPERATION_DIVIDE ||
         (operation == OPERATION_POWER && y < 0))
         return value_float(operate_on_floats(operation, x, y));
     int64_t result;
     if (!operate_on_integers(operation, a.integer, b.integer, &result))
-        arena_fail(arena, "an integer is too large");
+        sandbox_fail(sandbox, "an integer is too large");
     return value_int(result);
 }
 
-struct value value_operate(struct arena *arena, enum operation operation, struct value a, struct value b)
+struct value value_operate(struct sandbox *sandbox, enum operation operation, struct value a, struct value b)
 {
     switch (operation) {
     case OPERATION_EQUAL:
     case OPERATION_UNEQUAL:
-        return value_bool(value_equal(arena, a, b) == (operation == OPERATION_EQUAL));
+        return value_bool(value_equal(sandbox, a, b) == (operation == OPERATION_EQUAL));
     case OPERATION_LESS:
     case OPERATION_AT_LEAST:
-        return value_bool((value_compare(arena, a, b) < 0) == (operation == OPERATION_LESS));
+        return value_bool((value_compare(sandbox, a, b) < 0) == (operation == OPERATION_LESS));
     case OPERATION_GREATER:
     case OPERATION_AT_MOST:
-        return value_bool((value_compare(arena, a, b) > 0) == (operation == OPERATION_GREATER));
+        return value_bool((value_compare(sandbox, a, b) > 0) == (operation == OPERATION_GREATER));
     case OPERATION_IN:
     case OPERATION_NOT_IN:
-        return value_bool(contains(arena, b, a) == (operation == OPERATION_IN));
+        return value_bool(contains(sandbox, b, a) == (operation == OPERATION_IN));
     case OPERATION_JOIN:
-        return concatenate(arena, value_string(print_value(arena, a)), value_string(print_value(arena, b)));
+        return concatenate(sandbox, value_string(print_value(sandbox, a)), value_string(print_value(sandbox, b)));
     default:
-        return calculate(arena, operation, a, b);
+        return calculate(sandbox, operation, a, b);
     }
 }
 
@@ -154,30 +154,31 @@ static struct value loop_attribute(const struct loop *loop, struct str name)
     return (struct value){.missing = name};
 }
 
-static const struct value *find_member(struct arena *arena, struct value object, struct value key)
+static const struct value *find_member(struct sandbox *sandbox, struct value object, struct value key)
 {
     if (object.kind == VALUE_UNDEFINED)
-        value_fail(arena, "look inside", object);
-    return object.kind == VALUE_DICT || object.kind == VALUE_NAMESPACE ? dict_find(arena, object.dict, key) : NULL;
+        value_fail(sandbox, "look inside", object);
+    return object.kind == VALUE_DICT || object.kind == VALUE_NAMESPACE ? dict_find(sandbox, object.dict, key) : NULL;
 }
 
-struct value value_attribute(struct arena *arena, struct value object, struct str name)
+struct value value_attribute(struct sandbox *sandbox, struct value object, struct str name)
 {
     if (object.kind == VALUE_LOOP)
         return loop_attribute(object.loop, name);
     const struct builtin *method = find_method(object.kind, name);
     if (method) {
-        struct value *self = arena_alloc(arena, 1, sizeof *self);
+        struct value *self = sandbox_alloc(sandbox, 1, sizeof *self);
         *self = object;
         return (struct value){.kind = VALUE_FUNCTION, .function = {method, self}};
     }
-    const struct value *member = find_member(arena, object, value_name(name));
+    const struct value *member = find_member(sandbox, object, value_name(name));
     return member ? *member : (struct value){.missing = name};
 }
 
-static int64_t sequence_length(struct arena *arena, struct value sequence)
+static int64_t sequence_length(struct sandbox *sandbox, struct value sequence)
 {
-    return (int64_t)(sequence.kind == VALUE_STRING ? text_character_count(arena, sequence.text) : sequence.list.count);
+    return (int64_t)(sequence.kind == VALUE_STRING ? text_character_count(sandbox, sequence.text)
+                                                   : sequence.list.count);
 }
 
 /* From the character `start` up to the character `stop`. */
@@ -192,51 +193,52 @@ static struct value substring(struct text text, int64_t start, int64_t stop)
     return value_string(text_slice(text, start < stop ? from : to, to));
 }
 
-struct value value_item(struct arena *arena, struct value object, struct value key)
+struct value value_item(struct sandbox *sandbox, struct value object, struct value key)
 {
-    const struct value *member = find_member(arena, object, key);
+    const struct value *member = find_member(sandbox, object, key);
     if (member)
         return *member;
     if (key.kind == VALUE_STRING)
-        return value_attribute(arena, object, key.text.bytes);
+        return value_attribute(sandbox, object, key.text.bytes);
     if (!is_sequence(object) || !value_is_integer(key))
         return (struct value){0};
-    int64_t length = sequence_length(arena, object), index = key.integer + (key.integer < 0 ? length : 0);
+    int64_t length = sequence_length(sandbox, object), index = key.integer + (key.integer < 0 ? length : 0);
     if (index < 0 || index >= length)
         return (struct value){0};
     return object.kind == VALUE_STRING ? substring(object.text, index, index + 1) : object.list.items[index];
 }
 
-static int64_t slice_bound(struct arena *arena, struct value bound, int64_t length, bool backward, bool at_end)
+static int64_t slice_bound(struct sandbox *sandbox, struct value bound, int64_t length, bool backward, bool at_end)
 {
     int64_t low = -backward, high = length - backward;
     if (bound.kind == VALUE_NONE)
         return at_end ? high : low;
-    int64_t index = value_as_int(arena, bound);
+    int64_t index = value_as_int(sandbox, bound);
     return MAX(low, MIN(high, index + (index < 0 ? length : 0)));
 }
 
-struct value value_slice(struct arena *arena, struct value object, struct value start, struct value stop,
+struct value value_slice(struct sandbox *sandbox, struct value object, struct value start, struct value stop,
                          struct value step)
 {
     if (!is_sequence(object))
-        value_fail(arena, "slice", object);
-    int64_t length = sequence_length(arena, object), stride = step.kind == VALUE_NONE ? 1 : value_as_int(arena, step);
+        value_fail(sandbox, "slice", object);
+    int64_t length = sequence_length(sandbox, object),
+            stride = step.kind == VALUE_NONE ? 1 : value_as_int(sandbox, step);
     if (!stride)
-        arena_fail(arena, "a slice's step is zero");
+        sandbox_fail(sandbox, "a slice's step is zero");
     bool backward = stride < 0;
-    int64_t from = slice_bound(arena, start, length, backward, backward);
-    int64_t to = slice_bound(arena, stop, length, backward, !backward);
+    int64_t from = slice_bound(sandbox, start, length, backward, backward);
+    int64_t to = slice_bound(sandbox, stop, length, backward, !backward);
     if (object.kind == VALUE_STRING && stride == 1)
         return substring(object.text, from, to);
 
     stride = MAX(-length - 1, MIN(length + 1, stride));
-    struct list all = value_as_list(arena, object);
+    struct list all = value_as_list(sandbox, object);
     struct value part = {.kind = object.kind};
     for (int64_t i = from; backward ? i > to : i < to; i += stride)
         if (object.kind == VALUE_STRING)
-            text_append(arena, &part.text, all.items[i].text);
+            text_append(sandbox, &part.text, all.items[i].text);
         else
-            list_append(arena, &part.list, all.items[i]);
+            list_append(sandbox, &part.list, all.items[i]);
     return object.kind == VALUE_STRING ? value_string(part.text) : part;
 }

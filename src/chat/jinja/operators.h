@@ -23,11 +23,11 @@ enum operation {
     OPERATION_COUNT,
 };
 
-struct value value_operate(struct arena *arena, enum operation operation, struct value a, struct value b);
+struct value value_operate(struct sandbox *sandbox, enum operation operation, struct value a, struct value b);
 
 /* Each falls back on the other, and then on an undefined value. */
-struct value value_attribute(struct arena *arena, struct value object, struct str name);
-struct value value_item(struct arena *arena, struct value object, struct value key);
+struct value value_attribute(struct sandbox *sandbox, struct value object, struct str name);
+struct value value_item(struct sandbox *sandbox, struct value object, struct value key);
 
-struct value value_slice(struct arena *arena, struct value object, struct value start, struct value stop,
+struct value value_slice(struct sandbox *sandbox, struct value object, struct value start, struct value stop,
                          struct value step);

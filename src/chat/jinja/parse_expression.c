@@ -5,7 +5,7 @@
 
 struct node *parser_node(struct parser *p, enum node_kind kind)
 {
-    struct node *node = arena_alloc(p->arena, 1, sizeof *node);
+    struct node *node = sandbox_alloc(p->sandbox, 1, sizeof *node);
     node->kind = kind;
     node->line = p->next->line;
     return node;
@@ -36,7 +36,7 @@ static struct node *operated(struct parser *p, enum operation operation, struct 
 __attribute__((noreturn)) static void expected(struct parser *p, const char *description)
 {
     struct str found = p->next->kind == LEXEME_DATA ? STR("text") : p->next->text;
-    arena_fail(p->arena, "line %d: expected %s, not %.*s", p->next->line, description, STR_ARGS(found));
+    sandbox_fail(p->sandbox, "line %d: expected %s, not %.*s", p->next->line, description, STR_ARGS(found));
 }
 
 bool parser_sees(const struct parser *p, const char *word)
@@ -66,9 +66,9 @@ struct str parser_expect_kind(struct parser *p, enum lexeme_kind kind, const cha
 
 static struct node *nested(struct parser *p, parse_rule *rule)
 {
-    arena_enter(p->arena);
+    sandbox_enter(p->sandbox);
     struct node *node = rule(p);
-    arena_leave(p->arena);
+    sandbox_leave(p->sandbox);
     return node;
 }
 
@@ -107,7 +107,7 @@ static struct node *parse_argument(struct parser *p)
 
 static struct node *parse_number(struct parser *p)
 {
-    struct buffer *digits = &p->arena->scratch;
+    struct buffer *digits = &p->sandbox->scratch;
     buffer_truncate(digits, 0);
     struct str text = p->next++->text;
     for (size_t i = 0; i < text.length; i++)
@@ -122,7 +122,7 @@ static struct node *parse_string(struct parser *p)
 {
     struct text text = {0};
     while (p->next->kind == LEXEME_STRING)
-        text_append(p->arena, &text, text_markup(p->arena, p->next++->text));
+        text_append(p->sandbox, &text, text_markup(p->sandbox, p->next++->text));
     text.store = NULL; /* threads share the template, so nothing may grow into it */
     return parser_constant(p, value_string(text));
 }

@@ -121,7 +121,7 @@ static struct node *parse_statements(struct parser *p)
     for (struct node **link = &first; p->next->kind != LEXEME_END; link = &(*link)->next) {
         const struct lexeme *opener = p->next++;
         if (opener->kind == LEXEME_DATA) {
-            *link = printed(p, parser_constant(p, value_string(text_markup(p->arena, opener->text))));
+            *link = printed(p, parser_constant(p, value_string(text_markup(p->sandbox, opener->text))));
             continue;
         }
         *link = opener->kind == LEXEME_PRINT ? printed(p, parse_tuple(p, parse_expression)) : parse_statement(p);
@@ -135,15 +135,15 @@ static struct node *parse_statements(struct parser *p)
 static struct node *parse_body(struct parser *p)
 {
     close_tag(p);
-    arena_enter(p->arena);
+    sandbox_enter(p->sandbox);
     struct node *body = parse_statements(p);
-    arena_leave(p->arena);
+    sandbox_leave(p->sandbox);
     return body;
 }
 
-const struct node *parse_template(struct arena *arena, struct str source)
+const struct node *parse_template(struct sandbox *sandbox, struct str source)
 {
-    struct parser parser = {arena, lex_template(arena, source)};
+    struct parser parser = {sandbox, lex_template(sandbox, source)};
     struct node *statements = parse_statements(&parser);
     parser_expect_kind(&parser, LEXEME_END, "a statement that is supported");
     return statements;

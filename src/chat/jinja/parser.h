@@ -5,7 +5,7 @@
 #include "chat/jinja/syntax.h"
 
 struct parser {
-    struct arena *arena;
+    struct sandbox *sandbox;
     const struct lexeme *next;
 };
 

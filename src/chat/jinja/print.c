@@ -10,7 +10,7 @@
 #include "chat/jinja/builtins.h"
 
 struct printer {
-    struct arena *arena;
+    struct sandbox *sandbox;
     struct text out;
     struct json_style style;
     bool json; /* or else repr() */
@@ -19,7 +19,7 @@ struct printer {
 
 static void put(struct printer *p, struct str bytes)
 {
-    text_append_plain(p->arena, &p->out, bytes);
+    text_append_plain(p->sandbox, &p->out, bytes);
 }
 
 #define put_format(p, ...)                                                                                             \
@@ -36,7 +36,7 @@ static void put_float(struct printer *p, double real)
         put_format(p, "%s%s", real < 0 ? "-" : "", name);
         return;
     }
-    arena_charge(p->arena, 100);
+    sandbox_charge(p->sandbox, 100);
     char digits[32];
     int precision = -1;
     do
@@ -96,7 +96,7 @@ static void put_line_break(struct printer *p)
     if (!p->style.indent.data)
         return;
     put(p, STR("\n"));
-    arena_charge(p->arena, p->level);
+    sandbox_charge(p->sandbox, p->level);
     for (int i = 0; i < p->level; i++)
         put(p, p->style.indent);
 }
@@ -106,7 +106,7 @@ static void put_value(struct printer *p, struct value value);
 static void put_member(struct printer *p, struct value key, struct value value)
 {
     if (p->json && key.kind != VALUE_STRING)
-        key = value_string(print_json(p->arena, key, JSON_STYLE_DEFAULT));
+        key = value_string(print_json(p->sandbox, key, JSON_STYLE_DEFAULT));
     put_value(p, key);
     put(p, p->style.key_separator);
     put_value(p, value);
@@ -115,7 +115,7 @@ static void put_member(struct printer *p, struct value key, struct value value)
 /* Items alone, or each under its key. */
 static void put_items(struct printer *p, const char *brackets, const struct list *keys, struct list items)
 {
-    size_t *order = keys && p->style.sort_keys ? sorted_order(p->arena, *keys, false) : NULL;
+    size_t *order = keys && p->style.sort_keys ? sorted_order(p->sandbox, *keys, false) : NULL;
     put(p, (struct str){brackets, 1});
     p->level++;
     for (size_t i = 0; i < items.count; i++) {
@@ -136,7 +136,7 @@ static void put_items(struct printer *p, const char *brackets, const struct list
 
 static void put_value(struct printer *p, struct value value)
 {
-    arena_enter(p->arena);
+    sandbox_enter(p->sandbox);
     if (value.kind == VALUE_NONE)
         put(p, p->json ? STR("null") : STR("None"));
     else if (value.kind == VALUE_BOOL)
@@ -158,23 +158,23 @@ static void put_value(struct printer *p, struct value value)
     else if (value.kind == VALUE_UNDEFINED && !p->json)
         put(p, STR("Undefined"));
     else
-        value_fail(p->arena, "print", value);
-    arena_leave(p->arena);
+        value_fail(p->sandbox, "print", value);
+    sandbox_leave(p->sandbox);
 }
 
-struct text print_value(struct arena *arena, struct value value)
+struct text print_value(struct sandbox *sandbox, struct value value)
 {
     if (value.kind == VALUE_STRING)
         return value.text;
-    struct printer printer = {.arena = arena, .out.bytes = STR(""), .style = JSON_STYLE_DEFAULT};
+    struct printer printer = {.sandbox = sandbox, .out.bytes = STR(""), .style = JSON_STYLE_DEFAULT};
     if (value.kind != VALUE_UNDEFINED)
         put_value(&printer, value);
     return printer.out;
 }
 
-struct text print_json(struct arena *arena, struct value value, struct json_style style)
+struct text print_json(struct sandbox *sandbox, struct value value, struct json_style style)
 {
-    struct printer printer = {.arena = arena, .style = style, .json = true};
+    struct printer printer = {.sandbox = sandbox, .style = style, .json = true};
     put_value(&printer, value);
     return printer.out;
 }

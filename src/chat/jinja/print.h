@@ -4,7 +4,7 @@
 #include "chat/jinja/value.h"
 
 /* As str() does; an undefined value is empty. */
-struct text print_value(struct arena *arena, struct value value);
+struct text print_value(struct sandbox *sandbox, struct value value);
 
 /* The options of json.dumps. */
 struct json_style {
@@ -15,4 +15,4 @@ struct json_style {
 
 #define JSON_STYLE_DEFAULT ((struct json_style){.item_separator = STR(", "), .key_separator = STR(": ")})
 
-struct text print_json(struct arena *arena, struct value value, struct json_style style);
+struct text print_json(struct sandbox *sandbox, struct value value, struct json_style style);

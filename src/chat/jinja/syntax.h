@@ -43,4 +43,4 @@ struct node {
 };
 
 /* The template's statements. Fails with the line of the first mistake. */
-const struct node *parse_template(struct arena *arena, struct str source);
+const struct node *parse_template(struct sandbox *sandbox, struct str source);

@@ -1,4 +1,4 @@
-/* A template's values, which behave as Python's do. They live in an arena, and only a namespace ever changes. */
+/* A template's values, which behave as Python's do. They live in a sandbox, and only a namespace ever changes. */
 #pragma once
 
 #include "base/json.h"
@@ -119,30 +119,30 @@ static inline bool value_is_given(struct value value)
     return value.kind > VALUE_NONE;
 }
 
-struct value value_new_dict(struct arena *arena);
+struct value value_new_dict(struct sandbox *sandbox);
 
 /* Borrows the strings, none of which is markup. */
-struct value value_from_json(struct arena *arena, struct json_object *json);
+struct value value_from_json(struct sandbox *sandbox, struct json_object *json);
 
 /* Only for a list that is not yet a value. */
-void list_append(struct arena *arena, struct list *list, struct value item);
+void list_append(struct sandbox *sandbox, struct list *list, struct value item);
 
 /* NULL when the key is absent. */
-struct value *dict_find(struct arena *arena, const struct dict *dict, struct value key);
-void dict_set(struct arena *arena, struct dict *dict, struct value key, struct value value);
+struct value *dict_find(struct sandbox *sandbox, const struct dict *dict, struct value key);
+void dict_set(struct sandbox *sandbox, struct dict *dict, struct value key, struct value value);
 /* Tuples of a key and its value. */
-struct list dict_items(struct arena *arena, const struct dict *dict);
+struct list dict_items(struct sandbox *sandbox, const struct dict *dict);
 
 bool value_is_true(struct value value);
-bool value_equal(struct arena *arena, struct value a, struct value b);
+bool value_equal(struct sandbox *sandbox, struct value a, struct value b);
 
 /* These fail when the value is of the wrong kind. */
-int value_compare(struct arena *arena, struct value a, struct value b);
-int64_t value_as_int(struct arena *arena, struct value value);
-double value_as_float(struct arena *arena, struct value value);
-struct text value_as_text(struct arena *arena, struct value value);
+int value_compare(struct sandbox *sandbox, struct value a, struct value b);
+int64_t value_as_int(struct sandbox *sandbox, struct value value);
+double value_as_float(struct sandbox *sandbox, struct value value);
+struct text value_as_text(struct sandbox *sandbox, struct value value);
 /* What a loop over it yields: characters, items or keys. */
-struct list value_as_list(struct arena *arena, struct value value);
+struct list value_as_list(struct sandbox *sandbox, struct value value);
 
 /* Fails with, for instance, "cannot add a list". */
-__attribute__((noreturn)) void value_fail(struct arena *arena, const char *action, struct value value);
+__attribute__((noreturn)) void value_fail(struct sandbox *sandbox, const char *action, struct value value);
