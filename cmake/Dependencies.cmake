@@ -14,6 +14,7 @@ macro(roton_require header library package)
 endmacro()
 
 roton_require(event2/http.h event libevent-dev)
+roton_require(event2/thread.h event_pthreads libevent-dev)
 roton_require(json-c/json.h json-c libjson-c-dev)
 roton_require(pcre2.h pcre2-8 libpcre2-dev)
 roton_require(utf8proc.h utf8proc libutf8proc-dev)

@@ -3,10 +3,12 @@ target_sources(roton_core PRIVATE
   sandbox.c
   buffer.c
   clock.c
+  entropy.c
   error.c
   file.c
   hash.c
   json.c
+  json_write.c
   log.c
   pool.c
   system.c

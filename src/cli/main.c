@@ -5,18 +5,13 @@
 
 #include "base/log.h"
 #include "cli/commands.h"
+#include "cli/console.h"
 #include "cli/suggest.h"
 
 enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2, EXIT_INTERRUPTED = 130 };
 
 #define COMMAND_ADDRESS(name) &name##_command,
 static const struct command *const commands[] = {COMMANDS(COMMAND_ADDRESS) NULL};
-
-static void print_log_line(enum log_level level, const char *line)
-{
-    static const char *const prefixes[] = {[LOG_INFO] = "", [LOG_WARNING] = "warning: ", [LOG_ERROR] = "error: "};
-    fprintf(stderr, "%s%s\n", prefixes[level], line);
-}
 
 /* A command that has something to finish first installs a handler of its own. */
 static void exit_interrupted(int number)
@@ -83,7 +78,7 @@ int main(int argc, char **argv)
         print_usage(stderr);
         return EXIT_USAGE;
     }
-    log_set_sink(print_log_line);
+    log_set_sink(console_log);
     signal(SIGINT, exit_interrupted);
 
     struct error err = {0};

@@ -1,0 +1,223 @@
+#include "api/job.h"
+
+#include <stdlib.h>
+#include <time.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/log.h"
+
+enum { KEEP_ALIVE_SECONDS = 5, MAX_JSON_ITEMS = 1000000, MAX_JSON_CONTAINERS = 200000 };
+
+/* A parsed "{}," takes some 800 bytes, so the size of the body alone bounds no memory. */
+static bool check_complexity(struct str json, struct error *err)
+{
+    size_t items = 0, containers = 0;
+    char quote = 0; /* json-c takes either kind */
+    for (size_t i = 0; i < json.length; i++) {
+        char c = json.data[i];
+        if (quote) {
+            i += c == '\\';
+            quote = c == quote ? 0 : quote;
+        } else if (c == '"' || c == '\'') {
+            quote = c;
+        } else if (c == '/') {
+            return failure_as(err, ERROR_INVALID, "invalid JSON at byte %zu: comments are not allowed", i);
+        } else {
+            items += c == ',';
+            containers += c == '{' || c == '[';
+        }
+    }
+    if (items > MAX_JSON_ITEMS || containers > MAX_JSON_CONTAINERS)
+        return failure_as(err, ERROR_INVALID, "the limit is %d JSON values, %d of them arrays and objects",
+                          MAX_JSON_ITEMS, MAX_JSON_CONTAINERS);
+    return true;
+}
+
+bool job_open(struct job *job, const struct adapter *adapter, struct api *api, struct str body)
+{
+    *job = (struct job){
+        .adapter = adapter,
+        .api = api,
+        .service = api->service,
+        .body = {.fault = &job->fault},
+        .id = random_id(),
+        .created = time(NULL),
+        .state = xcalloc(1, MAX(adapter->state_size, 1)),
+    };
+    request_init(&job->request, job->service);
+    struct str byte_order_mark = STR("\xef\xbb\xbf");
+    if (str_starts_with(body, byte_order_mark))
+        body = str_slice(body, byte_order_mark.length, body.length);
+
+    struct error err;
+    if (!check_complexity(body, &err) || !json_parse(body, &job->body.value, &err))
+        field_blame(&job->body, NULL, &err);
+    else if (!field_has_type(&job->body, json_type_object))
+        field_fail(&job->body, NULL, "must be a JSON object");
+    else
+        adapter->read(job);
+    return !job->fault.found;
+}
+
+void job_close(struct job *job)
+{
+    if (job->reply)
+        reply_free(job->reply);
+    if (job->adapter->free_state)
+        job->adapter->free_state(job->state);
+    free(job->state);
+    request_free(&job->request);
+    json_object_put(job->body.value);
+    buffer_free(&job->out);
+}
+
+void job_write_parts(struct job *job, const char *key, const struct choice *choice, enum part_kind kind)
+{
+    struct buffer text = {0};
+    choice_join(choice, kind, &text);
+    json_write(&job->out, ",'%s':'%.*s'", key, STR_ARGS(buffer_str(&text)));
+    buffer_free(&text);
+}
+
+void job_open_event(struct job *job, const char *type)
+{
+    json_write(&job->out, "event: %s\ndata: {'type':'%s'", type, type);
+}
+
+void job_close_event(struct job *job)
+{
+    json_write(&job->out, "}\n\n");
+}
+
+static struct refusal refusal_for(const struct job *job)
+{
+    static const int statuses[] = {[ERROR_FAILED] = 500,    [ERROR_INVALID] = 400, [ERROR_TOO_LONG] = 400,
+                                   [ERROR_NOT_FOUND] = 404, [ERROR_BUSY] = 503,    [ERROR_INTERRUPTED] = 503};
+    const struct field_fault *fault = &job->fault;
+    return (struct refusal){
+        .status = statuses[fault->error.kind],
+        .message = fault->error.message,
+        .field = fault->path[0] ? fault->path : NULL,
+        .exceeded_context = fault->error.kind == ERROR_TOO_LONG ? job->service->context : 0,
+    };
+}
+
+static void refuse(const struct job *job, struct exchange *exchange)
+{
+    struct refusal refusal = refusal_for(job);
+    exchange_refuse(exchange, &refusal);
+}
+
+static void send_output(struct job *job, struct exchange *exchange)
+{
+    exchange_write(exchange, buffer_str(&job->out));
+    buffer_truncate(&job->out, 0);
+    if (exchange_is_backed_up(exchange)) {
+        reply_hold(job->reply, true);
+        exchange_await_client(exchange);
+        reply_hold(job->reply, false);
+    }
+}
+
+/* Events that are ready together go out in one write. */
+static void relay_events(struct job *job, struct exchange *exchange)
+{
+    double keep_alive_time = clock_seconds() + KEEP_ALIVE_SECONDS;
+    for (;;) {
+        struct reply_event event;
+        enum reply_status status =
+            reply_next(job->reply, job->out.length ? 0 : keep_alive_time - clock_seconds(), &event);
+        if (status == REPLY_DONE)
+            return;
+        if (status == REPLY_EVENT) {
+            job->adapter->write_event(job, &event);
+            continue;
+        }
+        if (!job->out.length)
+            job->adapter->write_keep_alive(job);
+        send_output(job, exchange);
+        keep_alive_time = clock_seconds() + KEEP_ALIVE_SECONDS;
+    }
+}
+
+static bool answer_in_stream(struct job *job, struct exchange *exchange)
+{
+    const struct adapter *adapter = job->adapter;
+    exchange_begin_stream(exchange, adapter->stream_type);
+    if (adapter->write_start)
+        adapter->write_start(job);
+    relay_events(job, exchange);
+    bool finished = reply_finish(job->reply, &job->fault.error);
+    if (finished) {
+        adapter->write_end(job);
+    } else {
+        struct refusal refusal = refusal_for(job);
+        adapter->write_failure(job, &refusal);
+    }
+    exchange_write(exchange, buffer_str(&job->out));
+    exchange_end_stream(exchange);
+    return finished;
+}
+
+static bool answer_whole(struct job *job, struct exchange *exchange)
+{
+    if (!reply_finish(job->reply, &job->fault.error)) {
+        if (job->fault.error.kind != ERROR_INTERRUPTED) /* only a client that has left cancels */
+            refuse(job, exchange);
+        return false;
+    }
+    job->adapter->write_whole(job);
+    exchange_respond(exchange, 200, "application/json", buffer_str(&job->out));
+    return true;
+}
+
+static void cancel(void *reply)
+{
+    reply_cancel(reply);
+}
+
+static void log_reply(const struct job *job, const struct exchange *exchange)
+{
+    struct buffer line = {0};
+    reply_describe(job->reply, &line);
+    log_info("%s: %s", exchange_route(exchange)->path, line.data);
+    buffer_free(&line);
+}
+
+/* A reply that hit its limit is seldom sent back as it is, and of several choices we cannot know which will be. */
+static void expect_next_turn(struct job *job)
+{
+    const struct choice *choice = reply_choice(job->reply, 0);
+    if (job->request.raw_prompt_count || job->request.choices > 1 || choice->finish == FINISH_LENGTH)
+        return;
+    choice_add_to_conversation(choice, &job->request.conversation);
+    service_expect_next_turn(job->service, &job->request.conversation);
+}
+
+static void generate(struct job *job, struct exchange *exchange)
+{
+    job->reply = reply_start(job->service, &job->request, &job->fault.error);
+    if (!job->reply) {
+        refuse(job, exchange);
+        return;
+    }
+    exchange_on_leave(exchange, cancel, job->reply);
+    bool finished = job->stream ? answer_in_stream(job, exchange) : answer_whole(job, exchange);
+    exchange_on_leave(exchange, NULL, NULL);
+    log_reply(job, exchange);
+    if (finished)
+        expect_next_turn(job);
+}
+
+void job_handle(struct exchange *exchange, void *api)
+{
+    struct job job;
+    if (!job_open(&job, exchange_route(exchange)->data, api, exchange_body(exchange)))
+        refuse(&job, exchange);
+    else if (job.out.length)
+        exchange_respond(exchange, 200, "application/json", buffer_str(&job.out));
+    else
+        generate(&job, exchange);
+    job_close(&job);
+}

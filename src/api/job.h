@@ -1,0 +1,57 @@
+/* One request to an API. An adapter reads it into a `struct request`, and words the reply's events. */
+#pragma once
+
+#include "api/api.h"
+#include "api/field.h"
+#include "base/json_write.h"
+#include "chat/reply.h"
+
+#define EVENT_STREAM_TYPE "text/event-stream; charset=utf-8"
+
+struct job {
+    const struct adapter *adapter;
+    struct api *api;
+    struct service *service;
+    struct field body;
+    struct field_fault fault;
+    struct random_id id;
+    long long created; /* Unix time */
+    void *state;       /* the adapter's own, zeroed */
+
+    struct request request; /* these two are for `read` to fill in */
+    bool stream;
+
+    struct reply *reply;
+    struct buffer out; /* where every writer appends */
+};
+
+struct adapter {
+    size_t state_size;
+    void (*free_state)(void *state); /* what it points to; may be NULL */
+
+    /* Reports faults through the fields. If it writes to `out`, that is the response, and nothing is generated. */
+    void (*read)(struct job *job);
+    void (*write_whole)(struct job *job);
+
+    const char *stream_type;
+    void (*write_start)(struct job *job); /* may be NULL */
+    void (*write_event)(struct job *job, const struct reply_event *event);
+    /* An event that says nothing. Some agents give up on a stream that holds only comments. */
+    void (*write_keep_alive)(struct job *job);
+    void (*write_end)(struct job *job);
+    void (*write_failure)(struct job *job, const struct refusal *refusal);
+};
+
+/* Parses the body and has the adapter read it. On failure see `job->fault`. Close the job either way. */
+bool job_open(struct job *job, const struct adapter *adapter, struct api *api, struct str body);
+void job_close(struct job *job);
+
+/* Appends a member that holds the text of every part of one kind. */
+void job_write_parts(struct job *job, const char *key, const struct choice *choice, enum part_kind kind);
+
+/* A server-sent event whose data repeats its type. Append the other members between the two. */
+void job_open_event(struct job *job, const char *type);
+void job_close_event(struct job *job);
+
+/* The handler of a route whose data is an adapter. */
+void job_handle(struct exchange *exchange, void *api);

@@ -1,0 +1,228 @@
+/* POST /api/chat and /api/generate. They differ in what they read, and in where a chunk keeps its text. */
+#include "api/ollama.h"
+
+#include <time.h>
+
+#include "api/openai.h"
+#include "api/reading.h"
+#include "base/entropy.h"
+
+void ollama_write_refusal(const struct refusal *refusal, struct buffer *json)
+{
+    json_write(json, "{'error':'%s'}", refusal->message);
+}
+
+static bool is_chat(const struct job *job)
+{
+    return job->adapter == &ollama_chat_adapter;
+}
+
+static const char *content_key(const struct job *job)
+{
+    return is_chat(job) ? "content" : "response";
+}
+
+/* Members that follow go into the message, in a chat. */
+static void open_chunk(struct job *job)
+{
+    json_write(&job->out, "{'model':'%s','created_at':", job->service->name);
+    json_write_time(&job->out, time(NULL));
+    if (is_chat(job))
+        json_write(&job->out, ",'message':{'role':'assistant'");
+}
+
+/* Ends the message, and leaves the chunk open. */
+static void close_message(struct job *job, const struct sample_result *tokens, size_t count)
+{
+    if (is_chat(job))
+        json_write(&job->out, "}");
+    if (count) {
+        json_write(&job->out, ",'logprobs':");
+        openai_write_logprobs(job, tokens, count);
+    }
+}
+
+static void open_empty_chunk(struct job *job)
+{
+    open_chunk(job);
+    json_write(&job->out, ",'%s':''", content_key(job));
+}
+
+/* Apps send a request with nothing to answer in order to load the model. */
+static void write_loaded(struct job *job)
+{
+    open_empty_chunk(job);
+    close_message(job, NULL, 0);
+    json_write(&job->out, ",'done':true,'done_reason':'load'}\n");
+}
+
+static void read_think(struct job *job)
+{
+    struct field think = field_member(&job->body, "think");
+    if (field_has_type(&think, json_type_boolean))
+        job->request.conversation.thinking = field_bool(&think, NULL, true) ? THINKING_ON : THINKING_OFF;
+    else
+        read_effort(job, &think, NULL);
+    read_thinking_extensions(job);
+}
+
+static void read_options(struct job *job)
+{
+    struct request *request = &job->request;
+    struct field options = field_member(&job->body, "options"), format = field_member(&job->body, "format");
+    job->stream = field_bool(&job->body, "stream", true);
+    read_sampling(job, &options);
+    if (request->sampling.seed == (uint64_t)-1)
+        request->sampling.seed = entropy_bits();
+    read_stops(job, &options, "stop");
+    if (field_int(&options, "num_predict", -2, INT_MAX, &request->max_tokens) && request->max_tokens <= 0)
+        request->max_tokens = NO_LIMIT;
+    read_logprobs(job, &job->body);
+    read_think(job);
+
+    request->format.json = format.value && !field_is(&format, NULL, "");
+    if (field_has_type(&format, json_type_object))
+        request->format.schema = format.value;
+    else if (request->format.json && !field_is(&format, NULL, "json"))
+        field_fail(&format, NULL, "must be \"json\" or a JSON Schema");
+}
+
+static void read_images(const struct field *parent, struct message *message)
+{
+    struct field images = field_member(parent, "images");
+    for (size_t i = 0; i < field_count(&images); i++)
+        append_image_note(&message->text);
+}
+
+static void read_chat(struct job *job)
+{
+    struct field messages = field_member(&job->body, "messages"), tools = field_member(&job->body, "tools");
+    for (size_t i = 0; i < field_count(&messages); i++) {
+        struct field item = field_item(&messages, i);
+        struct message *message = read_chat_message(job, &item);
+        read_images(&item, message);
+        job->request.conversation.continue_last = message->role == ROLE_ASSISTANT && !message->call_count;
+    }
+    for (size_t i = 0; i < field_count(&tools); i++) {
+        struct field tool = field_item(&tools, i), function = field_member(&tool, "function");
+        read_tool(job, &function, field_required_text(&function, "name"), "parameters");
+    }
+    read_options(job);
+    if (!job->request.conversation.message_count)
+        write_loaded(job);
+}
+
+static void read_generate(struct job *job)
+{
+    const struct field *body = &job->body;
+    struct request *request = &job->request;
+    if (field_text(body, "suffix").length || field_text(body, "template").length)
+        field_fail(body, field_text(body, "suffix").length ? "suffix" : "template", "is not supported; use raw");
+    read_options(job);
+    struct str prompt = field_text(body, "prompt"), system = field_text(body, "system");
+    struct error err;
+    if (!prompt.length) {
+        write_loaded(job);
+    } else if (field_bool(body, "raw", false)) {
+        if (!model_text_encode_raw(job->service->text, prompt, &request->raw_prompts[request->raw_prompt_count++],
+                                   &err))
+            field_blame(body, "prompt", &err);
+    } else {
+        if (system.length)
+            conversation_add_message(&request->conversation, ROLE_SYSTEM, system);
+        read_images(body, conversation_add_message(&request->conversation, ROLE_USER, prompt));
+    }
+}
+
+/* The calls from the part `first` on. Arguments are an object here, so a call that was cut short is left out. */
+static void write_calls(struct job *job, const struct choice *choice, size_t first)
+{
+    json_write(&job->out, ",'tool_calls':[");
+    int index = 0;
+    for (size_t i = 0; i < choice->part_count; i++) {
+        const struct part *part = &choice->parts[i];
+        if (part->kind != PART_CALL || !part->complete)
+            continue;
+        if (i >= first) {
+            json_write_comma(&job->out);
+            json_write(&job->out, "{'id':'call_%s','function':{'index':%d,'name':'%.*s','arguments':", part->id.text,
+                       index, STR_ARGS(buffer_str(&part->name)));
+            part_write_arguments(part, &job->out);
+            json_write(&job->out, "}}");
+        }
+        index++;
+    }
+    json_write(&job->out, "]");
+}
+
+static void close_last_chunk(struct job *job)
+{
+    const struct usage *usage = reply_usage(job->reply);
+    long long total = (long long)(usage->total_seconds * 1e9), prefill = (long long)(usage->first_token_seconds * 1e9);
+    json_write(&job->out,
+               ",'done':true,'done_reason':'%s','total_duration':%lld,'load_duration':0,'prompt_eval_count':%d,"
+               "'prompt_eval_cached_count':%d,'prompt_eval_duration':%lld,'eval_count':%d,'eval_duration':%lld}\n",
+               reply_choice(job->reply, 0)->finish == FINISH_LENGTH ? "length" : "stop", total, usage->prompt_tokens,
+               usage->cached_tokens, prefill, usage->generated_tokens, total - prefill);
+}
+
+static void write_whole(struct job *job)
+{
+    const struct choice *choice = reply_choice(job->reply, 0);
+    open_chunk(job);
+    job_write_parts(job, content_key(job), choice, PART_CONTENT);
+    if (choice_count_parts(choice, PART_REASONING))
+        job_write_parts(job, "thinking", choice, PART_REASONING);
+    if (choice_count_parts(choice, PART_CALL))
+        write_calls(job, choice, 0);
+    close_message(job, choice->tokens, choice->token_count);
+    close_last_chunk(job);
+}
+
+static void write_event(struct job *job, const struct reply_event *event)
+{
+    bool call = event->part && event->part->kind == PART_CALL;
+    bool whole_call = call && event->type == EVENT_PART_END && event->part->complete;
+    bool text = !call && event->type == EVENT_PART_TEXT;
+    if (!text && !whole_call && !event->token_count)
+        return;
+    bool content = text && event->part->kind == PART_CONTENT;
+    open_chunk(job);
+    json_write(&job->out, ",'%s':'%.*s'", content_key(job), STR_ARGS(content ? event->text : STR("")));
+    if (text && !content)
+        json_write(&job->out, ",'thinking':'%.*s'", STR_ARGS(event->text));
+    if (whole_call)
+        write_calls(job, event->choice, event->choice->part_count - 1);
+    close_message(job, event->tokens, event->token_count);
+    json_write(&job->out, ",'done':false}\n");
+}
+
+static void write_keep_alive(struct job *job)
+{
+    open_empty_chunk(job);
+    close_message(job, NULL, 0);
+    json_write(&job->out, ",'done':false}\n");
+}
+
+static void write_end(struct job *job)
+{
+    open_empty_chunk(job);
+    close_message(job, NULL, 0);
+    close_last_chunk(job);
+}
+
+static void write_failure(struct job *job, const struct refusal *refusal)
+{
+    ollama_write_refusal(refusal, &job->out);
+    json_write(&job->out, "\n");
+}
+
+#define OLLAMA_ADAPTER(reader)                                                                                         \
+    {                                                                                                                  \
+        .read = (reader), .write_whole = write_whole, .stream_type = "application/x-ndjson",                           \
+        .write_event = write_event, .write_keep_alive = write_keep_alive, .write_end = write_end,                      \
+        .write_failure = write_failure,                                                                                \
+    }
+
+const struct adapter ollama_chat_adapter = OLLAMA_ADAPTER(read_chat);
+const struct adapter ollama_generate_adapter = OLLAMA_ADAPTER(read_generate);

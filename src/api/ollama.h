@@ -1,0 +1,8 @@
+/* Ollama's API. */
+#pragma once
+
+#include "api/job.h"
+
+extern const struct adapter ollama_chat_adapter, ollama_generate_adapter;
+
+void ollama_write_refusal(const struct refusal *refusal, struct buffer *json);

@@ -1,0 +1,30 @@
+/* What OpenAI's three APIs share. */
+#pragma once
+
+#include "api/job.h"
+
+extern const struct adapter openai_chat_adapter, openai_completions_adapter;
+
+void openai_write_refusal(const struct refusal *refusal, struct buffer *json);
+
+/* Whether an "allowed_tools" choice, if there is one, lists the tool. */
+bool openai_allows_tool(const struct job *job, struct str name);
+/* "tool_choice" and "parallel_tool_calls". `name` is the tool that the choice names, if it names one. */
+void openai_read_tool_choice(struct job *job, struct str name);
+
+/* The options that Chat Completions and Completions share. */
+void openai_read_options(struct job *job);
+
+/* Opens a response or a chunk, up to the inside of its "choices". */
+void openai_open_choices(struct job *job, const char *id_prefix, const char *object);
+/* Ends "choices", and the object with its usage. */
+void openai_close_with_usage(struct job *job);
+/* The usage chunk, if it was asked for, and the stream's last line. */
+void openai_write_end(struct job *job, const char *id_prefix, const char *object);
+void openai_write_failure(struct job *job, const struct refusal *refusal);
+
+/* JSON: a string, or null while there is none. */
+const char *openai_finish_reason(enum finish finish);
+
+/* An array in the shape of Chat Completions, which Responses and Ollama follow. */
+void openai_write_logprobs(struct job *job, const struct sample_result *tokens, size_t count);

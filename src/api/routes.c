@@ -1,0 +1,41 @@
+#include "api/anthropic.h"
+#include "api/catalog.h"
+#include "api/ollama.h"
+#include "api/openai.h"
+#include "api/responses.h"
+#include "server/metrics.h"
+
+static const struct page metrics_page = {METRICS_CONTENT_TYPE, metrics_write};
+
+static void handle_page(struct exchange *exchange, void *api)
+{
+    const struct page *page = exchange_route(exchange)->data;
+    struct buffer out = {0};
+    page->write(((struct api *)api)->service, &out);
+    exchange_respond(exchange, 200, page->content_type, buffer_str(&out));
+    buffer_free(&out);
+}
+
+const struct route api_routes[] = {
+    {"POST", "/v1/chat/completions", job_handle, openai_write_refusal, &openai_chat_adapter},
+    {"POST", "/v1/completions", job_handle, openai_write_refusal, &openai_completions_adapter},
+    {"POST", "/v1/responses", job_handle, openai_write_refusal, &responses_adapter},
+    {"GET", "/v1/responses/*", responses_handle_stored, openai_write_refusal, NULL},
+    {"DELETE", "/v1/responses/*", responses_handle_stored, openai_write_refusal, NULL},
+    {"GET", "/v1/models", handle_page, openai_write_refusal, &model_list_page},
+    {"GET", "/v1/models/*", handle_page, openai_write_refusal, &model_page},
+
+    {"POST", "/v1/messages", job_handle, anthropic_write_refusal, &anthropic_messages_adapter},
+    {"POST", "/v1/messages/count_tokens", job_handle, anthropic_write_refusal, &anthropic_count_adapter},
+
+    {"POST", "/api/chat", job_handle, ollama_write_refusal, &ollama_chat_adapter},
+    {"POST", "/api/generate", job_handle, ollama_write_refusal, &ollama_generate_adapter},
+    {"GET", "/api/tags", handle_page, ollama_write_refusal, &ollama_tags_page},
+    {"GET", "/api/ps", handle_page, ollama_write_refusal, &ollama_running_page},
+    {"POST", "/api/show", handle_page, ollama_write_refusal, &ollama_show_page},
+    {"GET", "/api/version", handle_page, ollama_write_refusal, &ollama_version_page},
+    {"", "/api/*", NULL, ollama_write_refusal, NULL},
+
+    {"GET", "/metrics", handle_page, openai_write_refusal, &metrics_page},
+    {"", "*", NULL, openai_write_refusal, NULL},
+};

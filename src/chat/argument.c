@@ -1,0 +1,149 @@
+#include "chat/argument.h"
+
+#include <ctype.h>
+
+#include "base/alloc.h"
+#include "base/json_write.h"
+#include "chat/json_repair.h"
+#include "chat/scan.h"
+
+enum {
+    TYPE_NULL = 1 << json_type_null,
+    TYPE_BOOLEAN = 1 << json_type_boolean,
+    TYPE_FRACTION = 1 << json_type_double,
+    TYPE_INTEGER = 1 << json_type_int,
+    TYPE_OBJECT = 1 << json_type_object,
+    TYPE_ARRAY = 1 << json_type_array,
+    TYPE_STRING = 1 << json_type_string,
+    TYPE_NUMBER = TYPE_INTEGER | TYPE_FRACTION,
+    TYPE_ANY = TYPE_NULL | TYPE_BOOLEAN | TYPE_NUMBER | TYPE_OBJECT | TYPE_ARRAY | TYPE_STRING,
+    MAX_VISITS = 256, /* references may form cycles */
+};
+
+struct walk {
+    struct json_object *root;
+    int visits;
+};
+
+static size_t list_length(struct json_object *list)
+{
+    return json_object_is_type(list, json_type_array) ? json_object_array_length(list) : 0;
+}
+
+static unsigned type_named(struct json_object *name)
+{
+    static const struct {
+        const char *name;
+        unsigned types;
+    } known[] = {{"string", TYPE_STRING}, {"integer", TYPE_INTEGER}, {"number", TYPE_NUMBER}, {"boolean", TYPE_BOOLEAN},
+                 {"object", TYPE_OBJECT}, {"array", TYPE_ARRAY},     {"null", TYPE_NULL}};
+    for (size_t i = 0; i < COUNT_OF(known); i++)
+        if (str_equal(json_str(name), str_from(known[i].name)))
+            return known[i].types;
+    return TYPE_ANY;
+}
+
+static unsigned type_of(struct json_object *value)
+{
+    return 1u << json_object_get_type(value);
+}
+
+/* An absent list rules nothing out. */
+static unsigned types_in_list(struct json_object *list, unsigned (*type_of_item)(struct json_object *))
+{
+    unsigned types = 0;
+    for (size_t i = 0; i < list_length(list); i++)
+        types |= type_of_item(json_object_array_get_idx(list, i));
+    return types ? types : TYPE_ANY;
+}
+
+static struct json_object *follow_reference(const struct walk *walk, struct json_object *schema)
+{
+    struct str reference = json_str(json_get(schema, "$ref"));
+    struct json_object *target = NULL;
+    if (str_starts_with(reference, STR("#")) && json_pointer_get(walk->root, reference.data + 1, &target))
+        return NULL;
+    return target;
+}
+
+/* The types that `schema` allows: for itself, or for its property `name` when that is not NULL. */
+static unsigned allowed_types(struct walk *walk, struct json_object *schema, const char *name);
+
+static unsigned types_of_alternatives(struct walk *walk, struct json_object *list, const char *name)
+{
+    unsigned types = 0;
+    for (size_t i = 0; i < list_length(list); i++) {
+        unsigned branch = allowed_types(walk, json_object_array_get_idx(list, i), name);
+        if (!name || branch != TYPE_ANY) /* a branch that lacks the property says nothing of it */
+            types |= branch;
+    }
+    return types ? types : TYPE_ANY;
+}
+
+static unsigned own_types(struct json_object *schema)
+{
+    struct json_object *type = json_get(schema, "type"), *constant = json_get(schema, "const");
+    unsigned types = type_named(type) & types_in_list(type, type_named);
+    types &= types_in_list(json_get(schema, "enum"), type_of);
+    return constant ? types & type_of(constant) : types;
+}
+
+static unsigned allowed_types(struct walk *walk, struct json_object *schema, const char *name)
+{
+    if (!schema || ++walk->visits > MAX_VISITS)
+        return TYPE_ANY;
+    unsigned types;
+    if (name) {
+        struct json_object *property = json_get(json_get(schema, "properties"), name);
+        types = allowed_types(walk, property ? property : json_get(schema, "additionalProperties"), NULL);
+    } else {
+        types = own_types(schema);
+    }
+    types &= allowed_types(walk, follow_reference(walk, schema), name);
+    types &= types_of_alternatives(walk, json_get(schema, "anyOf"), name);
+    types &= types_of_alternatives(walk, json_get(schema, "oneOf"), name);
+    struct json_object *all = json_get(schema, "allOf");
+    for (size_t i = 0; i < list_length(all); i++)
+        types &= allowed_types(walk, json_object_array_get_idx(all, i), name);
+    return types;
+}
+
+unsigned argument_types(struct json_object *parameters, const char *name)
+{
+    unsigned types = allowed_types(&(struct walk){.root = parameters}, parameters, name);
+    return types ? types : TYPE_ANY;
+}
+
+static bool may_spell(struct str text, const char *word)
+{
+    return str_starts_with(text, str_from(word)) || str_starts_with(str_from(word), text);
+}
+
+/* The types other than string that a value with this beginning could have. */
+static unsigned types_beginning(struct str text)
+{
+    if (!text.length)
+        return TYPE_ANY & ~TYPE_STRING;
+    if (text.data[0] == '{' || text.data[0] == '[')
+        return text.data[0] == '{' ? TYPE_OBJECT : TYPE_ARRAY;
+    if (text.data[0] == '-' || isdigit((unsigned char)text.data[0]))
+        return TYPE_NUMBER;
+    if (may_spell(text, "null") || may_spell(text, "None"))
+        return TYPE_NULL;
+    if (may_spell(text, "true") || may_spell(text, "True") || may_spell(text, "false") || may_spell(text, "False"))
+        return TYPE_BOOLEAN;
+    return 0;
+}
+
+bool argument_is_string(unsigned types, struct str beginning)
+{
+    struct scan s = {.text = beginning};
+    scan_skip_space(&s);
+    return (types & TYPE_STRING) && !(types & types_beginning(scan_rest(&s)));
+}
+
+void argument_write(unsigned types, struct str value, struct buffer *out)
+{
+    if (argument_is_string(types, value) || !json_repair(value, out))
+        json_write(out, "'%.*s'", STR_ARGS(value));
+}

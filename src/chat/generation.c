@@ -1,0 +1,165 @@
+#include "chat/generation.h"
+
+#include <stdlib.h>
+
+#include "base/alloc.h"
+
+static void post(struct generation *g, struct note note, const void *payload)
+{
+    struct mailbox *mailbox = g->mailbox;
+    note.choice = g->choice;
+    pthread_mutex_lock(&mailbox->lock);
+    buffer_append(&mailbox->notes, &note, sizeof note);
+    buffer_append(&mailbox->notes, payload, note.payload_length);
+    mailbox->running -= note.type == NOTE_END;
+    if (mailbox->listening || note.type == NOTE_END)
+        pthread_cond_signal(&mailbox->changed);
+    pthread_mutex_unlock(&mailbox->lock);
+}
+
+static void post_output(void *context, enum output_event event, enum part_kind kind, struct str text)
+{
+    post(context, (struct note){.type = NOTE_OUTPUT, .event = event, .kind = kind, .payload_length = text.length},
+         text.data);
+}
+
+static size_t mask_words(const struct generation *g)
+{
+    return DIVIDE_UP((size_t)g->service->model->vocabulary, 32);
+}
+
+static bool must_close_reasoning(const struct generation *g)
+{
+    return g->forced_count < g->think_close.count && g->reasoning_tokens >= g->request->thinking_budget &&
+           output_parser_is_reasoning(g->parser) && !output_parser_is_inside_character(g->parser);
+}
+
+static const uint32_t *allowed(void *context)
+{
+    struct generation *g = context;
+    if (!must_close_reasoning(g))
+        return NULL;
+    int32_t token = g->think_close.ids[g->forced_count];
+    memset(g->forced_mask, 0, mask_words(g) * sizeof *g->forced_mask);
+    g->forced_mask[token / 32] = 1u << token % 32;
+    return g->forced_mask;
+}
+
+static bool on_token(void *context, const struct sample_result *result)
+{
+    struct generation *g = context;
+    const struct model_text *text = g->service->text;
+    int32_t token = result->chosen.token;
+    if (model_text_is_end(text, token) && !g->request->ignore_end)
+        return false;
+    g->forced_count += must_close_reasoning(g);
+    g->reasoning_tokens += output_parser_is_reasoning(g->parser);
+    if (g->request->logprobs)
+        post(g, (struct note){.type = NOTE_TOKEN, .payload_length = sizeof *result}, result);
+    return tokenizer_is_control(text->tokenizer, token) ||
+           output_parser_feed(g->parser, tokenizer_bytes(text->tokenizer, token));
+}
+
+static void add_duration(struct duration_total *total, double seconds)
+{
+    total->microseconds += (uint64_t)(seconds * 1e6);
+    total->count++;
+}
+
+static void add_to_totals(struct service_totals *totals, const struct generation_report *report)
+{
+    if (report->end == GENERATION_CANCELLED) {
+        totals->cancelled++;
+    } else if (report->end == GENERATION_FAILED) {
+        totals->failed++;
+    } else {
+        add_duration(&totals->queue, report->queue_seconds);
+        add_duration(&totals->first_token, report->first_token_seconds);
+        add_duration(&totals->whole, report->total_seconds);
+    }
+}
+
+static void on_end(void *context, const struct generation_report *report)
+{
+    struct generation *g = context;
+    g->report = *report;
+    output_parser_finish(g->parser, report->end == GENERATION_STOPPED);
+    add_to_totals(&g->service->totals, report);
+    post(g, (struct note){.type = NOTE_END}, "");
+}
+
+static void start_parser(struct generation *g, enum reasoning_start reasoning)
+{
+    const struct request *request = g->request;
+    bool may_call = request->conversation.tool_count && request->format.tool_choice != TOOL_CHOICE_NONE;
+    g->parser = output_parser_new(&(struct output_rules){
+        .reasoning = reasoning,
+        .tools = may_call ? &request->conversation : NULL,
+        .stops = request->stops,
+        .stop_count = request->stop_count,
+        .emit = post_output,
+        .context = g,
+    });
+}
+
+static bool start_budget(struct generation *g, enum reasoning_start reasoning, struct error *err)
+{
+    if (reasoning == REASONING_CLOSED || g->request->thinking_budget == NO_LIMIT)
+        return true;
+    if (!tokenizer_encode(g->service->text->tokenizer, STR("\n</think>"), &g->think_close, err))
+        return false;
+    for (size_t i = 0; i < g->think_close.count; i++)
+        if (g->think_close.ids[i] >= g->service->model->vocabulary)
+            return failure_as(err, ERROR_INVALID, "this model cannot write </think>, so it takes no thinking budget");
+    g->forced_mask = xcalloc(mask_words(g), sizeof *g->forced_mask);
+    return true;
+}
+
+static void count_running(struct mailbox *mailbox, int change)
+{
+    pthread_mutex_lock(&mailbox->lock);
+    mailbox->running += change;
+    pthread_mutex_unlock(&mailbox->lock);
+}
+
+bool generation_submit(struct generation *g, const struct prompt *prompt, struct error *err)
+{
+    static const struct generation_callbacks free_callbacks = {.on_token = on_token, .on_end = on_end};
+    static const struct generation_callbacks masked_callbacks = {
+        .allowed = allowed, .on_token = on_token, .on_end = on_end};
+    start_parser(g, prompt->reasoning);
+    if (g->request->format.json || g->request->format.tool_choice == TOOL_CHOICE_REQUIRED)
+        return failure_as(err, ERROR_INVALID, "structured output and forced calls are not available yet");
+    if (!start_budget(g, prompt->reasoning, err))
+        return false;
+
+    const struct request *request = g->request;
+    struct generation_request order = {
+        .tokens = prompt->tokens.ids,
+        .token_count = (int)prompt->tokens.count,
+        .resume_points = prompt->resume_points,
+        .resume_point_count = prompt->resume_point_count,
+        .max_tokens = MIN(request->max_tokens, g->service->context),
+        .sampling = request->sampling,
+        .penalties = request->penalties,
+        .biases = request->biases,
+        .bias_count = request->bias_count,
+        .logprobs = request->logprobs,
+        .top_logprobs = request->top_logprobs,
+        .callbacks = g->constraint || g->forced_mask ? &masked_callbacks : &free_callbacks,
+        .context = g,
+    };
+    order.sampling.seed += (uint64_t)(g->choice % request->choices);
+    count_running(g->mailbox, 1);
+    g->id = engine_submit(g->service->engine, &order, err);
+    if (!g->id)
+        count_running(g->mailbox, -1);
+    return g->id != 0;
+}
+
+void generation_free(struct generation *g)
+{
+    output_parser_free(g->parser);
+    free(g->think_close.ids);
+    free(g->forced_mask);
+}

@@ -1,0 +1,38 @@
+#include "chat/request.h"
+
+#include <stdlib.h>
+
+#include "base/entropy.h"
+#include "base/utf8.h"
+
+void request_init(struct request *request, const struct service *service)
+{
+    *request = (struct request){
+        .choices = 1,
+        .sampling = service->text->sampling,
+        .penalties = service->text->penalties,
+        .max_tokens = NO_LIMIT,
+        .thinking_budget = NO_LIMIT,
+    };
+    request->sampling.seed = entropy_bits();
+}
+
+void request_free(struct request *request)
+{
+    conversation_free(&request->conversation);
+    for (int i = 0; i < request->raw_prompt_count; i++)
+        free(request->raw_prompts[i].ids);
+    for (int i = 0; i < request->stop_count; i++)
+        buffer_free(&request->stops[i]);
+    free(request->biases);
+}
+
+bool request_add_stop(struct request *request, struct str stop, struct error *err)
+{
+    if (request->stop_count == MAX_STOPS || stop.length > MAX_STOP_LENGTH)
+        return failure_as(err, ERROR_INVALID, "the limit is %d stop strings of %d bytes each", MAX_STOPS,
+                          MAX_STOP_LENGTH);
+    if (stop.length)
+        utf8_append_repaired(&request->stops[request->stop_count++], stop);
+    return true;
+}

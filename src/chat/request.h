@@ -1,0 +1,38 @@
+/* What is asked of a model, whichever API or command asks. */
+#pragma once
+
+#include <limits.h>
+
+#include "chat/service.h"
+#include "constraint/constraint.h"
+
+enum { MAX_STOPS = 64, MAX_STOP_LENGTH = 1024, MAX_CHOICES = 16, NO_LIMIT = INT_MAX };
+
+/* It owns all that it holds, but for the pointers in `format`. */
+struct request {
+    struct conversation conversation;
+    struct token_list raw_prompts[MAX_CHOICES]; /* if there are any, they stand in for the conversation */
+    int raw_prompt_count;
+    int choices; /* replies to each prompt */
+
+    struct sampling sampling;
+    struct penalties penalties;
+    struct logit_bias *biases;
+    int bias_count;
+    struct reply_format format;
+
+    int max_tokens, thinking_budget;
+    bool ignore_end; /* an end-of-turn token does not end the reply */
+    struct buffer stops[MAX_STOPS];
+    int stop_count;
+
+    bool logprobs;
+    int top_logprobs;
+};
+
+/* One choice with no limits, the model's own sampling, and a random seed. */
+void request_init(struct request *request, const struct service *service);
+void request_free(struct request *request);
+
+/* An empty one is ignored. */
+bool request_add_stop(struct request *request, struct str stop, struct error *err);

@@ -1,0 +1,47 @@
+/* A cursor over text that is still growing, so that "no" and "not yet" can be told apart. */
+#pragma once
+
+#include "base/buffer.h"
+
+struct scan {
+    struct str text;
+    size_t at;
+    bool starved; /* some match failed only because the text ran out */
+};
+
+static inline bool scan_is_space(char c)
+{
+    return c == ' ' || c == '\n' || c == '\t' || c == '\r';
+}
+
+static inline struct str scan_rest(const struct scan *s)
+{
+    return str_slice(s->text, s->at, s->text.length);
+}
+
+static inline void scan_skip_space(struct scan *s)
+{
+    while (s->at < s->text.length && scan_is_space(s->text.data[s->at]))
+        s->at++;
+}
+
+static inline bool scan_sees(struct scan *s, struct str word)
+{
+    struct str rest = scan_rest(s);
+    s->starved |= rest.length < word.length && str_starts_with(word, rest);
+    return str_starts_with(rest, word);
+}
+
+static inline bool scan_take(struct scan *s, struct str word)
+{
+    if (!scan_sees(s, word))
+        return false;
+    s->at += word.length;
+    return true;
+}
+
+static inline bool scan_take_after_space(struct scan *s, struct str word)
+{
+    scan_skip_space(s);
+    return scan_take(s, word);
+}

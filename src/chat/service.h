@@ -1,0 +1,51 @@
+/* A model that is ready to reply: its weights on a running engine, its tokenizer and its chat template.
+ * Any number of threads may use it. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "chat/prompt.h"
+#include "engine/engine.h"
+
+struct service_options {
+    struct model_options model;
+    struct engine_options engine;
+};
+
+struct duration_total {
+    atomic_ullong microseconds, count;
+};
+
+/* Of the generations that have ended. The engine counts their tokens. */
+struct service_totals {
+    atomic_ullong cancelled, failed;
+    struct duration_total queue, first_token, whole; /* of the others */
+};
+
+struct service {
+    char *name; /* as replies and model lists show it */
+    char *path;
+    int64_t opened; /* Unix time */
+    int context;
+    struct model *model;
+    struct model_text *text;
+    struct engine *engine;
+    struct prompt_renderer *renderer; /* NULL when the model cannot chat */
+    struct error why_no_chat;
+    struct token_index *token_index;
+    struct service_totals totals;
+};
+
+/* `model` is a path or a hub name, which is downloaded if need be. */
+struct service *service_open(const char *model, const struct service_options *options, struct error *err);
+/* Every reply must have been freed. */
+void service_close(struct service *service);
+
+bool service_can_think(const struct service *service);
+
+bool service_render(const struct service *service, const struct conversation *conversation, struct prompt *prompt,
+                    struct error *err);
+
+/* The conversation ends with a reply just given. Has the engine compute it, while idle, as the next request will
+ * render it: templates rewrite past replies. */
+void service_expect_next_turn(const struct service *service, const struct conversation *conversation);

@@ -1,0 +1,213 @@
+#include <errno.h>
+#include <math.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "chat/reply.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+
+enum { INPUT_WAIT_MS = 2000, MAX_INPUT_MIB = 32 };
+
+/* NaN and -1 leave the model's own. */
+struct run_options {
+    const char *system, *think;
+    float temperature, top_p;
+    int top_k, seed, max_tokens;
+    bool stats;
+};
+
+static volatile sig_atomic_t interrupted;
+
+static void note_interrupt(int number)
+{
+    (void)number;
+    interrupted = 1;
+}
+
+/* Reasoning is no result, so it goes to stderr. */
+static void print_event(const struct reply_event *event)
+{
+    if (!event->part)
+        return;
+    if (event->part->kind != PART_REASONING) {
+        console_print(stdout, event->text);
+        return;
+    }
+    const char *no_color = getenv("NO_COLOR");
+    bool dim = isatty(STDERR_FILENO) && !(no_color && *no_color);
+    fputs(dim ? "\033[2m" : "", stderr);
+    console_print(stderr, event->type == EVENT_PART_END ? STR("\n\n") : event->text);
+    fputs(dim ? "\033[0m" : "", stderr);
+}
+
+static void print_reply(struct reply *reply)
+{
+    interrupted = 0;
+    struct sigaction old_action;
+    sigaction(SIGINT, &(struct sigaction){.sa_handler = note_interrupt, .sa_flags = SA_RESTART}, &old_action);
+    struct reply_event event;
+    for (enum reply_status status; (status = reply_next(reply, 0.1, &event)) != REPLY_DONE;) {
+        if (status == REPLY_EVENT)
+            print_event(&event);
+        if (interrupted || ferror(stdout))
+            reply_cancel(reply);
+    }
+    sigaction(SIGINT, &old_action, NULL);
+    console_print(stdout, STR("\n"));
+}
+
+/* Once a reply has begun, it joins the conversation however it ends. */
+static bool take_turn(struct service *service, struct request *request, const struct run_options *options,
+                      struct error *err)
+{
+    struct reply *reply = reply_start(service, request, err);
+    if (!reply)
+        return false;
+    print_reply(reply);
+    bool finished = reply_finish(reply, err);
+    const struct choice *choice = reply_choice(reply, 0);
+    if (choice->finish == FINISH_LENGTH && reply_usage(reply)->generated_tokens < request->max_tokens)
+        log_warning("the reply was cut short: the context of %d tokens is full", service->context);
+    if (options->stats) {
+        struct buffer line = {0};
+        reply_describe(reply, &line);
+        log_info("%s", line.data);
+        buffer_free(&line);
+    }
+    choice_add_to_conversation(choice, &request->conversation);
+    reply_free(reply);
+    return ferror(stdout) ? failure(err, "cannot write to standard output") : finished;
+}
+
+static void begin_conversation(struct conversation *conversation, const struct run_options *options)
+{
+    conversation_free(conversation);
+    *conversation = (struct conversation){0};
+    if (strcasecmp(options->think, "auto") != 0)
+        conversation->thinking = strcasecmp(options->think, "on") ? THINKING_OFF : THINKING_ON;
+    if (options->system)
+        conversation_add_message(conversation, ROLE_SYSTEM, str_from(options->system));
+}
+
+static bool chat_once(struct service *service, struct request *request, const struct run_options *options,
+                      const char *line, struct error *err)
+{
+    conversation_add_message(&request->conversation, ROLE_USER, str_from(line));
+    if (take_turn(service, request, options, err) || err->kind == ERROR_INTERRUPTED)
+        service_expect_next_turn(service, &request->conversation);
+    else if (err->kind == ERROR_TOO_LONG)
+        log_error("%s; /clear starts a new conversation", err->message);
+    else
+        return false;
+    return true;
+}
+
+static bool chat(struct service *service, struct request *request, const struct run_options *options, struct error *err)
+{
+    log_info("Chatting with %s. Ctrl-C stops a reply, /clear starts again, and Ctrl-D leaves.", service->name);
+    char *line = NULL;
+    size_t capacity = 0;
+    bool working = true;
+    while (working && fputs("\n> ", stderr) >= 0 && getline(&line, &capacity, stdin) >= 0) {
+        line[strcspn(line, "\r\n")] = '\0';
+        if (!strcmp(line, "/exit") || !strcmp(line, "/bye"))
+            break;
+        if (!strcmp(line, "/clear"))
+            begin_conversation(&request->conversation, options);
+        else if (*line)
+            working = chat_once(service, request, options, line, err);
+    }
+    free(line);
+    return working;
+}
+
+static bool read_input(struct buffer *text, struct error *err)
+{
+    char block[1 << 16];
+    for (size_t count; (count = fread(block, 1, sizeof block, stdin)) > 0;) {
+        buffer_append(text, block, count);
+        if (text->length > (size_t)MAX_INPUT_MIB << 20)
+            return failure(err, "standard input is larger than %d MiB", MAX_INPUT_MIB);
+    }
+    return !ferror(stdin) || errno == EBADF || failure(err, "cannot read standard input: %s", strerror(errno));
+}
+
+/* A program that starts us may leave a pipe open and never write to it. */
+static bool input_arrives(void)
+{
+    if (isatty(STDIN_FILENO))
+        return false;
+    if (poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, INPUT_WAIT_MS) > 0)
+        return true;
+    log_warning("going on without standard input, which was silent for %d s", INPUT_WAIT_MS / 1000);
+    return false;
+}
+
+/* Piped input comes first, and the prompt after it. */
+static bool answer_once(struct service *service, struct request *request, const struct run_options *options,
+                        const char *prompt, struct error *err)
+{
+    struct buffer *text = &conversation_add_message(&request->conversation, ROLE_USER, STR(""))->text;
+    if ((!prompt || input_arrives()) && !read_input(text, err))
+        return false;
+    if (prompt)
+        buffer_printf(text, "%s%s", text->length ? "\n\n" : "", prompt);
+    if (!text->length)
+        return failure_as(err, ERROR_INVALID, "the prompt is empty; give one as an argument or on standard input");
+    return take_turn(service, request, options, err);
+}
+
+static void apply_options(const struct run_options *options, struct request *request)
+{
+    struct sampling *sampling = &request->sampling;
+    sampling->temperature = isnan(options->temperature) ? sampling->temperature : options->temperature;
+    sampling->top_p = isnan(options->top_p) ? sampling->top_p : options->top_p;
+    sampling->top_k = options->top_k < 0 ? sampling->top_k : options->top_k;
+    sampling->seed = options->seed < 0 ? sampling->seed : (uint64_t)options->seed;
+    request->max_tokens = options->max_tokens;
+    begin_conversation(&request->conversation, options);
+}
+
+static bool run(const struct command *command, int argc, char **argv, struct error *err)
+{
+    struct run_options options = {
+        .think = "auto", .temperature = NAN, .top_p = NAN, .top_k = -1, .seed = -1, .max_tokens = NO_LIMIT};
+    const struct flag flags[] = {
+        {"system", FLAG_TEXT, &options.system, "TEXT", "the system prompt", 0, 0},
+        {"think", FLAG_CHOICE, &options.think, "auto|on|off", "whether the model reasons first", 0, 0},
+        {"temperature", FLAG_FLOAT, &options.temperature, "T", "0 is greedy (default: the model's own)", 0, 100},
+        {"top-p", FLAG_FLOAT, &options.top_p, "P", "sample from this much of the probability", 0, 1},
+        {"top-k", FLAG_INT, &options.top_k, "N", "sample from this many tokens; 0 is all", 0, INT_MAX},
+        {"seed", FLAG_INT, &options.seed, "N", "makes a sampled reply repeatable", 0, INT_MAX},
+        {"max-tokens", FLAG_INT, &options.max_tokens, "N", "the longest reply", 1, INT_MAX},
+        {"stats", FLAG_SWITCH, &options.stats, NULL, "print token counts and speed after each reply", 0, 0},
+        {0},
+    };
+    struct model_flags model = {0};
+    struct arguments arguments = {.flags = flags, .model = &model, .min_operands = 1, .max_operands = 2};
+    if (!arguments_parse(&arguments, command, argc, argv, err))
+        return false;
+    struct engine_options engine = {.context = model.context, .parallel = 1, .cache_memory = ENGINE_SIZE_AUTO};
+    struct service *service =
+        service_open(arguments.operands[0], &(struct service_options){model.options, engine}, err);
+    if (!service)
+        return false;
+
+    struct request request;
+    request_init(&request, service);
+    apply_options(&options, &request);
+    const char *prompt = arguments.operands[1];
+    bool done = !prompt && isatty(STDIN_FILENO) ? chat(service, &request, &options, err)
+                                                : answer_once(service, &request, &options, prompt, err);
+    request_free(&request);
+    service_close(service);
+    return done;
+}
+
+const struct command run_command = {"run", "MODEL [PROMPT]", "Print one reply, or chat in the terminal", run};

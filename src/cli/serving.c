@@ -1,0 +1,85 @@
+#include "cli/serving.h"
+
+#include <signal.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+
+void serving_init(struct serving *s, struct flag *flags)
+{
+    const char *key = getenv("ROTON_API_KEY");
+    *s = (struct serving){
+        .engine = {.cache_memory = ENGINE_SIZE_AUTO, .cache_disk = ENGINE_SIZE_AUTO},
+        .http = {.host = "127.0.0.1", .port = 8000, .access.api_key = key && *key ? key : NULL, .routes = api_routes},
+    };
+    const struct flag table[SERVING_FLAG_COUNT] = {
+        {"host", FLAG_TEXT, &s->http.host, "ADDRESS", "where to listen (default: 127.0.0.1)", 0, 0},
+        {"port", FLAG_INT, &s->http.port, "N", "the port; 0 takes any that is free (default: 8000)", 0, 65535},
+        {"parallel", FLAG_INT, &s->engine.parallel, "N", "replies that run at once (default: up to 16)", 1, 256},
+        {"cache-memory", FLAG_SIZE, &s->engine.cache_memory, "SIZE", "memory for the prefix cache", 0, 0},
+        {"cache-dir", FLAG_TEXT, &s->engine.cache_dir, "DIR", "where the prefix cache is kept on disk", 0, 0},
+        {"cache-disk", FLAG_SIZE, &s->engine.cache_disk, "SIZE", "disk space for the prefix cache; 0 is none", 0, 0},
+        {"api-key", FLAG_TEXT, &s->http.access.api_key, "KEY", "require this key (default: $ROTON_API_KEY)", 0, 0},
+        {"allow-origin", FLAG_LIST, &s->origins, "ORIGIN", "let this web origin call the server; may be repeated", 0,
+         0},
+    };
+    memcpy(flags, table, sizeof table);
+}
+
+static bool check_access(const struct access_rules *access, struct error *err)
+{
+    if (access->api_key && !*access->api_key)
+        return failure_as(err, ERROR_INVALID, "--api-key is empty");
+    for (int i = 0; i < access->origin_count; i++)
+        if (strcmp(access->origins[i], "*") != 0 && !strstr(access->origins[i], "://"))
+            return failure_as(err, ERROR_INVALID,
+                              "--allow-origin takes an origin such as https://app.example, not '%s'",
+                              access->origins[i]);
+    return true;
+}
+
+static void log_plan(const struct service *service)
+{
+    struct engine_stats stats = engine_stats(service->engine);
+    const size_t *budget = stats.cache.budget;
+    log_info("%s on %s", service->name, service->model->backend->description);
+    log_info("Context of %d tokens, %d replies at once; cache of %zu MiB in memory and %zu MiB on disk",
+             service->context, stats.parallel, (budget[TIER_DEVICE] + budget[TIER_HOST]) >> 20,
+             budget[TIER_DISK] >> 20);
+}
+
+bool serving_start(struct serving *s, const char *model, struct error *err)
+{
+    double start = clock_seconds();
+    s->http.access.origins = s->origins.items;
+    s->http.access.origin_count = s->origins.count;
+    if (!check_access(&s->http.access, err))
+        return false;
+    signal(SIGPIPE, SIG_IGN); /* a client that has left */
+    signal(SIGXFSZ, SIG_IGN); /* a cache file past the process's limit */
+    s->server = server_start(&s->http, err);
+    if (!s->server)
+        return false;
+
+    s->engine.context = s->model.context;
+    struct service *service = service_open(model, &(struct service_options){s->model.options, s->engine}, err);
+    if (!service) {
+        server_stop(s->server, false);
+        return false;
+    }
+    s->api = (struct api){.service = service, .responses = response_store_new()};
+    server_set_ready(s->server, &s->api);
+    if (!service->renderer)
+        log_warning("this model can only complete raw text: %s", service->why_no_chat.message);
+    log_plan(service);
+    log_info("Ready in %.1f s at %s", clock_seconds() - start, server_url(s->server));
+    return true;
+}
+
+void serving_stop(struct serving *s, bool drain)
+{
+    server_stop(s->server, drain);
+    response_store_free(s->api.responses);
+    service_close(s->api.service);
+}

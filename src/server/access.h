@@ -1,0 +1,16 @@
+/* Who may use the server. A web page can make a browser call a local port, so names and origins are checked too. */
+#pragma once
+
+#include <stdbool.h>
+
+struct access_rules {
+    bool loopback;              /* the server listens on a loopback address alone */
+    const char *api_key;        /* or NULL */
+    const char *const *origins; /* such as "https://app.example"; "*" is any */
+    int origin_count;
+};
+
+/* Each takes header values, which are NULL when absent. */
+bool access_allows_host(const struct access_rules *rules, const char *host);
+bool access_allows_origin(const struct access_rules *rules, const char *origin, const char *host);
+bool access_allows_key(const struct access_rules *rules, const char *authorization, const char *x_api_key);

@@ -1,0 +1,275 @@
+#include "server/server.h"
+
+#include <event2/buffer.h>
+#include <event2/keyvalq_struct.h>
+#include <event2/thread.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/log.h"
+#include "server/exchange_loop.h"
+#include "server/listener.h"
+
+enum {
+    MAX_BODY_MIB = 32,
+    MAX_HEADER_BYTES = 64 << 10,
+    MAX_EXCHANGES = 512,
+    HTTP_UNAUTHORIZED = 401,
+    HTTP_FORBIDDEN = 403,
+    HTTP_UNSUPPORTED_MEDIA = 415,
+};
+
+struct server {
+    struct server_options options;
+    struct endpoint endpoint;
+    struct evhttp *http;
+    struct exchanges exchanges;
+    pthread_t thread;
+    struct event *stop;
+    _Atomic(void *) context; /* NULL until ready */
+    atomic_bool drain;
+};
+
+static const char *header(struct evhttp_request *request, const char *name)
+{
+    return evhttp_find_header(evhttp_request_get_input_headers(request), name);
+}
+
+static void add_header(struct evhttp_request *request, const char *name, const char *value)
+{
+    evhttp_add_header(evhttp_request_get_output_headers(request), name, value);
+}
+
+static const char *method_of(struct evhttp_request *request)
+{
+    switch (evhttp_request_get_command(request)) {
+    case EVHTTP_REQ_GET:
+    case EVHTTP_REQ_HEAD:
+        return "GET";
+    case EVHTTP_REQ_POST:
+        return "POST";
+    case EVHTTP_REQ_DELETE:
+        return "DELETE";
+    default:
+        return "";
+    }
+}
+
+static bool path_matches(const struct route *route, const char *path)
+{
+    size_t length = strcspn(route->path, "*");
+    return !strncmp(route->path, path, length) && (route->path[length] || !path[length] || !strcmp(path + length, "/"));
+}
+
+/* Failing a route for the method, one for the path. */
+static const struct route *find_route(const struct route *routes, const char *method, const char *path)
+{
+    const struct route *route = routes, *same_path = NULL;
+    for (;; route++) {
+        if (!path_matches(route, path))
+            continue;
+        if (!route->handle)
+            break;
+        if (!strcmp(route->method, method))
+            return route;
+        same_path = route;
+    }
+    return same_path ? same_path : route;
+}
+
+static PRINTF_LIKE(4) bool refuse(struct evhttp_request *request, const struct route *route, int status,
+                                  const char *format, ...)
+{
+    char message[512];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(message, sizeof message, format, args);
+    va_end(args);
+    struct buffer json = {0};
+    route->write_refusal(&(struct refusal){.status = status, .message = message}, &json);
+    send_response(request, status, "application/json", buffer_str(&json));
+    buffer_free(&json);
+    return false;
+}
+
+/* Each check returns false once it has answered the request. */
+
+static bool check_source(const struct server *server, struct evhttp_request *request, const struct route *route)
+{
+    const char *host = header(request, "Host"), *origin = header(request, "Origin");
+    if (!access_allows_host(&server->options.access, host))
+        return refuse(request, route, HTTP_FORBIDDEN,
+                      "the Host '%.100s' does not name this machine; to allow it, give --allow-origin http://%.100s",
+                      host, host);
+    if (!access_allows_origin(&server->options.access, origin, host))
+        return refuse(request, route, HTTP_FORBIDDEN, "the Origin '%.100s' is not allowed; see --allow-origin", origin);
+    if (origin) {
+        add_header(request, "Access-Control-Allow-Origin", origin);
+        add_header(request, "Vary", "Origin");
+    }
+    return true;
+}
+
+static bool check_request(const struct server *server, struct evhttp_request *request, const struct route *route,
+                          const char *path)
+{
+    if (!access_allows_key(&server->options.access, header(request, "Authorization"), header(request, "X-Api-Key"))) {
+        add_header(request, "WWW-Authenticate", "Bearer");
+        return refuse(request, route, HTTP_UNAUTHORIZED, "the API key is missing or wrong");
+    }
+    if (!route->handle)
+        return refuse(request, route, HTTP_NOTFOUND, "nothing is served at %.200s", path);
+    if (strcmp(route->method, method_of(request)) != 0) {
+        add_header(request, "Allow", route->method);
+        return refuse(request, route, HTTP_BADMETHOD, "%.200s takes %s", path, route->method);
+    }
+    if (evbuffer_get_length(evhttp_request_get_input_buffer(request)) > (size_t)MAX_BODY_MIB << 20)
+        return refuse(request, route, HTTP_ENTITYTOOLARGE, "the request body is larger than %d MiB", MAX_BODY_MIB);
+    const char *encoding = header(request, "Content-Encoding");
+    if (encoding && evutil_ascii_strcasecmp(encoding, "identity"))
+        return refuse(request, route, HTTP_UNSUPPORTED_MEDIA, "Content-Encoding '%.40s' is not supported", encoding);
+    return true;
+}
+
+static void answer_preflight(struct evhttp_request *request)
+{
+    const char *wanted = header(request, "Access-Control-Request-Headers");
+    if (wanted)
+        add_header(request, "Access-Control-Allow-Headers", wanted);
+    add_header(request, "Access-Control-Allow-Methods", "GET, POST, DELETE");
+    add_header(request, "Access-Control-Max-Age", "600");
+    evhttp_send_reply(request, HTTP_NOCONTENT, NULL, NULL);
+}
+
+/* NULL when the server can answer. */
+static const char *unready_state(const struct server *server)
+{
+    if (server->exchanges.stop_when_none)
+        return "stopping";
+    return server->context ? NULL : "loading";
+}
+
+static void answer_health(const struct server *server, struct evhttp_request *request)
+{
+    const char *state = unready_state(server);
+    char *json = xformat("{\"status\":\"%s\"}", state ? state : "ok");
+    send_response(request, state ? HTTP_SERVUNAVAIL : HTTP_OK, "application/json", str_from(json));
+    free(json);
+}
+
+static void dispatch(struct server *server, struct evhttp_request *request, const struct route *route, const char *path)
+{
+    const char *state = unready_state(server), *rest = path + strcspn(route->path, "*");
+    if (state)
+        refuse(request, route, HTTP_SERVUNAVAIL, "the server is %s", state);
+    else if (server->exchanges.count >= MAX_EXCHANGES ||
+             !exchange_start(&server->exchanges, request, route, rest, server->context))
+        refuse(request, route, HTTP_SERVUNAVAIL, "too many requests are in progress");
+}
+
+static void on_request(struct evhttp_request *request, void *argument)
+{
+    struct server *server = argument;
+    const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
+    if (!path)
+        path = "";
+    const struct route *route = find_route(server->options.routes, method_of(request), path);
+    if (!check_source(server, request, route))
+        return;
+    if (evhttp_request_get_command(request) == EVHTTP_REQ_OPTIONS)
+        answer_preflight(request);
+    else if (!strcmp(path, "/health"))
+        answer_health(server, request);
+    else if (check_request(server, request, route, path))
+        dispatch(server, request, route, path);
+}
+
+static void on_stop(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd, (void)what;
+    struct server *server = argument;
+    server->exchanges.stop_when_none = true;
+    if (!server->drain)
+        exchanges_hang_up(&server->exchanges);
+    if (!server->exchanges.count)
+        event_base_loopbreak(server->exchanges.base);
+}
+
+static void *run_loop(void *base)
+{
+    event_base_loop(base, EVLOOP_NO_EXIT_ON_EMPTY);
+    return NULL;
+}
+
+static bool create_loop(struct server *server, struct error *err)
+{
+    struct event_base *base = server->exchanges.base = evthread_use_pthreads() ? NULL : event_base_new();
+    struct evhttp *http = server->http = base ? evhttp_new(base) : NULL;
+    server->stop = http ? event_new(base, -1, 0, on_stop, server) : NULL;
+    if (!server->stop)
+        return failure(err, "cannot create the event loop");
+    evhttp_set_gencb(http, on_request, server);
+    evhttp_set_allowed_methods(http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD | EVHTTP_REQ_POST | EVHTTP_REQ_PUT |
+                                         EVHTTP_REQ_PATCH | EVHTTP_REQ_DELETE | EVHTTP_REQ_OPTIONS);
+    evhttp_set_timeout(http, IDLE_SECONDS);
+    evhttp_set_max_headers_size(http, MAX_HEADER_BYTES);
+    evhttp_set_max_body_size(http, (ev_ssize_t)MAX_BODY_MIB << 21); /* its own 413 is HTML, so ours comes first */
+    evhttp_set_flags(http, EVHTTP_SERVER_LINGERING_CLOSE);
+    return true;
+}
+
+static bool listen_and_run(struct server *server, struct error *err)
+{
+    struct server_options *options = &server->options;
+    struct event_base *base = server->exchanges.base;
+    struct evconnlistener *listener = listener_open(base, options->host, options->port, &server->endpoint, err);
+    if (!listener)
+        return false;
+    options->access.loopback = server->endpoint.loopback;
+    if (!options->access.loopback && !options->access.api_key)
+        log_warning("ANYONE who can reach %s can use this server; set --api-key", server->endpoint.url);
+    if (!evhttp_bind_listener(server->http, listener) || pthread_create(&server->thread, NULL, run_loop, base))
+        return failure(err, "cannot start the event loop");
+    return true;
+}
+
+static void server_free(struct server *server)
+{
+    if (server->stop)
+        event_free(server->stop);
+    if (server->http)
+        evhttp_free(server->http);
+    if (server->exchanges.base)
+        event_base_free(server->exchanges.base);
+    free(server);
+}
+
+struct server *server_start(const struct server_options *options, struct error *err)
+{
+    struct server *server = xcalloc(1, sizeof *server);
+    server->options = *options;
+    if (create_loop(server, err) && listen_and_run(server, err))
+        return server;
+    server_free(server);
+    return NULL;
+}
+
+const char *server_url(const struct server *server)
+{
+    return server->endpoint.url;
+}
+
+void server_set_ready(struct server *server, void *context)
+{
+    server->context = context;
+}
+
+void server_stop(struct server *server, bool drain)
+{
+    server->drain = drain;
+    event_active(server->stop, 0, 0);
+    pthread_join(server->thread, NULL);
+    server_free(server);
+}
