@@ -365,3 +365,23 @@ bool folder_clear(const char *path, struct error *err)
     close(lock_fd);
     return left ? failure(err, "some files in %s cannot be removed", path) : tallied;
 }
+
+char *folder_make_temporary(struct error *err)
+{
+    const char *base = getenv("TMPDIR");
+    char *path = xformat("%s/roton-XXXXXX", base && *base ? base : "/tmp");
+    if (mkdtemp(path))
+        return path;
+    error_set(err, ERROR_FAILED, "cannot create %s: %s", path, strerror(errno));
+    free(path);
+    return NULL;
+}
+
+void folder_delete(const char *path)
+{
+    evict(path, 0, 0);
+    unlink(path_of(path, lock_name).text);
+    for (int kind = SLOT_PAGE; kind <= SLOT_STATE; kind++)
+        rmdir(path_of(path, subfolders[kind]).text);
+    rmdir(path);
+}

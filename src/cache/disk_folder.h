@@ -54,3 +54,7 @@ struct entry_name *folder_list(const char *path, enum slot_kind kind, size_t *co
 /* These two work on a folder that was never opened, or does not exist. */
 struct folder_usage folder_usage(const char *path);
 bool folder_clear(const char *path, struct error *err);
+
+/* A new private folder under TMPDIR, for a cache that folder_delete will remove whole. The caller frees the path. */
+char *folder_make_temporary(struct error *err);
+void folder_delete(const char *path);

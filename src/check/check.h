@@ -8,5 +8,8 @@
 /* The same prompts in steps of many shapes. */
 bool check_steps(struct model *model, struct ledger *ledger, struct error *err);
 
+/* Replies through the engine: shared, cached, evicted, restored from disk and paused. */
+bool check_cache(struct model *model, struct ledger *ledger, struct error *err);
+
 /* One trial, for the same weights as check_steps had, loaded with other kernels or threads. */
 bool check_variant(struct model *model, struct ledger *ledger, const char *name, struct error *err);

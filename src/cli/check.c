@@ -51,7 +51,7 @@ static bool check_model(const char *path, const struct model_options *options, b
         return false;
     printf("%s on %s\n", model->family, model->backend->description);
     bool on_cpu = !strcmp(model->backend->name, "cpu");
-    bool ran = check_steps(model, ledger, err);
+    bool ran = check_steps(model, ledger, err) && check_cache(model, ledger, err);
     model_free(model);
     return ran && (quick || !on_cpu || check_cpu_variants(path, *options, ledger, err));
 }

@@ -41,7 +41,7 @@ struct engine {
     struct messages inbox;
     bool has_news, stopping;
     uint64_t last_id;
-    int generations; /* submitted and not ended */
+    int generations, idle_prompts; /* submitted and not ended */
     struct engine_stats stats;
 };
 
@@ -115,7 +115,7 @@ static void report(struct engine *engine)
     pthread_mutex_lock(&engine->mutex);
     engine->stats = stats;
     TAILQ_FOREACH (sequence, ended, link)
-        engine->generations -= !sequence_is_idle(sequence);
+        --*(sequence_is_idle(sequence) ? &engine->idle_prompts : &engine->generations);
     pthread_mutex_unlock(&engine->mutex);
 
     for (struct sequence *next = TAILQ_FIRST(ended); (sequence = next);) {
@@ -220,6 +220,8 @@ struct engine_stats engine_stats(struct engine *engine)
 {
     pthread_mutex_lock(&engine->mutex);
     struct engine_stats stats = engine->stats;
+    stats.waiting = engine->generations - stats.running;
+    stats.idle_prompts = engine->idle_prompts;
     pthread_mutex_unlock(&engine->mutex);
     return stats;
 }
@@ -228,15 +230,15 @@ struct engine_stats engine_stats(struct engine *engine)
 static uint64_t enqueue(struct engine *engine, struct sequence *sequence, struct error *err)
 {
     uint64_t id = 0;
-    bool counted = !sequence_is_idle(sequence);
+    bool idle = sequence_is_idle(sequence);
     pthread_mutex_lock(&engine->mutex);
     if (engine->stopping) {
         error_set(err, ERROR_BUSY, "the engine is stopping");
-    } else if (counted && engine->generations >= engine->plan.parallel + engine->plan.queue) {
+    } else if (!idle && engine->generations >= engine->plan.parallel + engine->plan.queue) {
         error_set(err, ERROR_BUSY, "%d requests are running or waiting already; try again soon", engine->generations);
     } else {
         id = sequence->id = ++engine->last_id;
-        engine->generations += counted;
+        ++*(idle ? &engine->idle_prompts : &engine->generations);
         post_locked(engine, (struct message){MESSAGE_ARRIVE, id, sequence});
     }
     pthread_mutex_unlock(&engine->mutex);

@@ -19,6 +19,8 @@ struct engine_options {
     /* Budgets of the host's memory and of the disk, or ENGINE_SIZE_AUTO. No memory means no cache at all. */
     size_t cache_memory, cache_disk;
     const char *cache_dir; /* NULL is the default */
+    /* For checks and tests, which need the back end's pools to run out soon. 0 is no limit. */
+    int max_pages, max_checkpoints;
 };
 
 struct penalties {

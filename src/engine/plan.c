@@ -84,6 +84,11 @@ static bool plan_pools(const struct backend *backend, const struct engine_option
     size_t useful_pages =
         backend->host_memory ? plan_cpu_cache(backend, budget, plan) : plan_gpu_cache(backend, budget, spare, plan);
 
+    if (options->max_pages)
+        useful_pages = MIN(useful_pages, (size_t)options->max_pages);
+    if (options->max_checkpoints)
+        plan->cache.device_kept[SLOT_STATE] = MIN(plan->cache.device_kept[SLOT_STATE], options->max_checkpoints);
+
     struct memory_plan *memory = &plan->memory;
     memory->states = state_bytes ? plan->parallel + plan->cache.device_kept[SLOT_STATE] : 0;
     memory->pages = slots_in(less(room, memory->states * state_bytes), page_bytes, (int)MIN(useful_pages, MAX_PAGES));

@@ -280,13 +280,7 @@ struct engine_stats scheduler_stats(const struct scheduler *scheduler)
     struct engine_stats stats = scheduler->stats;
     stats.parallel = scheduler->plan->parallel;
     stats.cache = cache_usage(scheduler->cache);
-    FOR_EACH (sequence, scheduler) {
-        if (sequence_is_idle(sequence))
-            stats.idle_prompts++;
-        else if (sequence->lease)
-            stats.running++;
-        else
-            stats.waiting++;
-    }
+    FOR_EACH (sequence, scheduler)
+        stats.running += sequence->lease && !sequence_is_idle(sequence);
     return stats;
 }

@@ -30,4 +30,5 @@ bool scheduler_advance(struct scheduler *scheduler, double deadline);
 /* Pages have run out: pauses a held sequence, or else the latest. It resumes with the same reply. */
 void scheduler_pause_one(struct scheduler *scheduler);
 
+/* All but `waiting` and `idle_prompts`, some of which are still in the mail. */
 struct engine_stats scheduler_stats(const struct scheduler *scheduler);

@@ -1,0 +1,144 @@
+/* Two prompts with one head, through the engine: first with no cache, then by each way that a prefix can come back. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/random.h"
+#include "cache/disk_folder.h"
+#include "check/check.h"
+#include "check/reply.h"
+
+enum { HEAD = 270, TURN = 295, PROMPT = 300, REPLY = 12, CONTEXT = 320, TOP = 4 };
+enum prompt { FIRST, SECOND, UNRELATED, PROMPTS };
+
+struct session {
+    struct model *model;
+    struct ledger *ledger;
+    struct engine *engine;
+    int32_t prompts[PROMPTS][PROMPT];
+    struct error *err;
+};
+
+static struct reply *ask(struct session *session, enum prompt prompt, int hold_at)
+{
+    static const struct resume_point points[] = {{HEAD, RESUME_HEAD}, {TURN, RESUME_REPLY}};
+    struct generation_request request = plain_request(session->prompts[prompt], PROMPT, REPLY);
+    request.resume_points = points;
+    request.resume_point_count = COUNT_OF(points);
+    request.sampling = (struct sampling){.temperature = 1, .top_p = 1, .seed = prompt};
+    request.logprobs = true;
+    request.top_logprobs = TOP;
+    return reply_start(session->engine, request, hold_at, session->err);
+}
+
+/* Frees the reply. A trial that reused less than it is meant to would show nothing. */
+static bool observe(struct session *session, struct reply *reply, enum prompt prompt, int reused)
+{
+    if (!reply)
+        return false;
+    bool ran = reply_await(reply, session->err);
+    for (int i = 0; i < reply->count; i++)
+        ledger_observe(session->ledger, FINDING_REPLY, (int)prompt, PROMPT + i, &reply->tokens[i],
+                       (1 + TOP) * sizeof(struct token_logprob));
+    if (reply->report.cached_tokens < reused)
+        ledger_fail(session->ledger, "the prompt was not reused");
+    reply_free(reply);
+    return ran;
+}
+
+static bool ask_and_observe(struct session *session, enum prompt prompt, int reused)
+{
+    return observe(session, ask(session, prompt, 0), prompt, reused);
+}
+
+static bool end_trial(struct session *session, const char *name)
+{
+    ledger_end_trial(session->ledger, name);
+    return true;
+}
+
+static bool run_uncached(struct session *session)
+{
+    return ask_and_observe(session, FIRST, 0) && ask_and_observe(session, SECOND, 0);
+}
+
+static bool try_together(struct session *session)
+{
+    struct reply *first = ask(session, FIRST, 0);
+    bool second_ran = first && ask_and_observe(session, SECOND, HEAD);
+    return observe(session, first, FIRST, 0) && second_ran && end_trial(session, "two requests that share a head");
+}
+
+/* The pool is too small for both prompts. Without recurrent states, the disk gives back whole pages only. */
+static bool try_evicted(struct session *session)
+{
+    engine_await_rest(session->engine);
+    return ask_and_observe(session, UNRELATED, 0) &&
+           ask_and_observe(session, SECOND, HEAD / PAGE_TOKENS * PAGE_TOKENS) &&
+           end_trial(session, "evicted and brought back");
+}
+
+static bool run_cached(struct session *session)
+{
+    return try_together(session) && ask_and_observe(session, SECOND, HEAD) && end_trial(session, "from the cache") &&
+           try_evicted(session);
+}
+
+/* There is one seat, so a held request has to give it up. */
+static bool try_paused(struct session *session)
+{
+    struct reply *first = ask(session, FIRST, REPLY / 2);
+    if (!first)
+        return false;
+    reply_await_tokens(first, REPLY / 2);
+    bool second_ran = ask_and_observe(session, SECOND, 0);
+    engine_hold(session->engine, first->id, false);
+    if (!engine_stats(session->engine).pauses)
+        ledger_fail(session->ledger, "the request was not paused");
+    return observe(session, first, FIRST, 0) && second_ran && end_trial(session, "paused and resumed");
+}
+
+static bool run_restarted(struct session *session)
+{
+    return ask_and_observe(session, FIRST, HEAD / PAGE_TOKENS * PAGE_TOKENS) &&
+           end_trial(session, "from disk after a restart") && try_paused(session);
+}
+
+static bool with_engine(struct session *session, struct engine_options options, bool (*run)(struct session *session))
+{
+    session->engine = engine_start(session->model, &options, session->err);
+    if (!session->engine)
+        return false;
+    bool ran = run(session);
+    engine_stop(session->engine);
+    return ran;
+}
+
+bool check_cache(struct model *model, struct ledger *ledger, struct error *err)
+{
+    if (model->max_context < CONTEXT)
+        return failure(err, "the check of the cache needs a context of %d tokens", CONTEXT);
+    char *folder = folder_make_temporary(err);
+    if (!folder)
+        return false;
+    struct session session = {.model = model, .ledger = ledger, .err = err};
+    struct random random = {4};
+    for (int prompt = 0; prompt < PROMPTS; prompt++)
+        random_fill(&random, session.prompts[prompt], PROMPT, model->vocabulary);
+    memcpy(session.prompts[SECOND], session.prompts[FIRST], HEAD * sizeof(int32_t));
+
+    const size_t *slot_bytes = model->backend->slot_bytes;
+    struct engine_options uncached = {.context = CONTEXT, .parallel = 1}, cached = uncached;
+    cached.cache_memory = 2 * MAX(16 * slot_bytes[SLOT_PAGE], 6 * slot_bytes[SLOT_STATE]);
+    cached.cache_disk = 4 * cached.cache_memory;
+    cached.cache_dir = folder;
+    struct engine_options cramped = cached;
+    cramped.parallel = 2;
+    cramped.max_pages = CONTEXT / PAGE_TOKENS + 3;
+    cramped.max_checkpoints = 6;
+    bool ran = with_engine(&session, uncached, run_uncached) && with_engine(&session, cramped, run_cached) &&
+               with_engine(&session, cached, run_restarted);
+    folder_delete(folder);
+    free(folder);
+    return ran;
+}

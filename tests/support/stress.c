@@ -1,0 +1,276 @@
+#include "support/stress.h"
+
+#include <fcntl.h>
+#include <glob.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/random.h"
+#include "cache/disk_folder.h"
+#include "check/reply.h"
+
+enum { CONTEXT = 1024, MAX_REPLY = 90, MAX_PROMPT = CONTEXT - MAX_REPLY, MAX_LIVE = 8, TOP = 2, REQUESTS_A_LIFE = 20 };
+
+struct turn {
+    int32_t tokens[CONTEXT]; /* the prompt, and once it has ended the reply */
+    int length;
+    struct resume_point points[3];
+    struct generation_request request;
+    struct reply *reply;
+    bool live;
+};
+
+struct stress {
+    struct model *model;
+    struct random random;
+    char *folder;
+    struct engine *engine;
+    struct turn *turns;
+    int count;
+    struct stress_totals *totals;
+    struct error *err;
+};
+
+static int below(struct stress *s, int limit)
+{
+    return random_below(&s->random, limit);
+}
+
+/* Page boundaries are where the mistakes are. */
+static int pick_length(struct stress *s, int least, int most)
+{
+    int length = least + below(s, most - least + 1);
+    if (!below(s, 3))
+        length = length / PAGE_TOKENS * PAGE_TOKENS + below(s, 3) - 1;
+    return MIN(MAX(length, least), most);
+}
+
+/* A new conversation, a follow-up, a fork or a repeat. */
+static void make_prompt(struct stress *s, struct turn *turn)
+{
+    const struct turn *parent = s->count && below(s, 6) ? &s->turns[s->count - 1 - below(s, MIN(s->count, 24))] : NULL;
+    int kept = 0, head = pick_length(s, 0, 400), kind = below(s, 5);
+    if (parent) {
+        int forked = pick_length(s, 0, parent->length);
+        kept = MIN(kind < 2 ? parent->length : kind < 4 ? forked : parent->request.token_count, MAX_PROMPT);
+        head = parent->points[0].position;
+        memcpy(turn->tokens, parent->tokens, kept * sizeof(int32_t));
+    }
+    int length =
+        parent && kind == 4 ? kept : pick_length(s, MAX(kept, 1), MIN(kept + (parent ? 150 : 600), MAX_PROMPT));
+    random_fill(&s->random, turn->tokens + kept, length - kept, s->model->vocabulary);
+    turn->length = length;
+    turn->points[2] = (struct resume_point){MAX(length - 1 - below(s, 6), 0), RESUME_REPLY};
+    turn->points[0] = (struct resume_point){MIN(head, turn->points[2].position), RESUME_HEAD};
+    turn->points[1] =
+        (struct resume_point){pick_length(s, turn->points[0].position, turn->points[2].position), RESUME_MESSAGE};
+}
+
+static bool submit(struct stress *s)
+{
+    struct turn *turn = &s->turns[s->count];
+    make_prompt(s, turn);
+    struct generation_request *request = &turn->request;
+    *request = plain_request(turn->tokens, turn->length, 1 + below(s, below(s, 2) ? 8 : MAX_REPLY));
+    request->resume_points = turn->points;
+    request->resume_point_count = below(s, 5) ? COUNT_OF(turn->points) : 0;
+    request->logprobs = true;
+    request->top_logprobs = TOP;
+    if (below(s, 2))
+        request->sampling = (struct sampling){.temperature = 1, .top_p = 0.95f, .seed = random_next(&s->random)};
+    if (!below(s, 3))
+        request->penalties = (struct penalties){0.5f, 0.2f, 1.2f};
+    turn->reply = reply_start(s->engine, *request, below(s, 4) ? 0 : 1 + below(s, 8), s->err);
+    turn->live = turn->reply != NULL;
+    s->count += turn->live;
+    return turn->live;
+}
+
+static bool finish(struct stress *s, struct turn *turn)
+{
+    struct reply *reply = turn->reply;
+    if (reply->hold_at) {
+        engine_hold(s->engine, reply->id, false);
+        reply_await_tokens(reply, reply->hold_at);
+    }
+    engine_hold(s->engine, reply->id, false);
+    if (!reply_await(reply, s->err))
+        return false;
+    turn->live = false;
+    for (int i = 0; i < reply->count; i++)
+        turn->tokens[turn->length++] = reply->tokens[i].chosen.token;
+    if (!below(s, 4))
+        engine_prefill_idle(s->engine, turn->tokens, turn->length);
+    return true;
+}
+
+static struct turn *pick_live(struct stress *s, int *live)
+{
+    struct turn *picked = NULL;
+    *live = 0;
+    for (int i = 0; i < s->count; i++)
+        if (s->turns[i].live && !below(s, ++*live))
+            picked = &s->turns[i];
+    return picked;
+}
+
+static bool act(struct stress *s)
+{
+    int live, action = below(s, 10);
+    struct turn *turn = pick_live(s, &live);
+    if (!turn || (action < 5 && live < MAX_LIVE))
+        return submit(s);
+    if (action == 5)
+        engine_cancel(s->engine, turn->reply->id);
+    else if (action == 6)
+        engine_hold(s->engine, turn->reply->id, below(s, 2));
+    else
+        return finish(s, turn);
+    return true;
+}
+
+static bool within_budgets(struct stress *s)
+{
+    struct cache_usage usage = engine_stats(s->engine).cache;
+    s->totals->host_bytes_peak = MAX(s->totals->host_bytes_peak, (long)usage.bytes[TIER_HOST]);
+    for (int tier = TIER_DEVICE; tier <= TIER_HOST; tier++)
+        if (usage.bytes[tier] > usage.budget[tier])
+            return failure(s->err, "tier %d holds %zu bytes of %zu", tier, usage.bytes[tier], usage.budget[tier]);
+    return true;
+}
+
+static bool drain(struct stress *s)
+{
+    int live;
+    for (struct turn *turn; (turn = pick_live(s, &live));)
+        if (!finish(s, turn))
+            return false;
+    engine_await_rest(s->engine);
+    int pages = engine_stats(s->engine).cache.pages_in_use;
+    return !pages || failure(s->err, "%d pages have leaked", pages);
+}
+
+static struct engine_options pick_options(struct stress *s)
+{
+    const size_t *bytes = s->model->backend->slot_bytes;
+    size_t conversation = MAX(CONTEXT / PAGE_TOKENS * bytes[SLOT_PAGE], 2 * bytes[SLOT_STATE]);
+    struct engine_options options = {.context = CONTEXT, .cache_dir = s->folder};
+    options.parallel = 1 + below(s, 6);
+    options.cache_memory = conversation * (1 + below(s, 8));
+    options.cache_disk = conversation * (below(s, 4) ? 16 : below(s, 4));
+    options.max_pages = CONTEXT / PAGE_TOKENS + 1 + below(s, 24);
+    options.max_checkpoints = 1 + below(s, 8);
+    return options;
+}
+
+/* One engine from its start to its stop, which may come with requests under way. */
+static bool live_once(struct stress *s, int until)
+{
+    struct engine_options options = pick_options(s);
+    s->engine = engine_start(s->model, &options, s->err);
+    if (!s->engine)
+        return false;
+    bool ok = true;
+    while (ok && s->count < until)
+        ok = act(s) && within_budgets(s);
+    if (ok && below(s, 3))
+        ok = drain(s);
+    struct engine_stats stats = engine_stats(s->engine);
+    engine_stop(s->engine);
+    for (int i = 0; i < s->count; i++)
+        s->turns[i].live = false;
+    s->totals->restarts++;
+    s->totals->pauses += (long)stats.pauses;
+    s->totals->cached_tokens += (long)stats.cached_tokens;
+    s->totals->idle_tokens += (long)stats.idle_tokens;
+    s->totals->disk_bytes_read += (long)stats.cache.disk_bytes_read;
+    struct folder_usage disk = folder_usage(s->folder);
+    if (ok && options.cache_disk && disk.bytes[SLOT_PAGE] + disk.bytes[SLOT_STATE] > options.cache_disk)
+        return failure(s->err, "the disk tier is over its budget");
+    return ok;
+}
+
+static bool damage(struct stress *s, const char *path)
+{
+    int fd = open(path, O_RDWR);
+    if (fd < 0)
+        return false;
+    off_t offset = below(s, (int)MIN(MAX(lseek(fd, 0, SEEK_END), 1), 1 << 30));
+    char byte = 0;
+    bool damaged = below(s, 2) ? ftruncate(fd, offset) == 0
+                               : pread(fd, &byte, 1, offset) == 1 && pwrite(fd, &(char){(char)~byte}, 1, offset) == 1;
+    close(fd);
+    return damaged;
+}
+
+static void damage_some_files(struct stress *s)
+{
+    char *pattern = xformat("%s/*/*.roton", s->folder);
+    glob_t files;
+    if (glob(pattern, 0, NULL, &files) == 0)
+        for (int i = 0; i < 2; i++)
+            s->totals->damaged_files += damage(s, files.gl_pathv[below(s, (int)files.gl_pathc)]);
+    globfree(&files);
+    free(pattern);
+}
+
+static bool compare(struct stress *s, int index)
+{
+    const struct turn *turn = &s->turns[index];
+    const struct reply *got = turn->reply;
+    bool cancelled = got->report.end == GENERATION_CANCELLED;
+    s->totals->requests++;
+    s->totals->cancelled += cancelled;
+    s->totals->compared_tokens += got->count;
+    if (!cancelled && got->count != turn->request.max_tokens)
+        return failure(s->err, "request %d got %d tokens of %d", index, got->count, turn->request.max_tokens);
+    struct generation_request request = turn->request;
+    request.max_tokens = got->count;
+    struct reply *alone = reply_start(s->engine, request, 0, s->err);
+    bool same = alone && reply_await(alone, s->err);
+    for (int i = 0; same && i < got->count; i++)
+        if (memcmp((const char *)&got->tokens[i], (const char *)&alone->tokens[i],
+                   (1 + TOP) * sizeof(struct token_logprob)) != 0)
+            same = failure(s->err, "request %d differs at token %d of its reply", index, i);
+    if (alone)
+        reply_free(alone);
+    return same;
+}
+
+static bool compare_all(struct stress *s)
+{
+    s->engine = engine_start(s->model, &(struct engine_options){.context = CONTEXT, .parallel = 1}, s->err);
+    if (!s->engine)
+        return false;
+    bool same = true;
+    for (int i = 0; same && i < s->count; i++)
+        same = compare(s, i);
+    engine_stop(s->engine);
+    return same;
+}
+
+bool stress_run(struct model *model, uint64_t seed, int requests, struct stress_totals *totals, struct error *err)
+{
+    struct stress s = {.model = model, .random = {seed}, .totals = totals, .err = err};
+    s.folder = folder_make_temporary(err);
+    if (!s.folder)
+        return false;
+    s.turns = xcalloc(requests, sizeof *s.turns);
+    bool ok = true;
+    while (ok && s.count < requests) {
+        int life = 1 + below(&s, 2 * REQUESTS_A_LIFE);
+        ok = live_once(&s, MIN(s.count + life, requests));
+        damage_some_files(&s);
+    }
+    ok = ok && compare_all(&s);
+    for (int i = 0; i < s.count; i++)
+        reply_free(s.turns[i].reply);
+    free(s.turns);
+    folder_delete(s.folder);
+    free(s.folder);
+    if (!ok)
+        error_prefix(err, "seed %llu", (unsigned long long)seed);
+    return ok;
+}
