@@ -42,10 +42,10 @@ static bool open_subject(struct subject *subject, const char *name, const struct
                          struct str text, int window, struct error *err)
 {
     char *path = hub_resolve(name, err);
-    if (path && tokenize(path, text, &subject->tokens, err))
-        subject->model = model_load(path, options, err);
+    subject->model = path ? model_load(path, options, err) : NULL;
+    bool ok = subject->model && tokenize(path, text, &subject->tokens, err);
     free(path);
-    if (!subject->model)
+    if (!ok)
         return false;
     if (window > subject->model->max_context)
         return failure_as(err, ERROR_INVALID, "%s has a context of %d tokens; give --context at most that", name,

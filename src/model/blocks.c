@@ -107,7 +107,7 @@ void add_attention(struct reader *reader, const struct attention_style *style)
         {NAME("self_attn.q_proj.weight", "attn_q.weight"), spec->gated ? 2 * width : width, ROLE_PLAIN, &spec->query,
          paired},
         {NAME("self_attn.k_proj.weight", "attn_k.weight"), kv_width, ROLE_PLAIN, &spec->key, paired},
-        {NAME("self_attn.v_proj.weight", "attn_v.weight"), kv_width, ROLE_VALUE, &spec->value, 0},
+        {NAME("self_attn.v_proj.weight", "attn_v.weight"), kv_width, ROLE_SENSITIVE, &spec->value, 0},
     };
     take_matrices(reader, NAME(NULL, "attn_qkv.weight"), inputs, COUNT_OF(inputs), hidden);
     struct name output = NAME("self_attn.o_proj.weight", "attn_output.weight");
@@ -158,7 +158,7 @@ void add_delta_net(struct reader *reader)
     spec->output_norm = take_vector(reader, NAME("linear_attn.norm.weight", "ssm_norm.weight"), spec->value_size);
 
     const struct matrix_request wide[] = {
-        {NAME("linear_attn.in_proj_qkv.weight", "attn_qkv.weight"), channels, ROLE_VALUE, &spec->qkv, 0},
+        {NAME("linear_attn.in_proj_qkv.weight", "attn_qkv.weight"), channels, ROLE_SENSITIVE, &spec->qkv, 0},
         {NAME("linear_attn.in_proj_z.weight", "attn_gate.weight"), width, ROLE_PLAIN, &spec->gate, 0},
     };
     const struct matrix_request narrow[] = {
@@ -168,7 +168,7 @@ void add_delta_net(struct reader *reader)
     take_matrices(reader, NAME(NULL, "attn_qkv_gate.weight"), wide, COUNT_OF(wide), hidden);
     take_matrices(reader, NAME(NULL, "ssm_beta_alpha.weight"), narrow, COUNT_OF(narrow), hidden);
     struct name output = NAME("linear_attn.out_proj.weight", "ssm_out.weight");
-    take_matrix(reader, (struct matrix_request){output, hidden, ROLE_PLAIN, &spec->output, 0}, width);
+    take_matrix(reader, (struct matrix_request){output, hidden, ROLE_SENSITIVE, &spec->output, 0}, width);
 }
 
 void add_gated_ffn(struct reader *reader)
@@ -182,5 +182,5 @@ void add_gated_ffn(struct reader *reader)
     struct name down = NAME("mlp.down_proj.weight", "ffn_down.weight");
     take_matrix(reader, (struct matrix_request){gate, width, ROLE_PLAIN, &spec->gate, 0}, hidden);
     take_matrix(reader, (struct matrix_request){up, width, ROLE_PLAIN, &spec->up, 0}, hidden);
-    take_matrix(reader, (struct matrix_request){down, hidden, ROLE_DOWN, &spec->down, 0}, width);
+    take_matrix(reader, (struct matrix_request){down, hidden, ROLE_SENSITIVE, &spec->down, 0}, width);
 }

@@ -185,15 +185,16 @@ float *take_values(struct reader *reader, struct name name, int rows, int column
     return values;
 }
 
-/* For q4, the matrices that write values and the head get more bits, to about the size of a Q4_K_M file. Rows that
+/* For q4, the matrices whose error costs most get more bits, to about the size of a Q4_K_M file. Rows that
  * are no multiple of 256 take a layout of small blocks, and rows that are no multiple of 32 stay as they are. */
 static enum layout_id choose_layout(enum quantize quantize, enum matrix_role role, const struct matrix_source *source)
 {
     static const struct {
         enum layout_id large_blocks, small_blocks;
     } q4_layouts[] = {
-        [ROLE_PLAIN] = {LAYOUT_4_MIN_256, LAYOUT_5_ZERO_32}, [ROLE_VALUE] = {LAYOUT_5_MIN_256, LAYOUT_5_MIN_32},
-        [ROLE_DOWN] = {LAYOUT_5_MIN_256, LAYOUT_5_MIN_32},   [ROLE_HEAD] = {LAYOUT_6_ZERO_256, LAYOUT_8_ZERO_32},
+        [ROLE_PLAIN] = {LAYOUT_4_MIN_256, LAYOUT_5_ZERO_32},
+        [ROLE_SENSITIVE] = {LAYOUT_5_MIN_256, LAYOUT_5_MIN_32},
+        [ROLE_HEAD] = {LAYOUT_6_ZERO_256, LAYOUT_8_ZERO_32},
         [ROLE_SMALL] = {LAYOUT_8_ZERO_32, LAYOUT_8_ZERO_32},
     };
     if (quantize == QUANTIZE_NONE || layouts[source->layout].block || source->columns % 32)

@@ -80,7 +80,7 @@ static inline float *take_vector(struct reader *reader, struct name name, int co
 }
 
 /* What a matrix does, which decides how many bits --quantize gives it. */
-enum matrix_role { ROLE_PLAIN, ROLE_VALUE, ROLE_DOWN, ROLE_HEAD, ROLE_SMALL };
+enum matrix_role { ROLE_PLAIN, ROLE_SENSITIVE, ROLE_HEAD, ROLE_SMALL };
 
 struct matrix_request {
     struct name name;

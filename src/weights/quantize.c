@@ -1,4 +1,4 @@
-/* Each group of weights gets the scale and min with the least weighted squared error among several candidates. Eight
+/* Each group of weights gets the scale and min with the least squared error among several candidates. Eight
  * groups are searched side by side, one a lane, so the loops vectorise without changing any order of summation. */
 #include "weights/quantize.h"
 
@@ -11,8 +11,7 @@
 enum { LANES = 8, MAX_GROUP = 32, SPAN = 256, MAX_BATCHES = 2, TRIALS = 12 };
 
 struct batch {
-    float values[MAX_GROUP][LANES], importance[MAX_GROUP][LANES];
-    float sum[LANES], weighted_sum[LANES]; /* of the importance, and of the values by it */
+    float values[MAX_GROUP][LANES], sum[LANES];
     int size;
     float lowest, highest; /* of code - zero */
     bool has_min;
@@ -23,7 +22,7 @@ struct fit {
     float scale[LANES], min[LANES], error[LANES];
 };
 
-/* Sums over a group, by importance, for levels q = code - zero and values x. */
+/* Sums over a group, for levels q = code - zero and values x. */
 struct moments {
     float q[LANES], qq[LANES], qx[LANES];
 };
@@ -57,22 +56,12 @@ static void load_batch(struct batch *batch, const struct layout *layout, const f
                             .lowest = (float)-MIN(layout->zero, 127),
                             .highest = highest,
                             .has_min = layout->has_min};
-    float power[LANES] = {0};
     for (int lane = 0; lane < MIN(groups, LANES); lane++)
         for (int i = 0; i < batch->size; i++)
             batch->values[i][lane] = values[lane * batch->size + i];
     for (int i = 0; i < batch->size; i++)
         for (int lane = 0; lane < LANES; lane++)
-            power[lane] += batch->values[i][lane] * batch->values[i][lane];
-    for (int lane = 0; lane < LANES; lane++)
-        power[lane] = sqrtf(power[lane] / (float)batch->size);
-    for (int i = 0; i < batch->size; i++)
-        for (int lane = 0; lane < LANES; lane++) {
-            float value = batch->values[i][lane], importance = power[lane] + fabsf(value);
-            batch->importance[i][lane] = importance;
-            batch->sum[lane] += importance;
-            batch->weighted_sum[lane] += importance * value;
-        }
+            batch->sum[lane] += batch->values[i][lane];
 }
 
 static inline float level_of(const struct batch *batch, float value, float min, float inverse_scale)
@@ -89,10 +78,9 @@ static struct moments measure(const struct batch *restrict batch, const struct f
     for (int i = 0; i < batch->size; i++)
         for (int lane = 0; lane < LANES; lane++) {
             float value = batch->values[i][lane], level = level_of(batch, value, fit->min[lane], inverse[lane]);
-            float weighted = batch->importance[i][lane] * level;
-            sums.q[lane] += weighted;
-            sums.qq[lane] += weighted * level;
-            sums.qx[lane] += weighted * value;
+            sums.q[lane] += level;
+            sums.qq[lane] += level * level;
+            sums.qx[lane] += level * value;
         }
     return sums;
 }
@@ -101,8 +89,8 @@ static struct moments measure(const struct batch *restrict batch, const struct f
 static void refit(const struct batch *batch, const struct moments *sums, struct fit *fit)
 {
     for (int lane = 0; lane < LANES; lane++) {
-        float spread = batch->sum[lane] * sums->qq[lane] - sums->q[lane] * sums->q[lane];
-        float min = (sums->q[lane] * sums->qx[lane] - sums->qq[lane] * batch->weighted_sum[lane]) * reciprocal(spread);
+        float spread = (float)batch->size * sums->qq[lane] - sums->q[lane] * sums->q[lane];
+        float min = (sums->q[lane] * sums->qx[lane] - sums->qq[lane] * batch->sum[lane]) * reciprocal(spread);
         fit->min[lane] = batch->has_min && min > 0 ? min : 0;
         fit->scale[lane] = (sums->qx[lane] + fit->min[lane] * sums->q[lane]) * reciprocal(sums->qq[lane]);
     }
@@ -113,7 +101,7 @@ static void keep_better(const struct batch *batch, const struct moments *sums, c
     for (int lane = 0; lane < LANES; lane++) {
         float scale = fit->scale[lane], min = fit->min[lane];
         float error = scale * (scale * sums->qq[lane] - 2 * (sums->qx[lane] + min * sums->q[lane])) +
-                      min * (min * batch->sum[lane] + 2 * batch->weighted_sum[lane]);
+                      min * (min * (float)batch->size + 2 * batch->sum[lane]);
         if (error < best->error[lane]) {
             best->scale[lane] = scale;
             best->min[lane] = min;
@@ -152,6 +140,8 @@ static struct fit search(const struct batch *batch, int bits)
         for (int lane = 0; lane < LANES; lane++)
             fit.scale[lane] *= levels / (levels + stretch);
         struct moments sums = measure(batch, &fit);
+        if (trial == TRIALS / 2) /* the spanning fit itself, since equal values have no least-squares one */
+            keep_better(batch, &sums, &fit, &best);
         refit(batch, &sums, &fit);
         keep_better(batch, &sums, &fit, &best);
     }

@@ -6,9 +6,11 @@
 
 enum {
     Q4_0_BYTES = 18,
+    Q4_1_BYTES = 20,
     Q5_0_BYTES = 22,
     Q5_1_BYTES = 24,
     Q8_0_BYTES = 34,
+    Q3_K_BYTES = 110,
     Q4_K_BYTES = 144,
     Q5_K_BYTES = 176,
     Q6_K_BYTES = 210,
@@ -169,17 +171,60 @@ static void unpack_iq4_xs(const uint8_t *bytes, int columns, struct matrix_row *
     }
 }
 
+/* The next three have no layout of their own size, and take a wider one that holds them exactly. */
+
+static void unpack_q4_1(const uint8_t *bytes, int columns, struct matrix_row *out)
+{
+    for (int block = 0; block < columns / 32; block++, bytes += Q4_1_BYTES) {
+        out->scales[block] = read_half(bytes);
+        out->mins[block] = -read_half(bytes + 2);
+        split_nibbles(bytes + 4, 16, out->codes + 32 * block);
+    }
+    memset(out->sub_scales, 1, (size_t)columns / 32);
+    memset(out->sub_mins, 1, (size_t)columns / 32);
+}
+
+static void unpack_iq4_nl(const uint8_t *bytes, int columns, struct matrix_row *out)
+{
+    const int8_t *table = layouts[LAYOUT_4_TABLE_256].table;
+    unpack_q4_0(bytes, columns, out); /* the same bytes, but the codes index a table */
+    for (int i = 0; i < columns; i++)
+        out->codes[i] = (uint8_t)(table[out->codes[i]] + 128);
+}
+
+/* A code is a high bit over two low ones, and its zero of 4 moves to the layout's 32. */
+static inline void join_three_bits(const uint8_t *restrict high, const uint8_t *restrict low, int run,
+                                   uint8_t *restrict codes)
+{
+    for (int i = 0; i < 32; i++)
+        codes[i] = (uint8_t)(((high[i] >> run & 1) << 2 | (low[i] >> 2 * (run % 4) & 3)) + 32 - 4);
+}
+
+static void unpack_q3_k(const uint8_t *bytes, int columns, struct matrix_row *out)
+{
+    for (int block = 0; block < columns / 256; block++, bytes += Q3_K_BYTES) {
+        for (int run = 0; run < 8; run++)
+            join_three_bits(bytes, bytes + 32 + 32 * (run / 4), run, out->codes + 256 * block + 32 * run);
+        for (int group = 0; group < 16; group++) {
+            int low = bytes[96 + group % 8] >> 4 * (group / 8) & 15;
+            int high = bytes[104 + group % 4] >> 2 * (group / 4) & 3;
+            out->sub_scales[16 * block + group] = (int8_t)((high << 4 | low) - 32);
+        }
+        out->scales[block] = read_half(bytes + 108);
+    }
+}
+
 /* By GGUF's id. Safetensors calls the float types by the same names. */
 static const struct tensor_type types[] = {
     [0] = {"F32", 1, 4, LAYOUT_F32, unpack_32_bit},
     [1] = {"F16", 1, 2, LAYOUT_F16, unpack_16_bit},
     [2] = {"Q4_0", 32, Q4_0_BYTES, LAYOUT_4_ZERO_32, unpack_q4_0},
-    [3] = {.name = "Q4_1"},
+    [3] = {"Q4_1", 32, Q4_1_BYTES, LAYOUT_5_MIN_32, unpack_q4_1},
     [6] = {"Q5_0", 32, Q5_0_BYTES, LAYOUT_5_ZERO_32, unpack_q5_0},
     [7] = {"Q5_1", 32, Q5_1_BYTES, LAYOUT_5_MIN_32, unpack_q5_1},
     [8] = {"Q8_0", 32, Q8_0_BYTES, LAYOUT_8_ZERO_32, unpack_q8_0},
     [10] = {.name = "Q2_K"},
-    [11] = {.name = "Q3_K"},
+    [11] = {"Q3_K", 256, Q3_K_BYTES, LAYOUT_6_ZERO_256, unpack_q3_k},
     [12] = {"Q4_K", 256, Q4_K_BYTES, LAYOUT_4_MIN_256, unpack_q4_k},
     [13] = {"Q5_K", 256, Q5_K_BYTES, LAYOUT_5_MIN_256, unpack_q5_k},
     [14] = {"Q6_K", 256, Q6_K_BYTES, LAYOUT_6_ZERO_256, unpack_q6_k},
@@ -187,7 +232,7 @@ static const struct tensor_type types[] = {
     [17] = {.name = "IQ2_XS"},
     [18] = {.name = "IQ3_XXS"},
     [19] = {.name = "IQ1_S"},
-    [20] = {.name = "IQ4_NL"},
+    [20] = {"IQ4_NL", 32, Q4_0_BYTES, LAYOUT_8_ZERO_32, unpack_iq4_nl},
     [21] = {.name = "IQ3_S"},
     [22] = {.name = "IQ2_S"},
     [23] = {"IQ4_XS", 256, IQ4_XS_BYTES, LAYOUT_4_TABLE_256, unpack_iq4_xs},

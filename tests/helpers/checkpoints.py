@@ -209,6 +209,8 @@ def random_tensor(rng, family, name, size):
         values -= 2
     elif len(size) > 1:
         values *= (2 if "embed_tokens" in name or "lm_head" in name else 1) * size[-1] ** -0.5
+    if name.endswith("q_proj.weight" if family == "llama" else "q_norm.weight"):
+        values = values * 3 + 2 * norm_is_offset(family, name)  # or attention is a plain average, and positions idle
     return (values.view(np.uint32) & 0xFFFF0000).view(np.float32)  # exact in BF16
 
 

@@ -1,0 +1,317 @@
+"""Reading checkpoints: the weights that come out, and the refusals."""
+
+import json
+import math
+import random
+import shutil
+import subprocess
+from dataclasses import replace
+
+import gguf
+import numpy as np
+import pytest
+from helpers import checkpoints
+from helpers.checkpoints import LLAMA, QWEN3, QWEN35, write_folder, write_gguf
+from helpers.logits import mean_kl, run_roton
+
+TOKENS = np.random.default_rng(0).integers(0, 256, 70)
+TINY = replace(QWEN35, blocks=2, hidden=32, ffn=32, heads=2, kv_heads=1, key_heads=1, value_heads=1)
+
+
+@pytest.fixture
+def describe(build):
+    def describe(*arguments):
+        return subprocess.run([build / "tests/describe_model", *map(str, arguments)], capture_output=True, timeout=60)
+
+    return describe
+
+
+@pytest.fixture
+def accepted(describe):
+    def accepted(*arguments):
+        done = describe(*arguments)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    return accepted
+
+
+@pytest.fixture
+def refusal(describe):
+    def refusal(path):
+        done = describe(path)
+        assert done.returncode == 1
+        return done.stderr.decode()
+
+    return refusal
+
+
+@pytest.mark.parametrize(
+    "kind",
+    ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS", "Q4_1", "Q3_K", "IQ4_NL"],
+)
+def test_weights_equal_the_gguf_packages(describe, tmp_path, kind):
+    path = write_gguf(tmp_path / "model.gguf", replace(QWEN3, blocks=1, hidden=768), kind)
+    tensor = gguf.GGUFReader(path).tensors[0]
+    assert (tensor.name, tensor.tensor_type.name) == ("token_embd.weight", kind)
+    ours = np.frombuffer(describe(path, "none", 0, 0).stdout, np.float32)
+    assert np.array_equal(ours, gguf.quants.dequantize(tensor.data, tensor.tensor_type).ravel())
+
+
+@pytest.mark.parametrize("shape", [replace(QWEN35, value_heads=6, tied=False), QWEN3, LLAMA], ids=lambda s: s.family)
+def test_every_form_of_a_model_gives_the_same_logits(build, tmp_path, shape):
+    expected = run_roton(build, write_folder(tmp_path / "plain", shape), TOKENS).logits
+    unaligned = shutil.copytree(tmp_path / "plain", tmp_path / "unaligned")
+    checkpoints.write_safetensors(unaligned / "model.safetensors", checkpoints.random_tensors(shape), "F32", 3)
+    config = unaligned / "config.json"
+    config.write_bytes(b"\xef\xbb\xbf" + config.read_bytes().replace(b", ", b",\r\n"))
+    for path in [
+        unaligned,
+        write_folder(tmp_path / "sharded", shape, shards=3),
+        write_gguf(tmp_path / "separate.gguf", shape),
+        write_gguf(tmp_path / "fused.GGUF", shape, fused=True),
+        write_gguf(tmp_path / "split.gguf", shape, tensors_a_file=7),
+    ]:
+        assert mean_kl(expected, run_roton(build, path, TOKENS).logits) < 1e-3, path
+    assert mean_kl(expected, run_roton(build, write_folder(tmp_path / "other", shape, seed=1), TOKENS).logits) > 1
+
+
+def test_ollamas_variant_reads_the_same(build, tmp_path):
+    def as_ollama(keys, tensors):
+        del keys["full_attention_interval"]
+        keys |= {"attention.head_count_kv": [0, 2, 0, 2], "rope.dimension_sections": [11, 11, 10]}
+        keys |= {"ssm.v_head_reordered": True, "rope.mrope_interleaved": True, "vision.block_count": 1}
+        for name in [name for name in tensors if name.endswith("ssm_dt.bias")]:
+            tensors[name.removesuffix(".bias")] = tensors.pop(name)
+        tensors |= {"v.blk.0.norm1.weight": np.ones(8, np.float32), "mtp.norm.weight": np.ones(256, np.float32)}
+
+    plain, variant = write_gguf(tmp_path / "a.gguf"), write_gguf(tmp_path / "sha256-0123", edit=as_ollama)
+    assert np.array_equal(run_roton(build, plain, TOKENS).logits, run_roton(build, variant, TOKENS).logits)
+
+
+@pytest.mark.parametrize("change, tied", [(0, True), (1, False)])
+def test_a_tied_head_that_is_stored_anyway(accepted, tmp_path, change, tied):
+    def add_head(config, tensors):
+        tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"] + np.float32(change)
+
+    assert accepted(write_folder(tmp_path, TINY, edit=add_head))["tied"] == tied
+
+
+def test_rope_frequencies_are_correctly_rounded(accepted, tmp_path):
+    frequencies = np.float32(accepted(write_folder(tmp_path, QWEN3))["layers"][1]["frequencies"])
+    assert np.array_equal(frequencies, 1 / np.float32(checkpoints.THETA ** (np.arange(64) / 64)))
+
+
+def test_the_fingerprint_follows_weights_and_settings_but_not_the_path(build, tmp_path):
+    def fingerprint(path, **options):
+        return run_roton(build, path, [0], **options).fingerprint
+
+    def nudged(name):
+        def edit(config, tensors):
+            tensors[name].flat[tensors[name].size // 3] += 0.25
+
+        return write_folder(tmp_path / name, TINY, edit=edit)
+
+    plain = write_folder(tmp_path / "plain", TINY)
+    assert fingerprint(plain) == fingerprint(shutil.copytree(plain, tmp_path / "copy"), threads=2)
+    others = [nudged(name) for name in checkpoints.tensor_shapes(TINY)]
+    others.append(write_folder(tmp_path / "epsilon", TINY, edit=lambda config, _: config.update(rms_norm_eps=1e-5)))
+    prints = [fingerprint(plain, quantize="q4"), fingerprint(plain, quantize="q8"), *map(fingerprint, [plain, *others])]
+    assert len(set(prints)) == len(prints)
+
+
+@pytest.mark.parametrize(
+    "mode, hidden, tied, layout, limit",
+    [
+        ("q4", 512, False, "4-min-256", 0.073),
+        ("q4", 512, True, "6-zero-256", 0.018),
+        ("q4", 352, False, "5-zero-32", 0.042),
+        ("q8", 352, False, "8-zero-32", 0.006),
+        ("q4", 200, False, "bf16", 0),
+    ],
+)
+def test_quantising_keeps_weights_close(accepted, describe, tmp_path, mode, hidden, tied, layout, limit):
+    def add_edge_cases(config, tensors):
+        table = tensors["model.embed_tokens.weight"]
+        table[0], table[1], table[2], table[3, :40] = 0, 2**-4, -(2**-4), 0
+
+    folder = write_folder(tmp_path, replace(LLAMA, blocks=1, hidden=hidden, tied=tied), edit=add_edge_cases)
+    assert accepted(folder, mode)["layers"][0]["matrices"][0][2] == layout
+    exact, close = (
+        np.frombuffer(describe(folder, m, 0, 0).stdout, np.float32).reshape(-1, hidden) for m in ("none", mode)
+    )
+    assert np.linalg.norm(close - exact) <= limit * np.linalg.norm(exact)
+    assert np.all(np.linalg.norm(close - exact, axis=1) <= 1.3 * limit * np.linalg.norm(exact, axis=1))
+
+
+def setting(**values):
+    return lambda config, _: config.update(values)
+
+
+def key(name, value):
+    return lambda keys, _: keys.update({name: value})
+
+
+def tensor(name, *size, value=1.0):
+    return lambda _, tensors: tensors.update({name: np.full(size, value, np.float32)})
+
+
+@pytest.mark.parametrize(
+    "edit, cause",
+    [
+        (setting(model_type="gemma3"), "'gemma3' is not supported"),
+        (setting(hidden_act="gelu"), "hidden_act is gelu"),
+        (setting(attention_bias=True), "attention_bias"),
+        (setting(attn_output_gate=False), "attn_output_gate"),
+        (setting(rope_scaling={"type": "yarn", "factor": 4}), "yarn"),
+        (setting(layer_types=["linear_attention", "sliding_attention"]), "sliding_attention"),
+        (setting(layer_types=["linear_attention"]), "layer 1 no type"),
+        (setting(quantization_config={"quant_method": "gptq"}), "quantization_config"),
+        (setting(hidden_size=None), "hidden_size is missing"),
+        (setting(hidden_size="32"), "hidden_size is"),
+        (setting(num_attention_heads=2**40), "num_attention_heads"),
+        (setting(num_key_value_heads=3), "cannot share"),
+        (setting(rms_norm_eps=-1), "rms_norm_eps"),
+        (setting(intermediate_size=64), "gate_proj.weight has the shape [32, 32]"),
+        (setting(num_hidden_layers=1), "model.layers.1."),
+        (setting(tie_word_embeddings=False), "lm_head.weight is missing"),
+        (tensor("model.layers.1.self_attn.q_proj.bias", 256), "q_proj.bias"),
+        (tensor("model.norm.weight", 32, value=math.nan), "not finite"),
+        (lambda _, tensors: tensors.pop("model.layers.0.linear_attn.A_log"), "A_log is missing"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_folder_that_would_compute_otherwise_is_refused(refusal, tmp_path, edit, cause):
+    assert cause in refusal(write_folder(tmp_path / "m", TINY, edit=edit)).removeprefix(str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    "edit, cause",
+    [
+        (key("general.architecture", "clip"), "'clip' is not supported"),
+        (key("general.type", "adapter"), "not a model"),
+        (key("expert_count", 8), "expert_count"),
+        (key("attention.sliding_window", 512), "sliding_window"),
+        (key("attention.causal", False), "causal"),
+        (key("rope.scaling.type", "yarn"), "yarn"),
+        (key("rope.dimension_count", 128), "RoPE"),
+        (key("prism.hadamard.version", 1), "hadamard"),
+        (key("nextn_predict_layers", 1), "blk.1."),
+        (tensor("blk.0.ffn_up.scale", 1), "ffn_up.scale"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_gguf_file_that_would_compute_otherwise_is_refused(refusal, tmp_path, edit, cause):
+    assert cause in refusal(write_gguf(tmp_path / "m.gguf", TINY, edit=edit)).removeprefix(str(tmp_path))
+
+
+def test_an_unsupported_type_is_named_with_a_file_that_works(refusal, tmp_path):
+    message = refusal(write_gguf(tmp_path / "m.gguf", LLAMA, "IQ2_XS"))
+    assert "stored as IQ2_XS" in message and "Q4_K_M" in message
+
+
+def test_missing_and_cut_off_files_are_named_and_exit_with_1(roton, tmp_path):
+    def fails(model, named, cause):
+        done = subprocess.run([roton, "eval", model, "--text", __file__], capture_output=True, text=True)
+        assert (done.returncode, done.stdout) == (1, "")
+        assert str(named) in done.stderr and cause in done.stderr
+
+    single, folder = write_gguf(tmp_path / "m.gguf", TINY), write_folder(tmp_path / "folder", TINY, shards=2)
+    shard = folder / "model-00002-of-00002.safetensors"
+    for model, file in (single, single), (folder, shard):
+        whole = file.read_bytes()
+        for contents, cause in [
+            (whole[:-1024], "cut off"),
+            (whole[:100], "cut off"),
+            (b"", "empty"),
+            (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+            (b"<!DOCTYPE html>", "web page"),
+            (b"PK\x03\x04" * 9, "is not a"),
+        ]:
+            file.write_bytes(contents)
+            fails(model, file, cause)
+        file.unlink()
+        fails(model, file, "o such file")
+    (folder / "config.json").unlink()
+    fails(folder, folder, "config.json")
+    lone = folder / "model-00001-of-00002.safetensors"
+    fails(lone, lone, "name the folder")
+
+    first = write_gguf(tmp_path / "split.gguf", TINY, tensors_a_file=20)
+    second = tmp_path / "split-00002-of-00002.gguf"
+    fails(second, second, "-00001-of-")
+    second.unlink()
+    fails(first, second, "No such file")
+
+
+@pytest.mark.parametrize("form", ["gguf", "folder"])
+def test_damaged_headers_never_crash(describe, tmp_path, form):
+    model = write_gguf(tmp_path / "m.gguf", TINY, "Q8_0") if form == "gguf" else write_folder(tmp_path, TINY)
+    file = model if form == "gguf" else model / "model.safetensors"
+    whole, rng, outcomes = file.read_bytes(), random.Random(0), set()
+    end = gguf.GGUFReader(file).data_offset if form == "gguf" else int.from_bytes(whole[:8], "little")
+    for trial in range(300):
+        damaged = bytearray(whole)
+        place = rng.choice([rng.randrange(1000), end - 1 - rng.randrange(1600)])
+        noise = rng.choice([b"\xff" * 8, b"\0" * 4, b"\x7f", b"9", rng.randbytes(1)])
+        damaged[place : place + len(noise)] = noise
+        file.write_bytes(damaged)
+        done = describe(model)
+        assert done.returncode in (0, 1) and b"Sanitizer" not in done.stderr, f"trial {trial}"
+        assert b"runtime error" not in done.stderr, f"trial {trial}"
+        outcomes.add(done.returncode)
+    assert 1 in outcomes
+
+
+def write_hollow(path, shapes):
+    """A safetensors file of zeros that takes no room on the disk."""
+    header, end = {}, 0
+    for name, size in shapes.items():
+        header[name] = {"dtype": "BF16", "shape": size, "data_offsets": [end, end := end + 2 * math.prod(size)]}
+    text = json.dumps(header).encode()
+    with path.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        file.truncate(8 + len(text) + end)
+
+
+def test_the_published_27b_is_accepted_tensor_for_tensor(accepted, shared, tmp_path):
+    source = shared / "real-configs/Qwen3.8-27B"
+    for name in "config.json", "model.safetensors.index.json":
+        shutil.copy(source / name, tmp_path)
+    rows = [line.split("\t") for line in (source / "tensors.tsv").read_text().splitlines()[1:]]
+    files = json.loads((source / "model.safetensors.index.json").read_text())["weight_map"]
+    for file in set(files.values()):
+        write_hollow(tmp_path / file, {name: json.loads(size) for name, _, size, _ in rows if files[name] == file})
+    model = accepted(tmp_path)
+    text = [json.loads(size) for name, _, size, _ in rows if not name.startswith(("mtp.", "model.visual."))]
+    assert model["parameters"] == sum(map(math.prod, text))
+    assert [layer["kind"] for layer in model["layers"][1:-1:2]] == (["delta_net"] * 3 + ["attention"]) * 16
+
+
+@pytest.mark.parametrize(
+    "name, root, shape, pairs, theta",
+    [
+        (
+            "Qwen3.5-0.8B",
+            "model.language_model.",
+            checkpoints.Shape("qwen3_5", 24, 1024, 3584, 8, 2, 256, 16, 16, 128, 4, 248320),
+            32,
+            1e7,
+        ),
+        (
+            "Qwen3-0.6B",
+            "model.",
+            replace(QWEN3, blocks=28, hidden=1024, ffn=3072, heads=16, kv_heads=8, vocabulary=151936),
+            64,
+            1e6,
+        ),
+    ],
+    ids=["Qwen3.5-0.8B", "Qwen3-0.6B"],
+)
+def test_published_configs_are_accepted(accepted, shared, tmp_path, name, root, shape, pairs, theta):
+    shutil.copy(shared / "real-configs" / name / "config.json", tmp_path)
+    shapes = {name.replace("model.", root): size for name, size in checkpoints.tensor_shapes(shape).items()}
+    write_hollow(tmp_path / "model.safetensors", shapes)
+    model = accepted(tmp_path)
+    assert model["tied"] and len(model["layers"]) == 2 * shape.blocks + 2
+    assert np.allclose(model["layers"][7]["frequencies"], theta ** -(np.arange(pairs) / pairs), atol=0)

@@ -1,0 +1,100 @@
+"""llama.cpp's converter, quantiser and logits.
+
+The first and last run in one worker process: the converter needs its own copy of the gguf package, and takes seconds
+to import.
+"""
+
+import ctypes
+import logging
+import multiprocessing
+import runpy
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+
+
+def _convert(source, folder, path, fused):
+    sys.path[:0] = [str(source), str(source / "gguf-py")]
+    from unittest.mock import patch
+
+    from conversion.base import TextModel
+    from conversion.qwen import Qwen3_5TextModel
+
+    logging.disable(logging.WARNING)
+    merges = Qwen3_5TextModel._SHARED_INPUT_MERGES if fused else ()
+    sys.argv = ["convert", str(folder), "--outtype", "bf16", "--outfile", str(path), *(["--fuse-qkv"] if fused else [])]
+    with (
+        patch.object(Qwen3_5TextModel, "no_mtp", "mtp_num_hidden_layers" not in (folder / "config.json").read_text()),
+        patch.object(TextModel, "get_vocab_base_pre", lambda *_: "qwen35"),  # the tests give ids, never text
+        patch.object(Qwen3_5TextModel, "_SHARED_INPUT_MERGES", merges),
+    ):
+        runpy.run_path(str(source / "convert_hf_to_gguf.py"), run_name="__main__")
+
+
+class _Parameters(ctypes.Structure):
+    """Room for either of llama.h's parameter structs, with the fields that start the context's."""
+
+    _names = ["context", "batch", "micro_batch", "sequences", "snapshots", "outputs", "outputs_each"]
+    _fields_ = [
+        *((name, ctypes.c_uint32) for name in [*_names, "threads", "batch_threads"]),
+        ("rest", ctypes.c_uint64 * 128),
+    ]
+
+
+class _Batch(ctypes.Structure):
+    _pointers = ["tokens", "embeddings", "positions", "sequence_counts", "sequences", "wanted"]
+    _fields_ = [("count", ctypes.c_int32), *((name, ctypes.c_void_p) for name in _pointers)]
+
+
+def _logits(source, path, tokens):
+    library = ctypes.CDLL(str(source / "build/bin/libllama.so"))
+
+    def call(name, result, *arguments):
+        function = getattr(library, f"llama_{name}")
+        function.restype = result
+        value = function(*arguments)
+        return ctypes.c_void_p(value) if result is ctypes.c_void_p else value
+
+    call("backend_init", None)
+    model = call("model_load_from_file", ctypes.c_void_p, bytes(path), call("model_default_params", _Parameters))
+    assert model, f"llama.cpp cannot load {path}"
+    parameters = call("context_default_params", _Parameters)
+    parameters.context = parameters.batch = len(tokens)
+    parameters.threads = parameters.batch_threads = 1
+    context = call("init_from_model", ctypes.c_void_p, model, parameters)
+    ids, wanted = np.asarray(tokens, np.int32), np.ones(len(tokens), np.int8)
+    batch = _Batch(count=len(ids), tokens=ids.ctypes.data, wanted=wanted.ctypes.data)
+    assert call("decode", ctypes.c_int32, context, batch) == 0
+    vocabulary = call("vocab_n_tokens", ctypes.c_int32, call("model_get_vocab", ctypes.c_void_p, model))
+    rows = call("get_logits", ctypes.POINTER(ctypes.c_float), context)
+    logits = np.ctypeslib.as_array(rows, (len(ids), vocabulary)).copy()
+    call("free", None, context)
+    call("model_free", None, model)
+    return logits
+
+
+class LlamaPeer:
+    def __init__(self, source):
+        self.source = source
+        self.worker = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+    def convert(self, folder, path, fused=True):
+        """Writes BF16, with the projections that share an input fused or not."""
+        self.worker.submit(_convert, self.source, folder, path, fused).result()
+        return path
+
+    def quantize(self, path, kind):
+        result = path.with_stem(f"{path.stem}-{kind}")
+        if not result.exists():
+            subprocess.run(
+                [self.source / "build/bin/llama-quantize", path, result, kind], check=True, capture_output=True
+            )
+        return result
+
+    def logits(self, path, tokens):
+        return self.worker.submit(_logits, self.source, path, tokens).result()
+
+    def close(self):
+        self.worker.shutdown()
