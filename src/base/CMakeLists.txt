@@ -11,6 +11,7 @@ target_sources(roton_core PRIVATE
   json_write.c
   log.c
   pool.c
+  statistics.c
   system.c
   utf8.c
 )

@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "cache/parts.h"
 
-enum { MAX_PLANNED = 32 };
+enum { MAX_PLANNED = 32, MAX_DAMAGED_READS = 3 };
 
 struct lease {
     struct cache *cache;
@@ -23,6 +23,7 @@ struct lease {
     const int32_t *tokens;
     int token_count;
     enum { DISK_UNASKED, DISK_READING, DISK_DONE } disk;
+    int damaged_reads;
 };
 
 struct lease *lease_begin(struct cache *cache, const int32_t *tokens, int count, int max_tokens)
@@ -139,7 +140,8 @@ static enum lease_status read_disk(struct lease *lease, int in_memory, double de
     }
     if (restore->busy)
         return LEASE_WAITING;
-    lease->disk = DISK_DONE;
+    /* An earlier state may be whole. The tries are few, since a bad file might be impossible to remove. */
+    lease->disk = restore->damaged && ++lease->damaged_reads < MAX_DAMAGED_READS ? DISK_UNASKED : DISK_DONE;
     return LEASE_READY;
 }
 

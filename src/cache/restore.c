@@ -12,6 +12,7 @@ bool restore_begin(struct restore *restore, const int32_t *tokens, int count, in
         return false;
     prefix_set(&restore->prefix, restore->disk, xmemdup(tokens, count, sizeof *tokens), count);
     restore->busy = true;
+    restore->damaged = false;
     restore->in_memory = in_memory;
     restore->target = 0;
     lane_prepare(restore->lane,
@@ -46,16 +47,18 @@ static void take_finding(struct restore *restore, const struct transfer *found)
 
 const struct transfer *restore_next(struct restore *restore)
 {
-    const struct transfer *next = restore->busy ? lane_finished(restore->lane) : NULL;
-    if (next && next->op == TRANSFER_FIND) {
-        take_finding(restore, next);
-        return NULL;
+    for (const struct transfer *next; restore->busy && (next = lane_finished(restore->lane));) {
+        if (next->op == TRANSFER_FIND) {
+            take_finding(restore, next);
+            continue;
+        }
+        restore->damaged |= !next->ok;
+        if (!restore->damaged)
+            return next;
+        /* The rest is of no use now, but reading it weeds out other bad files, which a writer would take for good. */
+        restore_pop(restore);
     }
-    if (next && !next->ok) {
-        restore_cancel(restore);
-        return NULL;
-    }
-    return next;
+    return NULL;
 }
 
 void restore_pop(struct restore *restore)

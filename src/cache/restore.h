@@ -10,6 +10,7 @@ struct restore {
     struct lane *lane;
     struct prefix prefix;
     bool busy;
+    bool damaged;  /* it met a bad entry, which is gone now */
     int in_memory; /* where the lease could resume without the disk */
     int target;    /* where it will with it; 0 until that is known */
     int requested; /* the position up to which reads are submitted */

@@ -1,7 +1,7 @@
 target_sources(roton_core PRIVATE
+  answer.c
   cached.c
   ledger.c
-  reply.c
   rig.c
   steps.c
 )

@@ -5,8 +5,8 @@
 #include "base/alloc.h"
 #include "base/random.h"
 #include "cache/disk_folder.h"
+#include "check/answer.h"
 #include "check/check.h"
-#include "check/reply.h"
 
 enum { HEAD = 270, TURN = 295, PROMPT = 300, REPLY = 12, CONTEXT = 320, TOP = 4 };
 enum prompt { FIRST, SECOND, UNRELATED, PROMPTS };
@@ -19,7 +19,7 @@ struct session {
     struct error *err;
 };
 
-static struct reply *ask(struct session *session, enum prompt prompt, int hold_at)
+static struct answer *ask(struct session *session, enum prompt prompt, int hold_at)
 {
     static const struct resume_point points[] = {{HEAD, RESUME_HEAD}, {TURN, RESUME_REPLY}};
     struct generation_request request = plain_request(session->prompts[prompt], PROMPT, REPLY);
@@ -28,21 +28,21 @@ static struct reply *ask(struct session *session, enum prompt prompt, int hold_a
     request.sampling = (struct sampling){.temperature = 1, .top_p = 1, .seed = prompt};
     request.logprobs = true;
     request.top_logprobs = TOP;
-    return reply_start(session->engine, request, hold_at, session->err);
+    return answer_start(session->engine, request, hold_at, session->err);
 }
 
 /* Frees the reply. A trial that reused less than it is meant to would show nothing. */
-static bool observe(struct session *session, struct reply *reply, enum prompt prompt, int reused)
+static bool observe(struct session *session, struct answer *reply, enum prompt prompt, int reused)
 {
     if (!reply)
         return false;
-    bool ran = reply_await(reply, session->err);
+    bool ran = answer_await(reply, session->err);
     for (int i = 0; i < reply->count; i++)
         ledger_observe(session->ledger, FINDING_REPLY, (int)prompt, PROMPT + i, &reply->tokens[i],
                        (1 + TOP) * sizeof(struct token_logprob));
     if (reply->report.cached_tokens < reused)
         ledger_fail(session->ledger, "the prompt was not reused");
-    reply_free(reply);
+    answer_free(reply);
     return ran;
 }
 
@@ -64,7 +64,7 @@ static bool run_uncached(struct session *session)
 
 static bool try_together(struct session *session)
 {
-    struct reply *first = ask(session, FIRST, 0);
+    struct answer *first = ask(session, FIRST, 0);
     bool second_ran = first && ask_and_observe(session, SECOND, HEAD);
     return observe(session, first, FIRST, 0) && second_ran && end_trial(session, "two requests that share a head");
 }
@@ -87,10 +87,10 @@ static bool run_cached(struct session *session)
 /* There is one seat, so a held request has to give it up. */
 static bool try_paused(struct session *session)
 {
-    struct reply *first = ask(session, FIRST, REPLY / 2);
+    struct answer *first = ask(session, FIRST, REPLY / 2);
     if (!first)
         return false;
-    reply_await_tokens(first, REPLY / 2);
+    answer_await_tokens(first, REPLY / 2);
     bool second_ran = ask_and_observe(session, SECOND, 0);
     engine_hold(session->engine, first->id, false);
     if (!engine_stats(session->engine).pauses)

@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/json.h"
+#include "base/statistics.h"
 #include "cli/commands.h"
 #include "cli/flag_value.h"
 #include "engine/speed.h"
@@ -45,18 +46,6 @@ static bool parse_axis(struct axis *axis, const char *name, int min, int max, st
     }
     free(copy);
     return parsed;
-}
-
-static int ascending(const void *a, const void *b)
-{
-    double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
-}
-
-static double median(double *values, int count)
-{
-    qsort(values, count, sizeof *values, ascending);
-    return (values[(count - 1) / 2] + values[count / 2]) / 2;
 }
 
 static long long peak_resident_bytes(void)
@@ -105,7 +94,8 @@ static bool measure(const struct bench *bench, struct workload load, struct erro
         prefill[i] = speed.prefill;
         decode[i] = speed.decode;
     }
-    print_result(bench, load, (struct speed){median(prefill, bench->repeat), median(decode, bench->repeat)});
+    print_result(bench, load,
+                 (struct speed){quantile(prefill, bench->repeat, 0.5), quantile(decode, bench->repeat, 0.5)});
     fflush(stdout);
     return true;
 }

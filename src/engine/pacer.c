@@ -10,7 +10,7 @@
 #define PROMPT_SECONDS 1.0
 #define IDLE_SECONDS 0.1
 
-enum { FIRST_WORK = 8, PROBES = 2, STEPS_BETWEEN_PROBES = 32 };
+enum { PROBES = 2, STEPS_BETWEEN_PROBES = 32 };
 
 struct pacer pacer_for(const struct model *model)
 {
@@ -28,12 +28,11 @@ int pacer_min_rows(enum pace pace)
     return rows[pace];
 }
 
-/* What is left for prompt rows. */
 static double budget(const struct pacer *pacer, enum pace pace)
 {
     if (pace != PACE_STREAMS)
         return pace == PACE_IDLE ? IDLE_SECONDS : PROMPT_SECONDS;
-    return MAX(STREAM_SLOWDOWN * pacer->decode_seconds, pacer->min_stream_gap) - pacer->decode_seconds;
+    return MAX(STREAM_SLOWDOWN * pacer->decode_seconds, pacer->min_stream_gap);
 }
 
 static void note_streams(struct pacer *pacer, int streams)
@@ -56,7 +55,7 @@ double pacer_allowance(struct pacer *pacer, enum pace pace, int streams, double 
     double seconds = budget(pacer, pace);
     if (pace == PACE_STREAMS)
         seconds = MAX(seconds - spent, seconds / 8);
-    return cost ? seconds / cost : FIRST_WORK;
+    return cost ? seconds / cost : 1;
 }
 
 /* Steps are slow now and then for reasons of their own, but never fast by chance. */
@@ -79,12 +78,12 @@ void pacer_learn(struct pacer *pacer, struct paced_step step, double seconds)
         learn_decode(pacer, step.streams, seconds);
         return;
     }
-    if (step.pace == PACE_STREAMS) {
-        pacer->steps_since_probe++;
-        seconds = MAX(seconds - pacer->decode_seconds, seconds / 8);
-    }
+    pacer->steps_since_probe += step.pace == PACE_STREAMS;
+    /* The step's fixed part is charged to its work. So a larger step costs less than this predicts, and steps grow to
+     * their budget from below. But a short prompt, which bears that part alone, says little about a long one. */
     double cost = seconds / step.work, *known = &pacer->seconds_per_work[step.pace];
-    /* A short prompt bears the step's fixed cost alone, which says little about a long one. */
-    if (step.full || cost < *known || seconds > budget(pacer, step.pace))
-        *known = *known ? sqrt(*known * cost) : cost;
+    if (!*known)
+        *known = cost;
+    else if (step.full || cost < *known || seconds > budget(pacer, step.pace))
+        *known = sqrt(*known * cost);
 }

@@ -9,7 +9,7 @@
 #include "base/alloc.h"
 #include "base/random.h"
 #include "cache/disk_folder.h"
-#include "check/reply.h"
+#include "check/answer.h"
 
 enum { CONTEXT = 1024, MAX_REPLY = 90, MAX_PROMPT = CONTEXT - MAX_REPLY, MAX_LIVE = 8, TOP = 2, REQUESTS_A_LIFE = 20 };
 
@@ -18,7 +18,7 @@ struct turn {
     int length;
     struct resume_point points[3];
     struct generation_request request;
-    struct reply *reply;
+    struct answer *reply;
     bool live;
 };
 
@@ -82,7 +82,7 @@ static bool submit(struct stress *s)
         request->sampling = (struct sampling){.temperature = 1, .top_p = 0.95f, .seed = random_next(&s->random)};
     if (!below(s, 3))
         request->penalties = (struct penalties){0.5f, 0.2f, 1.2f};
-    turn->reply = reply_start(s->engine, *request, below(s, 4) ? 0 : 1 + below(s, 8), s->err);
+    turn->reply = answer_start(s->engine, *request, below(s, 4) ? 0 : 1 + below(s, 8), s->err);
     turn->live = turn->reply != NULL;
     s->count += turn->live;
     return turn->live;
@@ -90,13 +90,13 @@ static bool submit(struct stress *s)
 
 static bool finish(struct stress *s, struct turn *turn)
 {
-    struct reply *reply = turn->reply;
+    struct answer *reply = turn->reply;
     if (reply->hold_at) {
         engine_hold(s->engine, reply->id, false);
-        reply_await_tokens(reply, reply->hold_at);
+        answer_await_tokens(reply, reply->hold_at);
     }
     engine_hold(s->engine, reply->id, false);
-    if (!reply_await(reply, s->err))
+    if (!answer_await(reply, s->err))
         return false;
     turn->live = false;
     for (int i = 0; i < reply->count; i++)
@@ -219,7 +219,7 @@ static void damage_some_files(struct stress *s)
 static bool compare(struct stress *s, int index)
 {
     const struct turn *turn = &s->turns[index];
-    const struct reply *got = turn->reply;
+    const struct answer *got = turn->reply;
     bool cancelled = got->report.end == GENERATION_CANCELLED;
     s->totals->requests++;
     s->totals->cancelled += cancelled;
@@ -228,14 +228,14 @@ static bool compare(struct stress *s, int index)
         return failure(s->err, "request %d got %d tokens of %d", index, got->count, turn->request.max_tokens);
     struct generation_request request = turn->request;
     request.max_tokens = got->count;
-    struct reply *alone = reply_start(s->engine, request, 0, s->err);
-    bool same = alone && reply_await(alone, s->err);
+    struct answer *alone = answer_start(s->engine, request, 0, s->err);
+    bool same = alone && answer_await(alone, s->err);
     for (int i = 0; same && i < got->count; i++)
         if (memcmp((const char *)&got->tokens[i], (const char *)&alone->tokens[i],
                    (1 + TOP) * sizeof(struct token_logprob)) != 0)
             same = failure(s->err, "request %d differs at token %d of its reply", index, i);
     if (alone)
-        reply_free(alone);
+        answer_free(alone);
     return same;
 }
 
@@ -266,7 +266,7 @@ bool stress_run(struct model *model, uint64_t seed, int requests, struct stress_
     }
     ok = ok && compare_all(&s);
     for (int i = 0; i < s.count; i++)
-        reply_free(s.turns[i].reply);
+        answer_free(s.turns[i].reply);
     free(s.turns);
     folder_delete(s.folder);
     free(s.folder);

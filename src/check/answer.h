@@ -5,13 +5,13 @@
 
 #include "engine/engine.h"
 
-struct reply {
+struct answer {
     struct engine *engine;
     uint64_t id;
     int hold_at; /* it holds itself on reaching this many tokens; 0 for never */
     pthread_mutex_t mutex;
     pthread_cond_t changed;
-    /* Read these after reply_await. */
+    /* Read these after answer_await. */
     struct sample_result *tokens;
     double *times; /* clock_seconds() at each token */
     int count;
@@ -23,13 +23,13 @@ struct reply {
 struct generation_request plain_request(const int32_t *tokens, int token_count, int max_tokens);
 
 /* Submits the request with callbacks of its own. `max_tokens` is what it allocates for. */
-struct reply *reply_start(struct engine *engine, struct generation_request request, int hold_at, struct error *err);
+struct answer *answer_start(struct engine *engine, struct generation_request request, int hold_at, struct error *err);
 /* Blocks until it has that many tokens, or has ended. */
-void reply_await_tokens(struct reply *reply, int count);
+void answer_await_tokens(struct answer *answer, int count);
 /* Blocks until it has ended. False if it failed. */
-bool reply_await(struct reply *reply, struct error *err);
+bool answer_await(struct answer *answer, struct error *err);
 /* Cancels it first, if it has not ended. */
-void reply_free(struct reply *reply);
+void answer_free(struct answer *answer);
 
 /* Blocks until the engine has no idle prefill left, and nothing to write to disk. */
 void engine_await_rest(struct engine *engine);

@@ -1,0 +1,78 @@
+/* The pacer against simulated devices, whose steps cost what a formula says. */
+
+#include "base/alloc.h"
+#include "engine/pacer.h"
+#include "support/harness.h"
+
+struct device {
+    bool gpu;
+    double weights_seconds, row_seconds; /* a step takes the longer of reading the weights and computing its rows */
+    double depth;                        /* the position at which a row costs twice as much */
+    int prompt;
+};
+
+static double step_seconds(struct device device, int rows, int position)
+{
+    return MAX(device.weights_seconds, rows * device.row_seconds * (1 + position / device.depth));
+}
+
+/* Reads the prompt beside one stream. Returns the share of its solo speed that the prompt keeps. */
+static double simulate(struct device device, double *longest_gap)
+{
+    struct model *model = fake_model_new((struct fake_options){.device = device.gpu});
+    struct pacer pacer = pacer_for(model);
+    fake_model_free(model);
+    double total = 0, solo = 0;
+    *longest_gap = 0;
+    for (int position = 0; position < device.prompt;) {
+        double work = pacer_allowance(&pacer, PACE_STREAMS, 1, 0), row_work = pacer_row_work(&pacer, position);
+        int rows = work ? (int)MIN(MAX(work / row_work, 1), 2047) : 0;
+        double seconds = step_seconds(device, rows + 1, position);
+        pacer_learn(&pacer, (struct paced_step){PACE_STREAMS, 1, rows * row_work, true}, seconds);
+        *longest_gap = MAX(*longest_gap, seconds);
+        total += seconds;
+        solo += rows * device.row_seconds * (1 + position / device.depth);
+        position += rows;
+    }
+    return solo / total;
+}
+
+/* The depths are far from the pacer's first guess, on either side. */
+static void a_gpu_stream_waits_under_60_ms(void **state)
+{
+    (void)state;
+    static const double depths[] = {2000, 100000};
+    for (size_t i = 0; i < COUNT_OF(depths); i++) {
+        double gap, kept = simulate((struct device){true, 0.003, 0.00005, depths[i], 30000}, &gap);
+        assert_true(gap < 0.060 && kept > 0.9);
+    }
+}
+
+static void a_cpu_stream_waits_under_four_gaps(void **state)
+{
+    (void)state;
+    static const double row_costs[] = {0.0005, 0.005, 0.015};
+    for (size_t i = 0; i < COUNT_OF(row_costs); i++) {
+        double gap, kept = simulate((struct device){false, 0.030, row_costs[i], 8000, 2000}, &gap);
+        assert_true(gap < 4 * 0.030 && kept > 0.7);
+    }
+}
+
+static void one_slow_decode_step_does_not_widen_the_gaps(void **state)
+{
+    (void)state;
+    struct pacer pacer = {.doubling_depth = 1000, .seconds_per_work = {0.001}};
+    for (int i = 0; i < 10; i++)
+        pacer_learn(&pacer, (struct paced_step){.streams = 1}, i == 0 || i == 9 ? 1.0 : 0.010);
+    assert_true(pacer_allowance(&pacer, PACE_STREAMS, 1, 0) * 0.001 < 0.040);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_gpu_stream_waits_under_60_ms),
+        cmocka_unit_test(a_cpu_stream_waits_under_four_gaps),
+        cmocka_unit_test(one_slow_decode_step_does_not_widen_the_gaps),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
