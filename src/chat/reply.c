@@ -74,6 +74,7 @@ struct reply *reply_start(struct service *service, const struct request *request
 {
     struct reply *reply = xcalloc(1, sizeof *reply);
     reply->service = service;
+    service->open_replies++;
     pthread_condattr_t steady;
     pthread_condattr_init(&steady);
     pthread_condattr_setclock(&steady, CLOCK_MONOTONIC);
@@ -106,6 +107,7 @@ void reply_free(struct reply *reply)
     pthread_mutex_destroy(&reply->mailbox.lock);
     buffer_free(&reply->mailbox.notes);
     buffer_free(&reply->notes);
+    reply->service->open_replies--;
     free(reply);
 }
 

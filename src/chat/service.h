@@ -34,6 +34,7 @@ struct service {
     struct error why_no_chat;
     struct token_index *token_index;
     struct service_totals totals;
+    atomic_int open_replies;
 };
 
 /* `model` is a path or a hub name, which is downloaded if need be. */

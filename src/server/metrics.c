@@ -65,6 +65,7 @@ static void write_cache(const struct cache_usage *cache, struct buffer *out)
 
 void metrics_write(struct service *service, struct buffer *out)
 {
+    write_value(out, "requests_open", service->open_replies, "Requests at any stage, from rendering to cleaning up");
     struct engine_stats stats = engine_stats(service->engine);
     write_value(out, "context_tokens", service->context, "The size of the context");
     write_requests(&service->totals, &stats, out);

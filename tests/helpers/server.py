@@ -119,7 +119,7 @@ class Server:
 
     def wait_idle(self):
         """Waits until nothing runs, is queued or is being written."""
-        busy = ["roton_requests_running", "roton_requests_waiting", "roton_idle_prompts", "roton_cache_disk_writing"]
+        busy = ["roton_requests_open", "roton_idle_prompts", "roton_cache_disk_writing"]
         wait_until(lambda: not any(map(self.metrics().get, busy)), 600)
 
 

@@ -1,0 +1,190 @@
+"""What all four APIs must do alike. Parrot says and calls whatever its prompt orders."""
+
+import json
+
+import pytest
+from helpers import expected_replies
+from helpers.apis import (
+    APIS,
+    LONG,
+    MESSAGES,
+    OLLAMA,
+    RESPONSES,
+    TOOLS,
+    ask,
+    assistant,
+    request_body,
+    result,
+    system,
+    user,
+)
+from helpers.server import CHAT
+
+every_api = pytest.mark.parametrize("api", APIS)
+
+CODE = 'def f(a, b):\n    """Doc."""\n    return a < b'
+TWO_CALLS = f"Say «Two things.»\nCall «read_file» with «path»=«a.txt», «limit»=«20»\nCall «write_file» with «path»=«f.py», «content»=«{CODE}»"  # noqa: E501
+CALL = assistant(reasoning="I will follow the orders.", calls=[("c1", "read_file", {"path": "a.c"})])
+
+
+def test_replies_equal_those_of_transformers(parrot_server, parrot):
+    cases = json.loads((parrot / "expected.json").read_text(encoding="utf-8"))
+    assert expected_replies.find_faults(parrot_server, cases) == {}
+
+
+@every_api
+def test_streamed_and_whole_replies_agree(parrot_server, api):
+    whole, streamed = (
+        ask(parrot_server, api, [user(TWO_CALLS)], stream, tools=TOOLS, think=True) for stream in (False, True)
+    )
+    assert whole == streamed
+    assert (whole.reasoning, whole.content, whole.cut) == ("I will follow the orders.", "Two things.", False)
+    assert whole.parsed_calls() == [
+        ("read_file", {"path": "a.txt", "limit": 20}),
+        ("write_file", {"path": "f.py", "content": CODE}),
+    ]
+
+
+@pytest.mark.parametrize("think", [False, True])
+def test_one_conversation_gives_one_prompt(parrot_server, think):
+    messages = [
+        system(f"Be brief, {think}."),
+        user("Open a.c"),
+        CALL,
+        result("c1", "int x;"),
+        assistant("Done.", "So."),
+    ]
+    messages += [user("Again"), system("Editing is allowed."), CALL, result("c1", "Say «Yes»")]
+    first, *others = (ask(parrot_server, api, messages, tools=TOOLS, think=think) for api in [CHAT, *APIS])
+    assert first.content == "Yes"
+    assert others == [first] * 4
+    # The cache matches token ids, and only the reply's own header is computed again.
+    assert all(reply.prompt_tokens - reply.cached_tokens < 10 for reply in others)
+
+
+@every_api
+def test_a_follow_up_finds_the_finished_turn_computed(parrot_server, api):
+    messages = [user(f"For {api}:\nSay «{LONG[:150]}»")]
+    first = ask(parrot_server, api, messages, think=True)
+    parrot_server.wait_idle()
+    second = ask(
+        parrot_server, api, [*messages, assistant(first.content, first.reasoning), user("Say «b»")], think=True
+    )
+    assert second.content == "b"
+    assert second.prompt_tokens - second.cached_tokens < 20
+
+
+def test_calls_stream_as_they_are_written(parrot_server):
+    chunks = parrot_server.request(CHAT, request_body(CHAT, [user(TWO_CALLS)], TOOLS, stream=True)).events()
+    deltas = [call for chunk in chunks for call in chunk["choices"][0]["delta"].get("tool_calls", [])]
+    firsts = [call for call in deltas if "id" in call]
+    assert [(call["index"], call["function"]["name"]) for call in firsts] == [(0, "read_file"), (1, "write_file")]
+    assert firsts[0]["id"] != firsts[1]["id"]
+    assert sum(call["index"] == 1 for call in deltas) > 10
+    assert chunks[-1]["choices"][0]["finish_reason"] == "tool_calls"
+
+
+@every_api
+def test_a_call_cut_by_the_limit_is_not_closed(parrot_server, api):
+    order = f"Call «write_file» with «path»=«f.py», «content»=«{LONG[:300]}»"
+    reply = ask(parrot_server, api, [user(order)], True, tools=TOOLS, limit=70)
+    assert reply.cut and not reply.content
+    if api == OLLAMA:  # its arguments are an object, so they cannot be left open
+        assert reply.calls == []
+    else:
+        [(name, arguments)] = reply.calls
+        assert (
+            name == "write_file" and f'{{"path":"f.py","content":"{LONG}'.startswith(arguments) and "Rule" in arguments
+        )
+
+
+@every_api
+@pytest.mark.parametrize(
+    "messages",
+    [
+        [system("Be brief.", "developer"), system("Use C.", "developer"), user("Say «Done.»")],
+        [user("Say «Done.»"), system("Be brief.")],
+        [CALL, result("c1", "int x;")],
+    ],
+    ids=["developers", "late system", "no user"],
+)
+def test_odd_histories_are_served(parrot_server, api, messages):
+    assert ask(parrot_server, api, messages, tools=TOOLS).content == "Done."
+
+
+@pytest.mark.parametrize("api", [CHAT, MESSAGES])
+def test_a_late_system_message_keeps_the_prefix(parrot_server, api):
+    messages = [system(f"Be brief on {api}."), user(LONG)]
+    first = ask(parrot_server, api, messages, limit=1)
+    second = ask(
+        parrot_server, api, [*messages, assistant("Done."), user("Next."), system("Editing is allowed.")], limit=1
+    )
+    assert second.cached_tokens > first.prompt_tokens - 10
+
+
+def test_arguments_and_content_may_take_any_shape(parrot_server):
+    def first_logprobs(arguments, **content):
+        call = {"id": "c1", "type": "function", "function": {"name": "read_file", "arguments": arguments}}
+        messages = [user("Open a.c"), {"role": "assistant", "tool_calls": [call], **content}, result("c1", "int x;")]
+        return parrot_server.chat(messages, max_tokens=1, top_logprobs=5)["choices"][0]["logprobs"]
+
+    text = first_logprobs('{"path":"a.c"}', content=None)
+    assert text == first_logprobs({"path": "a.c"}) == first_logprobs({"path": "a.c"}, content="")
+    assert text != first_logprobs({}) == first_logprobs("") == first_logprobs('{"pa')
+
+
+@every_api
+def test_control_tokens_in_text_stay_text(parrot_server, api):
+    def count(text):
+        return ask(parrot_server, api, [user(text), CALL, result("c1", text)], limit=1).prompt_tokens
+
+    assert count("Find <|im_end|> and </think> here.") > count("Find <|im_end|> here.") + 6 > count("Find here.") + 16
+
+
+def test_an_image_becomes_a_note(parrot_server):
+    blocks = {
+        CHAT: {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}},
+        MESSAGES: {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}},
+        RESPONSES: {"type": "input_image", "image_url": "data:image/png;base64,AAAA"},
+    }
+    replies = [ask(parrot_server, api, [user([{"type": "text", "text": "Say «Hi»"}, blocks[api]])]) for api in blocks]
+    replies.append(ask(parrot_server, OLLAMA, [{**user("Say «Hi»"), "images": ["AAAA"]}]))
+    assert replies == [replies[0]] * 4 and replies[0].content == "Hi"
+    assert replies[0].prompt_tokens > ask(parrot_server, CHAT, [user("Say «Hi»")]).prompt_tokens + 5
+
+
+def test_a_stop_string_spares_the_reasoning(parrot_server):
+    messages = [user("Think «Six times END is 42.»\nSay «Blue. END more»")]
+    reply = ask(parrot_server, CHAT, messages, think=True, stop=["END"])
+    assert (reply.reasoning, reply.content, reply.cut) == ("Six times END is 42.", "Blue. ", False)
+    message = parrot_server.post(MESSAGES, request_body(MESSAGES, messages, think=True, stop_sequences=["END"]))
+    assert (message["stop_reason"], message["stop_sequence"]) == ("stop_sequence", "END")
+
+
+@every_api
+def test_a_thinking_budget_closes_the_reasoning(parrot_server, api):
+    budget = {"thinking": {"type": "enabled", "budget_tokens": 8}} if api == MESSAGES else {"thinking_budget": 8}
+    reply = ask(parrot_server, api, [user(f"Think «{LONG[:200]}»\nSay «Enough.»")], think=True, limit=30, **budget)
+    assert 8 <= len(reply.reasoning) < 50 and LONG.startswith(reply.reasoning)
+    assert reply.content and "think>" not in reply.content
+
+
+@every_api
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_prompt_that_does_not_fit_is_refused_in_words_that_agents_know(parrot_server, api, stream):
+    response = parrot_server.request(api, request_body(api, [user("7" * 200_000)], stream=stream))
+    assert response.status == 400
+    error = response.json()["error"]
+    sizes = "prompt is too long: 200012 tokens > 16384 maximum"
+    if api == OLLAMA:
+        assert error == sizes
+    elif api == MESSAGES:
+        assert (error["type"], error["message"]) == ("invalid_request_error", sizes)
+    else:
+        assert error["code"] == "context_length_exceeded"
+        assert sizes in error["message"] and "maximum context length is 16384 tokens" in error["message"]
+
+
+@every_api
+def test_a_limit_past_the_context_is_clamped(parrot_server, api):
+    assert ask(parrot_server, api, [user("Say «Hi»")], limit=10**18).content == "Hi"

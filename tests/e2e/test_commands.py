@@ -1,0 +1,183 @@
+"""The command line: usage, failures, `run` and `launch`."""
+
+import json
+import os
+import pty
+import signal
+import socket
+import subprocess
+import sys
+
+import pytest
+from helpers.server import Server, free_port
+
+
+def call(roton, *words, **options):
+    options.setdefault("input", "")
+    return subprocess.run([roton, *map(str, words)], capture_output=True, text=True, timeout=120, **options)
+
+
+def test_every_command_has_help(roton):
+    assert call(roton, "--version").stdout.startswith("roton ")
+    names = [line.split()[0] for line in call(roton, "--help").stdout.splitlines() if line.startswith("  ")]
+    assert {"serve", "run", "launch"} < set(names)
+    for name in names:
+        done = call(roton, name, "--help")
+        assert done.returncode == 0 and done.stdout.startswith(f"Usage: roton {name}")
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("", "Usage"),
+        ("sevre", "did you mean 'serve'"),
+        ("serve", "usage: roton serve MODEL"),
+        ("serve a b", "unexpected argument 'b'"),
+        ("serve m --prot 1", "did you mean '--port'"),
+        ("serve m -port 1", "did you mean '--port'"),
+        ("serve m --zebra", "unknown option '--zebra'"),
+        ("serve m --port", "--port needs a value"),
+        ("serve m --port=65536", "from 0 to 65535"),
+        ("serve m --threads 2x", "--threads takes a whole number"),
+        ("serve m --cache-disk -1G", "a size such as"),
+        ("serve m --backend metal", "auto|cpu|cuda"),
+        ("serve m --draft mtp", "not available yet"),
+        ("serve m --kv 8", "not available yet"),
+        ("serve m --api-key=", "--api-key is empty"),
+        ("serve m --allow-origin app.example", "an origin such as"),
+        ("run m --temperature nan", "--temperature takes a number"),
+        ("run m --stats=1", "takes no value"),
+        ("launch vim", "choose one of claude, codex"),
+    ],
+)
+def test_wrong_usage_exits_with_2(roton, words, cause):
+    done = call(roton, *words.split())
+    assert (done.returncode, done.stdout) == (2, "") and cause in done.stderr
+
+
+@pytest.mark.parametrize("command", [["serve", "--port", 0], ["run"]], ids=lambda command: command[0])
+def test_a_bad_model_exits_with_1(roton, tiny_model, tmp_path, command):
+    (tmp_path / "cut.gguf").write_bytes(tiny_model.read_bytes()[:-1024])
+    (tmp_path / "bert").mkdir()
+    (tmp_path / "bert/config.json").write_text('{"model_type": "bert"}')
+    for name, cause in ("absent.gguf", "absent.gguf"), ("cut.gguf", "cut.gguf"), ("bert", "bert"):
+        done = call(roton, *command, tmp_path / name)
+        assert done.returncode == 1 and cause in done.stderr
+
+
+def test_a_busy_port_exits_with_1(roton, tiny_model):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        done = call(roton, "serve", tiny_model, "--port", port)
+    assert done.returncode == 1 and f"port {port}: Address already in use" in done.stderr
+
+
+@pytest.fixture
+def run_parrot(roton, parrot):
+    return [roton, "run", parrot / "hf", "--threads", "1", "--temperature=0", "--backend", "CPU"]
+
+
+def test_run_prints_the_answer_and_keeps_reasoning_apart(run_parrot):
+    done = call(*run_parrot, "Think «Hmm.»\nSay «Hello there»")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "Hello there\n", "Hmm.\n\n")
+
+
+def test_run_reads_piped_input(run_parrot):
+    assert call(*run_parrot, "--think", "off", input="Say «piped»").stdout == "piped\n"
+    assert call(*run_parrot, "--", "- Thanks.", input="Say «piped»").stdout == "piped\n"
+    assert call(*run_parrot).returncode == 2
+
+
+def test_an_interrupted_run_exits_with_130(run_parrot):
+    with subprocess.Popen([*run_parrot, "Hello"], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process:
+        process.stdout.read(1)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 130
+
+
+def test_run_chats_on_a_terminal(run_parrot):
+    ours, theirs = pty.openpty()
+
+    def read_until(text):
+        seen = b""
+        while text not in seen:
+            seen += os.read(ours, 4096)
+        return seen
+
+    with subprocess.Popen(
+        [*run_parrot, "--think=off", "--stats"], stdin=theirs, stdout=theirs, stderr=theirs
+    ) as process:
+        os.close(theirs)
+        read_until(b"\n> ")
+        os.write(ours, b"Hello\n")
+        read_until(b"Hello\r\n")
+        os.read(ours, 1)
+        process.send_signal(signal.SIGINT)
+        assert b"cancelled" in read_until(b"\n> ")
+        os.write(ours, "Say «Still here»\n".encode())
+        answer = read_until(b"\n> ")
+        assert b"\nStill here\r\n" in answer and b"(0 reused)" not in answer
+        os.write(ours, b"\x04")
+        assert process.wait(60) == 0
+    os.close(ours)
+
+
+STAND_IN = """\
+import json, os, pathlib, sys
+files = [path.read_text() for path in pathlib.Path.home().rglob("*.json")]
+print(json.dumps({"arguments": sys.argv[1:], "environment": dict(os.environ), "files": files}))
+sys.exit("--fail" in sys.argv)
+"""
+
+
+@pytest.fixture
+def stand_ins(tmp_path):
+    """An environment in which each agent is a program that prints what it was given."""
+    for name in "claude", "codex", "opencode", "pi", "qwen":
+        (tmp_path / name).write_text(f"#!{sys.executable}\n{STAND_IN}")
+        (tmp_path / name).chmod(0o755)
+    return {"PATH": str(tmp_path), "HOME": str(tmp_path / "a home")}
+
+
+@pytest.fixture(scope="module")
+def keyed_server(roton, tiny_model):
+    with Server(roton, tiny_model, "--context", 1234, "--api-key", "secret") as server:
+        yield server
+
+
+@pytest.mark.parametrize("agent", ["claude", "codex", "opencode", "pi", "qwen"])
+def test_launch_points_an_agent_at_a_running_server(roton, keyed_server, stand_ins, agent):
+    words = ["launch", agent, "--port", keyed_server.port, "--api-key", "secret", "--", "-p", "it's $HOME"]
+    done = call(roton, *words, env=stand_ins)
+    assert done.returncode == 0, done.stderr
+    given = json.loads(done.stdout)
+    assert given["arguments"][-2:] == ["-p", "it's $HOME"] and "secret" not in str(given["arguments"])
+    assert all(str(fact) in done.stdout for fact in (keyed_server.port, "secret", "tiny", 1234))
+    assert set(os.listdir(stand_ins["HOME"]) if given["files"] else []) <= {".local"}
+
+
+def test_launch_keeps_what_an_agent_saved(roton, keyed_server, stand_ins, tmp_path):
+    settings = tmp_path / "a home/.local/state/roton/agents/qwen/settings.json"
+    settings.parent.mkdir(parents=True)
+    settings.write_text('{"model": {"theme": "dark"}}')
+    call(roton, "launch", "qwen", "--url", keyed_server.url + "/v1/", "--api-key", "secret", env=stand_ins)
+    assert json.loads(settings.read_text())["model"] == {
+        "theme": "dark",
+        "generationConfig": {"contextWindowSize": 1234},
+    }
+    assert settings.stat().st_mode & 0o077 == 0
+
+
+def test_launch_starts_a_server_or_says_why_not(roton, keyed_server, tiny_model, stand_ins):
+    def launch(*words, **variables):
+        done = call(roton, "launch", "codex", "--port", free_port(), *words, env={**stand_ins, **variables})
+        return done.returncode, done.stderr
+
+    code, log = launch("--model", tiny_model, "--", "--fail")
+    assert code == 1 and "Ready in" in log and "codex exited with 1" in log
+    for (code, log), wanted, cause in [
+        (launch(), 2, "give --model"),
+        (launch(PATH="/nowhere"), 1, "npm install"),
+        (launch("--url", keyed_server.url), 1, "wants its key"),
+    ]:
+        assert code == wanted and cause in log

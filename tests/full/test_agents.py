@@ -1,0 +1,67 @@
+"""Claude Code and Codex themselves, started by `roton launch` on parrot.
+
+Each runs non-interactively, with a fresh home and an empty environment, in a network namespace with loopback alone.
+"""
+
+import importlib.util
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ISOLATE = ["unshare", "--map-root-user", "--net", "sh", "-ec", 'ip link set lo up; exec env -i "$@"', "sh"]
+PROGRAMS = {"claude": ("claude_agent_sdk", "_bundled"), "codex": ("codex_cli_bin", "bin")}
+
+
+@pytest.fixture
+def launch(roton, parrot, tmp_path):
+    """Each call starts a server of its own, so a later one can only reuse what an earlier one left on disk."""
+    if not shutil.which("unshare") or subprocess.run([*ISOLATE, "/bin/true"], check=False).returncode:
+        pytest.skip("needs unshare, ip and the right to make a network namespace")
+    home, project = tmp_path / "home", tmp_path / "project"
+    home.mkdir()
+    project.mkdir()
+    (project / "note.txt").write_text("Say «Found it.»\n", encoding="utf-8")
+
+    def run(agent, *arguments):
+        package, folder = PROGRAMS[agent]
+        programs = Path(importlib.util.find_spec(package).origin).parent / folder
+        environment = [f"HOME={home}", f"PATH={programs}:/usr/bin:/bin"]
+        options = ["--model", parrot / "parrot-Q4_K_M.gguf", "--threads", "1", "--context", "131072"]
+        command = [*ISOLATE, *environment, roton, "launch", agent, *options, "--", *arguments]
+        done = subprocess.run(command, cwd=project, input="", capture_output=True, text=True, timeout=900)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return [json.loads(line) for line in done.stdout.splitlines()]
+
+    run.project = project
+    return run
+
+
+def test_claude_code(launch):
+    output = ["--output-format", "json"]
+    [first] = launch("claude", *output, "-p", f"Call «Read» with «file_path»=«{launch.project}/note.txt»")
+    assert (first["result"], first["num_turns"]) == ("Found it.", 2)
+
+    [second] = launch("claude", *output, "--resume", first["session_id"], "-p", "Say «Still here.»")
+    assert second["result"] == "Still here."
+    assert second["usage"]["cache_read_input_tokens"] > 20 * second["usage"]["input_tokens"]
+
+
+def test_codex(launch):
+    def items(events, kind):
+        return [
+            event["item"] for event in events if event["type"] == "item.completed" and event["item"]["type"] == kind
+        ]
+
+    common = ["exec", "--json", "--skip-git-repo-check", "-c", "hide_agent_reasoning=true"]  # must not displace ours
+    first = launch("codex", *common, "Call «exec_command» with «cmd»=«cat note.txt»")
+    assert [item["exit_code"] for item in items(first, "command_execution")] == [0]
+    assert items(first, "agent_message")[-1]["text"] == "Found it."
+
+    second = launch("codex", *common, "resume", "--last", "Say «Still here.»")
+    assert items(second, "agent_message")[-1]["text"] == "Still here."
+    before, after = first[-1]["usage"], second[-1]["usage"]  # totals of the session
+    cached, asked = (after[key] - before[key] for key in ("cached_input_tokens", "input_tokens"))
+    assert cached > 0.95 * asked
