@@ -172,7 +172,10 @@ void read_effort(struct job *job, const struct field *parent, const char *key)
 
 void read_thinking_extensions(struct job *job)
 {
-    job->request.conversation.template_variables = json_object_get(field_object(&job->body, "chat_template_kwargs"));
+    struct conversation *conversation = &job->request.conversation;
+    if (json_get(job->body.value, "enable_thinking"))
+        conversation->thinking = field_bool(&job->body, "enable_thinking", true) ? THINKING_ON : THINKING_OFF;
+    conversation->template_variables = json_object_get(field_object(&job->body, "chat_template_kwargs"));
     field_int(&job->body, "thinking_budget", 0, INT_MAX, &job->request.thinking_budget);
 }
 

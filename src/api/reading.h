@@ -30,7 +30,7 @@ void read_logprobs(struct job *job, const struct field *body);
 /* A level such as "low". Naming one turns thinking on, unless that is settled already; "none" turns it off. */
 void read_effort(struct job *job, const struct field *parent, const char *key);
 
-/* "chat_template_kwargs" and "thinking_budget", which every API takes beside its own fields. */
+/* "chat_template_kwargs", "enable_thinking" and "thinking_budget", which every API takes beside its own fields. */
 void read_thinking_extensions(struct job *job);
 
 /* A format whose "type" is text, json_object or json_schema. `spec` holds "schema" and "strict". */

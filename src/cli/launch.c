@@ -37,6 +37,7 @@ static bool start_server(struct launch *launch, struct error *err)
     launch->started = serving_start(&launch->serving, launch->model, err);
     if (!launch->started)
         return false;
+    serving_announce(&launch->serving);
     launch->target.url = server_url(launch->serving.server);
     launch->target.model = xstrdup(launch->serving.api.service->name);
     launch->target.context = launch->serving.api.service->context;

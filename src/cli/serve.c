@@ -17,15 +17,12 @@ static void on_signal(int number)
     sem_post(&signalled);
 }
 
-static int await_signal(void)
+static void catch_signals(void)
 {
     sem_init(&signalled, 0, 0);
     struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
-    while (sem_wait(&signalled))
-        continue;
-    return first_signal;
 }
 
 static bool serve(const struct command *command, int argc, char **argv, struct error *err)
@@ -37,7 +34,11 @@ static bool serve(const struct command *command, int argc, char **argv, struct e
     if (!arguments_parse(&arguments, command, argc, argv, err) || !serving_start(&serving, arguments.operands[0], err))
         return false;
 
-    bool drain = await_signal() == SIGTERM;
+    catch_signals();
+    serving_announce(&serving);
+    while (sem_wait(&signalled))
+        continue;
+    bool drain = first_signal == SIGTERM;
     log_info("Stopping%s", drain ? " once the running replies have finished" : "");
     serving_stop(&serving, drain);
     return drain || failure_as(err, ERROR_INTERRUPTED, "interrupted");

@@ -51,7 +51,7 @@ static void log_plan(const struct service *service)
 
 bool serving_start(struct serving *s, const char *model, struct error *err)
 {
-    double start = clock_seconds();
+    s->start_time = clock_seconds();
     s->http.access.origins = s->origins.items;
     s->http.access.origin_count = s->origins.count;
     if (!check_access(&s->http.access, err))
@@ -69,12 +69,16 @@ bool serving_start(struct serving *s, const char *model, struct error *err)
         return false;
     }
     s->api = (struct api){.service = service, .responses = response_store_new()};
-    server_set_ready(s->server, &s->api);
     if (!service->renderer)
         log_warning("this model can only complete raw text: %s", service->why_no_chat.message);
     log_plan(service);
-    log_info("Ready in %.1f s at %s", clock_seconds() - start, server_url(s->server));
     return true;
+}
+
+void serving_announce(struct serving *s)
+{
+    server_set_ready(s->server, &s->api);
+    log_info("Ready in %.1f s at %s", clock_seconds() - s->start_time, server_url(s->server));
 }
 
 void serving_stop(struct serving *s, bool drain)

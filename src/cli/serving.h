@@ -16,6 +16,7 @@ struct serving {
 
     struct server *server;
     struct api api;
+    double start_time;
 };
 
 /* Sets the defaults, and fills in the first SERVING_FLAG_COUNT entries of a flag table. */
@@ -23,6 +24,9 @@ void serving_init(struct serving *serving, struct flag *flags);
 
 /* Takes the port first, so that a busy one is reported before the model loads. On failure there is nothing to stop. */
 bool serving_start(struct serving *serving, const char *model, struct error *err);
+
+/* Until this is called, requests get a 503. */
+void serving_announce(struct serving *serving);
 
 /* With `drain`, running replies finish first. Either way the cache is written out. */
 void serving_stop(struct serving *serving, bool drain);

@@ -66,7 +66,8 @@ static bool read_model(struct target *target, long status, struct str body, stru
     if (name && target->context > 0)
         target->model = xstrdup(name);
     json_object_put(list);
-    return target->model || failure(err, "what answers at %s is not a Roton server that is ready", target->url);
+    return target->model ||
+           failure(err, "what answers at %s is no Roton server that is ready; give another --port", target->url);
 }
 
 bool target_probe(struct target *target, struct error *err)
