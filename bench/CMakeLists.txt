@@ -5,3 +5,6 @@ add_library(bench_flags OBJECT ../src/cli/command.c ../src/cli/flag_value.c ../s
 target_link_libraries(bench_flags PUBLIC roton_core)
 add_executable(stream_gaps stream_gaps.c)
 target_link_libraries(stream_gaps PRIVATE bench_flags)
+
+add_executable(prompt_tokens prompt_tokens.c)
+target_link_libraries(prompt_tokens PRIVATE test_support)

@@ -1,0 +1,39 @@
+/* prompt_tokens MODEL: each line {"path", "body"} gives {"tokens"}, the prompt that the server makes of that request.
+ */
+#include <stdio.h>
+
+#include "api/job.h"
+#include "support/text_driver.h"
+
+static bool render(void *api, struct json_object *request, struct json_object *reply, struct error *err)
+{
+    const struct route *route = api_routes;
+    while (*route->method && !str_equal(str_from(route->path), json_str(json_get(request, "path"))))
+        route++;
+    if (route->handle != job_handle)
+        return failure(err, "that path takes no prompt");
+    struct job job;
+    struct prompt prompt;
+    bool rendered = job_open(&job, route->data, api, str_from(json_object_to_json_string(json_get(request, "body"))))
+                        ? service_render(job.service, &job.request.conversation, &prompt, err)
+                        : failure(err, "the request is refused");
+    if (rendered) {
+        add_ids(reply, "tokens", prompt.tokens.ids, prompt.tokens.count);
+        prompt_free(&prompt);
+    }
+    job_close(&job);
+    return rendered;
+}
+
+int main(int argc, char **argv)
+{
+    struct error err = {.message = "usage: prompt_tokens MODEL"};
+    struct service *service = argc == 2 ? service_open(argv[1], &(struct service_options){0}, &err) : NULL;
+    if (!service) {
+        fprintf(stderr, "%s\n", err.message);
+        return 1;
+    }
+    answer_lines(render, &(struct api){.service = service});
+    service_close(service);
+    return 0;
+}
