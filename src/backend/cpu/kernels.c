@@ -22,6 +22,9 @@ static const struct kernel_set kernel_sets[] = {
     {"avx-vnni", CPU_AVX2 | CPU_AVX_VNNI, &avx2_floats, avx_vnni_multiply, false},
     {"avx512", CPU_AVX2 | CPU_AVX512, &avx512_floats, avx512_multiply, true},
     {"avx512-vnni", CPU_AVX2 | CPU_AVX512 | CPU_AVX512_VNNI, &avx512_floats, avx512_vnni_multiply, false},
+#elif defined(__aarch64__)
+    {"neon", CPU_DOTPROD, &neon_floats, neon_multiply, false},
+    {"i8mm", CPU_DOTPROD | CPU_I8MM, &neon_floats, i8mm_multiply, false},
 #endif
 };
 
@@ -54,6 +57,14 @@ static unsigned detect_features(void)
     if (a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a & AVX_VNNI))
         features |= CPU_AVX_VNNI;
     return features;
+}
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
+
+static unsigned detect_features(void)
+{
+    enum { DOTPROD = 1 << 20, I8MM = 1 << 13 };
+    return (getauxval(AT_HWCAP) & DOTPROD ? CPU_DOTPROD : 0) | (getauxval(AT_HWCAP2) & I8MM ? CPU_I8MM : 0);
 }
 #else
 static unsigned detect_features(void)

@@ -26,11 +26,6 @@ INLINE int span_quads(struct coding coding)
     return NARROW_SUMS && coding.bits == 5 && !coding.zero ? 4 : coding.group / 4;
 }
 
-INLINE bool needs_no_offset(struct coding coding)
-{
-    return !coding.zero || (SIGNED_CODES && coding.zero == 128);
-}
-
 struct slab {
     struct slab_scales scales;
     ivec expanded[SLAB_RUNS][1 + NARROW_SUMS][RUN_QUADS][PANEL_VECTORS];
@@ -55,8 +50,8 @@ INLINE void expand(struct coding coding, struct slab *slab)
     for (int run = 0; run < slab->blocks * (coding.block / RUN); run++) {
         const uint8_t *lines = run_lines(coding, slab->bytes, run);
         for (int v = 0; v < PANEL_VECTORS; v++)
-            UNROLLED for (int quad = 0; quad < RUN_QUADS; quad++)
-                UNROLLED for (int plane = 0; plane < plane_count(coding); plane++)
+            UNROLLED (quad, RUN_QUADS)
+                UNROLLED (plane, plane_count(coding))
                     slab->expanded[run][plane][quad][v] = read_plane(coding, slab, lines, plane, quad, v);
     }
 }
@@ -71,13 +66,82 @@ struct tile {
 
 typedef ivec tile_sums[TILE_ROWS][MAX_TILE_VECTORS];
 
-INLINE ivec widen(struct tile tile, const struct slab *slab, int group, int plane, int v, ivec total, ivec partial)
+/* Quads of one run and plane whose products are summed before they are widened. They lie in one group. */
+struct span {
+    int run, plane, first_quad, group;
+};
+
+INLINE ivec span_codes(struct tile tile, const struct slab *slab, struct span span, int i, int v)
+{
+    int quad = span.first_quad + i, vector = tile.first_vector + v;
+    if (tile.expanded)
+        return slab->expanded[span.run][span.plane][quad][vector];
+    return read_plane(tile.coding, slab, run_lines(tile.coding, slab->bytes, span.run), span.plane, quad, vector);
+}
+
+INLINE const int8_t *span_inputs(const struct input_slab *input, struct span span, int i)
+{
+    return input->codes + span.run * RUN + (span.first_quad + i) * 4;
+}
+
+/* Whether its sums start from the input's, to make up for the zero of the codes. */
+INLINE bool span_has_offset(struct coding coding, struct span span)
+{
+    return span.plane == 0 && coding.zero && !(SIGNED_CODES && coding.zero == 128);
+}
+
+#ifdef HAS_SQUARE_DOT
+INLINE void sum_span_by_squares(struct tile tile, const struct slab *slab, const struct input_slab *input,
+                                struct span span, tile_sums partials)
+{
+    struct squares sums[TILE_ROWS / 2][MAX_TILE_VECTORS] = {0};
+    UNROLLED (i, span_quads(tile.coding) / 2)
+        UNROLLED (v, tile.vectors)
+            UNROLLED (pair, tile.rows / 2)
+                sums[pair][v] = squares_dot(
+                    sums[pair][v], span_codes(tile, slab, span, 2 * i, v), span_codes(tile, slab, span, 2 * i + 1, v),
+                    span_inputs(input + 2 * pair, span, 2 * i), span_inputs(input + 2 * pair + 1, span, 2 * i));
+    UNROLLED (r, tile.rows)
+        UNROLLED (v, tile.vectors)
+            partials[r][v] = squares_row(sums[r / 2][v], r % 2) +
+                             (span_has_offset(tile.coding, span) ? (uint32_t)input[r].sums[span.group] : 0);
+}
+#endif
+
+INLINE void sum_span(struct tile tile, const struct slab *slab, const struct input_slab *input, struct span span,
+                     tile_sums partials)
+{
+#ifdef HAS_SQUARE_DOT
+    if (tile.rows % 2 == 0) {
+        sum_span_by_squares(tile, slab, input, span, partials);
+        return;
+    }
+#endif
+    UNROLLED (i, span_quads(tile.coding)) {
+        ivec codes[MAX_TILE_VECTORS];
+        UNROLLED (v, tile.vectors)
+            codes[v] = span_codes(tile, slab, span, i, v);
+        UNROLLED (r, tile.rows) {
+            ivec inputs = ivec_load_splat(span_inputs(input + r, span, i));
+            UNROLLED (v, tile.vectors) {
+                if (i > 0)
+                    partials[r][v] = ivec_dot_bytes(partials[r][v], codes[v], inputs);
+                else if (span_has_offset(tile.coding, span))
+                    partials[r][v] = ivec_dot_bytes(ivec_load_splat(&input[r].sums[span.group]), codes[v], inputs);
+                else
+                    partials[r][v] = ivec_first_dot_bytes(codes[v], inputs);
+            }
+        }
+    }
+}
+
+INLINE ivec widen(struct tile tile, const struct slab *slab, struct span span, int v, ivec total, ivec partial)
 {
     bool has_sub_scales = tile.coding.block == SLAB;
-    ivec factor = has_sub_scales ? slab->scales.sub_scales[group][tile.first_vector + v] : ivec_splat(0x00010001);
+    ivec factor = has_sub_scales ? slab->scales.sub_scales[span.group][tile.first_vector + v] : ivec_splat(0x00010001);
     if (!NARROW_SUMS)
         return total + (has_sub_scales ? partial * factor : partial);
-    if (plane_count(tile.coding) == 2 && plane == 0)
+    if (plane_count(tile.coding) == 2 && span.plane == 0)
         factor = factor << 4 & 0xfff0fff0;
     return ivec_dot_halves(total, partial, factor);
 }
@@ -85,29 +149,12 @@ INLINE ivec widen(struct tile tile, const struct slab *slab, int group, int plan
 INLINE void add_span(struct tile tile, const struct slab *slab, const struct input_slab *input, int run, int plane,
                      int first_quad, tile_sums totals)
 {
-    struct coding coding = tile.coding;
-    int group = run * (RUN / coding.group) + first_quad * 4 / coding.group;
-    const uint8_t *lines = run_lines(coding, slab->bytes, run);
+    struct span span = {run, plane, first_quad, run * (RUN / tile.coding.group) + first_quad * 4 / tile.coding.group};
     tile_sums partials;
-    UNROLLED for (int r = 0; r < tile.rows; r++) UNROLLED for (int v = 0; v < tile.vectors; v++) partials[r][v] =
-        ivec_splat(plane || needs_no_offset(coding) ? 0 : (uint32_t)input[r].sums[group]);
-    UNROLLED for (int i = 0; i < span_quads(coding); i++)
-    {
-        int quad = first_quad + i;
-        ivec codes[MAX_TILE_VECTORS];
-        UNROLLED for (int v = 0; v < tile.vectors; v++) codes[v] =
-            tile.expanded ? slab->expanded[run][plane][quad][tile.first_vector + v]
-                          : read_plane(coding, slab, lines, plane, quad, tile.first_vector + v);
-        UNROLLED for (int r = 0; r < tile.rows; r++)
-        {
-            uint32_t word;
-            memcpy(&word, input[r].codes + run * RUN + quad * 4, sizeof word);
-            UNROLLED for (int v = 0; v < tile.vectors; v++) partials[r][v] =
-                ivec_dot_bytes(partials[r][v], codes[v], ivec_splat(word));
-        }
-    }
-    UNROLLED for (int r = 0; r < tile.rows; r++) UNROLLED for (int v = 0; v < tile.vectors; v++) totals[r][v] =
-        widen(tile, slab, group, plane, v, totals[r][v], partials[r][v]);
+    sum_span(tile, slab, input, span, partials);
+    UNROLLED (r, tile.rows)
+        UNROLLED (v, tile.vectors)
+            totals[r][v] = widen(tile, slab, span, v, totals[r][v], partials[r][v]);
 }
 
 INLINE void multiply_tile(struct tile tile, struct slab *slab, const struct input_slab *input, float *sums)
@@ -118,16 +165,20 @@ INLINE void multiply_tile(struct tile tile, struct slab *slab, const struct inpu
     const uint8_t *ahead = slab->ahead;
     for (int block = 0; block < blocks; block++) {
         tile_sums totals = {0};
-        _Pragma("GCC unroll 1") for (int run = block * block_runs; run < (block + 1) * block_runs; run++)
-        {
+#pragma GCC unroll 1
+        for (int run = block * block_runs; run < (block + 1) * block_runs; run++) {
             prefetch(ahead, prefetch_bytes);
             ahead += slab->ahead_step;
-            UNROLLED for (int plane = 0; plane < plane_count(coding); plane++)
-                UNROLLED for (int span = 0; span < RUN_QUADS / span_quads(coding); span++)
+            UNROLLED (plane, plane_count(coding))
+                UNROLLED (span, RUN_QUADS / span_quads(coding))
                     add_span(tile, slab, input, run, plane, span * span_quads(coding), totals);
         }
-        UNROLLED for (int r = 0; r < tile.rows; r++) UNROLLED for (int v = 0; v < tile.vectors; v++)
-            add_block(coding, &slab->scales, block, tile.first_vector + v, totals[r][v], input + r, sums + r * PANEL);
+        UNROLLED (r, tile.rows)
+            UNROLLED (v, tile.vectors) {
+                float *sum = sums + r * PANEL + (tile.first_vector + v) * LANES;
+                vec_store(sum, add_block(coding, &slab->scales, block, tile.first_vector + v, totals[r][v], input + r,
+                                         vec_load(sum)));
+            }
     }
     slab->ahead = ahead;
 }
@@ -140,7 +191,8 @@ INLINE int tile_vectors(int rows)
 INLINE void multiply_rows(struct coding coding, int rows, bool expanded, struct slab *slab,
                           const struct input_slab *input, float *sums)
 {
-    _Pragma("GCC unroll 1") for (int first = 0; first < PANEL_VECTORS; first += tile_vectors(rows))
+#pragma GCC unroll 1
+    for (int first = 0; first < PANEL_VECTORS; first += tile_vectors(rows))
         multiply_tile((struct tile){coding, rows, tile_vectors(rows), expanded, first}, slab, input, sums);
 }
 
@@ -181,16 +233,4 @@ INLINE void multiply_panel(enum layout_id layout, const struct coded_product *p)
     }
 }
 
-#define DEFINE_MULTIPLY(id, ...)                                                                                       \
-    static void multiply_##id(const struct coded_product *product)                                                     \
-    {                                                                                                                  \
-        multiply_panel(id, product);                                                                                   \
-    }
-CODED_LAYOUTS(DEFINE_MULTIPLY)
-
-INLINE void multiply_coded(const struct coded_product *product)
-{
-#define MULTIPLY_ENTRY(id, ...) [id] = multiply_##id,
-    static void (*const by_layout[LAYOUT_COUNT])(const struct coded_product *) = {CODED_LAYOUTS(MULTIPLY_ENTRY)};
-    by_layout[product->layout](product);
-}
+#include "backend/cpu/kernels/by_layout.h"

@@ -36,23 +36,21 @@ struct slab_scales {
 INLINE void read_sub_scales(struct coding coding, bool doubled, const uint8_t *lines, int v, struct slab_scales *out)
 {
     ivec words[4] = {0};
-    UNROLLED for (int line = 0; line < sub_scale_lines(coding); line++)
-    {
+    UNROLLED (line, sub_scale_lines(coding)) {
         words[line] = load_line(lines, line, v);
         if (coding.has_min) {
             words[3] |= (words[line] & each_byte(0xc0)) >> (6 - 2 * line);
             words[line] &= each_byte(63);
         }
     }
-    UNROLLED for (int group = 0; group < SLAB / coding.group; group++)
-    {
+    UNROLLED (group, SLAB / coding.group) {
         ivec raised = words[group / 4] << (24 - group % 4 * 8);
         ivec sub_scale = (ivec)((signed_ivec)raised >> 24);
         out->sub_scales[group][v] = doubled ? ivec_double_low_half(sub_scale) : sub_scale;
     }
     if (coding.has_min)
-        UNROLLED for (int pair = 0; pair < 4; pair++) out->sub_mins[pair][v] =
-            words[2 + pair / 2] >> pair % 2 * 8 & 0x00ff00ff;
+        UNROLLED (pair, 4)
+            out->sub_mins[pair][v] = words[2 + pair / 2] >> pair % 2 * 8 & 0x00ff00ff;
 }
 
 INLINE void read_scales(struct coding coding, bool doubled, const uint8_t *slab, int blocks, struct slab_scales *out)
@@ -102,18 +100,18 @@ INLINE void read_table(enum layout_id layout, uint8_t table[16])
 }
 
 /* The only float arithmetic of a coded product. `total` is the block's sum of sub-scale * value * input code. */
-INLINE void add_block(struct coding coding, const struct slab_scales *scales, int block, int v, ivec total,
-                      const struct input_slab *input, float *sums)
+INLINE vec add_block(struct coding coding, const struct slab_scales *scales, int block, int v, ivec total,
+                     const struct input_slab *input, vec sum)
 {
     vec term = scales->scales[block][v] * ivec_to_vec(total);
     if (coding.has_min) {
         ivec min_total = {0};
         if (coding.block == SLAB)
-            UNROLLED for (int pair = 0; pair < 4; pair++) min_total =
-                ivec_dot_halves(min_total, scales->sub_mins[pair][v], ivec_splat((uint32_t)input->sums[pair]));
+            UNROLLED (pair, 4)
+                min_total = ivec_dot_halves(min_total, scales->sub_mins[pair][v], ivec_load_splat(&input->sums[pair]));
         else
-            min_total = ivec_splat((uint32_t)input->sums[block]);
+            min_total = ivec_load_splat(&input->sums[block]);
         term = vec_fma(scales->negated_mins[block][v], ivec_to_vec(min_total), term);
     }
-    vec_store(sums + v * LANES, vec_fma(term, vec_splat(input->scales[block]), vec_load(sums + v * LANES)));
+    return vec_fma(term, vec_splat(input->scales[block]), sum);
 }

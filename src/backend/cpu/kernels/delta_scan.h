@@ -9,11 +9,12 @@ enum { STRIP_VECTORS = LANES < 8 ? 4 : 2, STRIP = STRIP_VECTORS * LANES };
 /* recalled = S'k */
 INLINE void recall(const float *state, const float *key, int key_size, vec *recalled)
 {
-    UNROLLED for (int v = 0; v < STRIP_VECTORS; v++) recalled[v] = vec_splat(0);
+    UNROLLED (v, STRIP_VECTORS)
+        recalled[v] = vec_splat(0);
     for (int k = 0; k < key_size; k++, state += PANEL) {
         prefetch(state + PREFETCH_DISTANCE / sizeof(float), STRIP * sizeof(float));
-        UNROLLED for (int v = 0; v < STRIP_VECTORS; v++) recalled[v] =
-            vec_fma(vec_load(state + v * LANES), vec_splat(key[k]), recalled[v]);
+        UNROLLED (v, STRIP_VECTORS)
+            recalled[v] = vec_fma(vec_load(state + v * LANES), vec_splat(key[k]), recalled[v]);
     }
 }
 
@@ -24,23 +25,22 @@ INLINE void advance(const struct delta_scan *scan, int row, const float *from, f
     const float *query = scan->queries + row * key_size, *key = scan->keys + row * key_size;
     const float *next_key = row + 1 < scan->rows ? key + key_size : key;
     vec decay = vec_splat(scan->decays[row]), deltas[STRIP_VECTORS], outputs[STRIP_VECTORS];
-    UNROLLED for (int v = 0; v < STRIP_VECTORS; v++)
-    {
+    UNROLLED (v, STRIP_VECTORS) {
         deltas[v] = (vec_load(values + v * LANES) - decay * recalled[v]) * scan->betas[row];
         outputs[v] = recalled[v] = vec_splat(0);
     }
-    _Pragma("GCC unroll 4") for (int k = 0; k < key_size; k++)
-    {
+#pragma GCC unroll 4
+    for (int k = 0; k < key_size; k++) {
         vec key_k = vec_splat(key[k]), query_k = vec_splat(query[k]), next_key_k = vec_splat(next_key[k]);
-        UNROLLED for (int v = 0; v < STRIP_VECTORS; v++)
-        {
+        UNROLLED (v, STRIP_VECTORS) {
             vec state = vec_fma(key_k, deltas[v], vec_load(from + k * PANEL + v * LANES) * decay);
             vec_store(to + k * PANEL + v * LANES, state);
             outputs[v] = vec_fma(state, query_k, outputs[v]);
             recalled[v] = vec_fma(state, next_key_k, recalled[v]);
         }
     }
-    UNROLLED for (int v = 0; v < STRIP_VECTORS; v++) vec_store(values + v * LANES, outputs[v]);
+    UNROLLED (v, STRIP_VECTORS)
+        vec_store(values + v * LANES, outputs[v]);
 }
 
 static void delta_scan(const struct delta_scan *scan)

@@ -28,21 +28,24 @@ INLINE void float_tile(enum layout_id layout, int rows, int vectors, bool stream
     const float *input = p->input + (size_t)first_row * p->input_stride;
     float *out = p->sums + (size_t)first_row * p->sums_stride + first_vector * LANES;
     vec sums[FLOAT_TILE_ROWS][2 * FLOAT_TILE_VECTORS], weights[2 * FLOAT_TILE_VECTORS];
-    UNROLLED for (int r = 0; r < rows; r++) UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] =
-        p->resume ? vec_load(out + (size_t)r * p->sums_stride + v * LANES) : vec_splat(0);
+    UNROLLED (r, rows)
+        UNROLLED (v, vectors)
+            sums[r][v] = p->resume ? vec_load(out + (size_t)r * p->sums_stride + v * LANES) : vec_splat(0);
     const uint8_t *column = (const uint8_t *)p->panel + first_vector * LANES * float_size(layout);
     for (int i = 0; i < p->columns; i++, column += PANEL * float_size(layout)) {
         if (streams)
             prefetch(column + PREFETCH_DISTANCE, vectors * LANES * float_size(layout));
-        UNROLLED for (int v = 0; v < vectors; v++) weights[v] = load_weights(layout, column, v);
-        UNROLLED for (int r = 0; r < rows; r++)
-        {
+        UNROLLED (v, vectors)
+            weights[v] = load_weights(layout, column, v);
+        UNROLLED (r, rows) {
             vec x = vec_splat(input[(size_t)r * p->input_stride + i]);
-            UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = vec_fma(weights[v], x, sums[r][v]);
+            UNROLLED (v, vectors)
+                sums[r][v] = vec_fma(weights[v], x, sums[r][v]);
         }
     }
-    UNROLLED for (int r = 0; r < rows; r++) UNROLLED for (int v = 0; v < vectors; v++)
-        vec_store(out + (size_t)r * p->sums_stride + v * LANES, sums[r][v]);
+    UNROLLED (r, rows)
+        UNROLLED (v, vectors)
+            vec_store(out + (size_t)r * p->sums_stride + v * LANES, sums[r][v]);
 }
 
 /* Few rows take wider tiles, to have enough independent sums in flight. */

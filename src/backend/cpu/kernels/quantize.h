@@ -26,10 +26,9 @@ INLINE struct half_sums sum_group(const int8_t *codes, int count)
 {
     const uint64_t even_bytes = 0x00ff00ff00ff00ff;
     uint64_t pairs = 0;
-    UNROLLED for (int i = 0; i < count; i += 8)
-    {
+    UNROLLED (word, count / 8) {
         uint64_t raised; /* each code plus 128, so that no sum borrows from its neighbour */
-        memcpy(&raised, codes + i, sizeof raised);
+        memcpy(&raised, codes + word * 8, sizeof raised);
         raised ^= 0x8080808080808080;
         pairs += (raised & even_bytes) + (raised >> 8 & even_bytes);
     }

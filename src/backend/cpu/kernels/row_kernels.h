@@ -12,8 +12,9 @@ INLINE float add_strands(const vec *strands)
 {
     float sums[STRANDS];
     memcpy(sums, strands, sizeof sums);
-    UNROLLED for (int level = 1; level <= 4; level++) for (int i = 0; i < STRANDS >> level; i++) sums[i] +=
-        sums[i + (STRANDS >> level)];
+    UNROLLED (level, 4)
+        for (int half = STRANDS / 2 >> level, i = 0; i < half; i++)
+            sums[i] += sums[i + half];
     return sums[0];
 }
 
@@ -21,8 +22,7 @@ static float sum_of_squares(const float *x, int count)
 {
     vec strands[STRAND_VECTORS] = {0};
     for (int first = 0; first < count; first += STRANDS) {
-        UNROLLED for (int v = 0; v < STRAND_VECTORS; v++)
-        {
+        UNROLLED (v, STRAND_VECTORS) {
             int i = first + v * LANES;
             vec value = vec_load_some(x + i, count - i, 0);
             strands[v] = vec_fma(value, value, strands[v]);
@@ -63,8 +63,7 @@ static float exponentiate(float *out, const float *x, float shift, float divisor
 {
     vec strands[STRAND_VECTORS] = {0};
     for (int first = 0; first < count; first += STRANDS) {
-        UNROLLED for (int v = 0; v < STRAND_VECTORS; v++)
-        {
+        UNROLLED (v, STRAND_VECTORS) {
             int i = first + v * LANES;
             vec power = vec_load_some(x + i, count - i, -INFINITY) - shift;
             if (divisor != 1)

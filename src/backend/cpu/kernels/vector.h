@@ -5,7 +5,8 @@
 
 #include "base/alloc.h"
 
-#define UNROLLED _Pragma("GCC unroll 32")
+/* A loop with a constant count, written out so that the arrays it indexes can live in registers. */
+#define UNROLLED(i, count) _Pragma("GCC unroll 32") for (int i = 0; (i) < (count); (i)++)
 
 enum { PANEL_VECTORS = PANEL / LANES };
 
@@ -71,7 +72,8 @@ INLINE vec vec_exp(vec x)
     vec exponent = biased - ROUNDING_BIAS;
     vec rest = vec_fma(exponent, vec_splat(2.12194440e-4f), vec_fma(exponent, vec_splat(-0.693359375f), bounded));
     vec sum = vec_splat(series[0]);
-    UNROLLED for (size_t i = 1; i < COUNT_OF(series); i++) sum = vec_fma(sum, rest, vec_splat(series[i]));
+    UNROLLED (i, (int)COUNT_OF(series) - 1)
+        sum = vec_fma(sum, rest, vec_splat(series[i + 1]));
     return vec_zero_if_less(sum * vec_from_bits((vec_bits(biased) + 127) << 23), x, vec_splat(-EXP_LIMIT));
 }
 
@@ -90,5 +92,6 @@ enum { PREFETCH_DISTANCE = 4096 };
 
 INLINE void prefetch(const void *bytes, int size)
 {
-    UNROLLED for (int i = 0; i < size; i += CACHE_LINE) __builtin_prefetch((const char *)bytes + i, 0, 2);
+    UNROLLED (line, DIVIDE_UP(size, CACHE_LINE))
+        __builtin_prefetch((const char *)bytes + line * CACHE_LINE, 0, 2);
 }

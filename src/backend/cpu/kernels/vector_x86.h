@@ -105,6 +105,13 @@ INLINE ivec ivec_splat(uint32_t word)
     return (ivec)MM(set1_epi32)((int)word);
 }
 
+INLINE ivec ivec_load_splat(const void *word)
+{
+    ivec x; /* on AMD the float form takes no vector unit */
+    __asm__ volatile("vbroadcastss %1, %0" : "=v"(x) : "m"(*(const char(*)[4])word));
+    return x;
+}
+
 /* Each byte picks one of 16. */
 INLINE ivec ivec_look_up(const void *table, ivec indices)
 {
@@ -117,31 +124,28 @@ INLINE ivec ivec_double_low_half(ivec x)
     return (ivec)MM(shuffle_epi8)((native_words)x, REPEAT_128(order));
 }
 
-/* Keeps the compiler from regrouping a chain of sums into a tree, which would spill the accumulators. */
-INLINE ivec ivec_pin(ivec x)
-{
-    __asm__("" : "+v"(x));
-    return x;
-}
-
+/* The dot products are assembly because GCC regroups and copies the accumulators of the intrinsics, which costs a
+ * third of the speed. */
 #if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
 #define NARROW_SUMS 0
 #ifdef __AVX512F__
-#define VNNI(name) _mm512_##name##_epi32
+#define ENCODING ""
 #else
-#define VNNI(name) _mm256_##name##_avx_epi32
+#define ENCODING "%{vex%} "
 #endif
 
 /* Adds the products of a lane's four unsigned codes and four signed inputs. */
 INLINE ivec ivec_dot_bytes(ivec sums, ivec codes, ivec inputs)
 {
-    return ivec_pin((ivec)VNNI(dpbusd)((native_words)sums, (native_words)codes, (native_words)inputs));
+    __asm__ volatile(ENCODING "vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(inputs));
+    return sums;
 }
 
 /* Adds the products of a lane's two int16 halves. */
 INLINE ivec ivec_dot_halves(ivec sums, ivec a, ivec b)
 {
-    return (ivec)VNNI(dpwssd)((native_words)sums, (native_words)a, (native_words)b);
+    __asm__ volatile(ENCODING "vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+    return sums;
 }
 #else
 #define NARROW_SUMS 1
@@ -149,14 +153,26 @@ INLINE ivec ivec_dot_halves(ivec sums, ivec a, ivec b)
 /* Here each half of a lane gathers two of the products, and wraps. */
 INLINE ivec ivec_dot_bytes(ivec sums, ivec codes, ivec inputs)
 {
-    native_words pairs = MM(maddubs_epi16)((native_words)codes, (native_words)inputs);
-    return ivec_pin((ivec)MM(add_epi16)((native_words)sums, pairs));
+    ivec pairs;
+    __asm__ volatile("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0" : "+v"(sums), "=&v"(pairs) : "v"(codes), "v"(inputs));
+    return sums;
 }
 
 INLINE ivec ivec_dot_halves(ivec sums, ivec a, ivec b)
 {
-    return sums + (ivec)MM(madd_epi16)((native_words)a, (native_words)b);
+    __asm__ volatile("vpmaddwd %2, %1, %0" : "=v"(a) : "v"(a), "vm"(b));
+    return sums + a;
 }
 #endif
 
+/* The same, from zero. */
+INLINE ivec ivec_first_dot_bytes(ivec codes, ivec inputs)
+{
+    if (!NARROW_SUMS)
+        return ivec_dot_bytes(ivec_splat(0), codes, inputs);
+    __asm__ volatile("vpmaddubsw %2, %1, %0" : "=v"(codes) : "v"(codes), "v"(inputs));
+    return codes;
+}
+
+/* Whether the dot product reads codes as signed. */
 #define SIGNED_CODES 0

@@ -1,0 +1,11 @@
+#include "backend/cpu/kernels/vector_neon.h"
+
+#include "backend/cpu/kernels/coded_product.h"
+#include "backend/cpu/kernels/float_kernels.h"
+
+const struct float_kernels neon_floats = FLOAT_KERNELS;
+
+void neon_multiply(const struct coded_product *product)
+{
+    multiply_coded(product);
+}
