@@ -1,0 +1,334 @@
+/* Every kernel set against the scalar one, bit for bit; and the scalar one against double precision. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+
+#include <cmocka.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "backend/cpu/internal.h"
+#include "backend/cpu/maths.h"
+#include "base/half.h"
+#include "support/random_model.h"
+
+enum { MAX_ROWS = 50, MAX_COLUMNS = 3 * SLAB, LENGTH = 300 };
+
+#define FOR_EACH_SET(set) for (int set##_index = 0; ((set) = kernel_set_at(set##_index)); set##_index++)
+
+static void fill(float *values, int count, int seed, float bound)
+{
+    for (int i = 0; i < count; i++)
+        values[i] = (2 * sample_uniform(7, seed, i) - 1) * bound;
+}
+
+static void expect_near(double got, double want, double tolerance)
+{
+    if (!(fabs(got - want) <= tolerance))
+        fail_msg("%.12g is not within %.3g of %.12g", got, tolerance, want);
+}
+
+/* Rows of the lowest and highest codes under the largest sub-scales, where a narrow sum would overflow first. */
+static void read_extreme_row(const struct matrix_source *source, int row, struct matrix_row *out)
+{
+    const struct layout *layout = &layouts[source->layout];
+    struct matrix_source random = random_matrix(source->rows, source->columns, source->layout, 3);
+    random.read_row(&random, row, out);
+    if (!layout->block || row >= 4)
+        return;
+    memset(out->codes, row % 2 ? (1 << layout->bits) - 1 : 0, (size_t)source->columns);
+    if (layout->group == layout->block)
+        return;
+    int lowest = layout->has_min ? 0 : layout->table ? -32 : -128, top = layout->has_min ? 63 : -lowest - 1;
+    memset(out->sub_scales, row / 2 ? top : lowest, (size_t)(source->columns / layout->group));
+    memset(out->sub_mins, 63, (size_t)(source->columns / layout->group));
+}
+
+struct product_case {
+    struct arena arena;
+    struct packed_matrix matrix;
+    float weights[PANEL][MAX_COLUMNS], input[MAX_ROWS][MAX_COLUMNS];
+};
+
+static struct product_case *product_case_new(enum layout_id layout, int columns)
+{
+    struct error err;
+    struct product_case *c = xcalloc(1, sizeof *c);
+    struct pool *pool = pool_new(1, &err);
+    struct matrix_source source = {
+        .rows = PANEL - 1, .columns = columns, .layout = layout, .read_row = read_extreme_row};
+    assert_true(packed_matrix_load(&c->matrix, &source, &c->arena, pool, &err));
+    struct matrix_row row = matrix_row_new(columns);
+    for (int i = 0; i < source.rows; i++) {
+        source.read_row(&source, i, &row);
+        matrix_row_values(&row, layout, columns, c->weights[i]);
+    }
+    matrix_row_free(&row);
+    pool_free(pool);
+    for (int i = 0; i < MAX_ROWS; i++)
+        fill(c->input[i], columns, i, 2);
+    for (int i = 0; i < columns; i++) {
+        c->input[1][i] = 1;
+        c->input[2][i] = -1;
+        c->input[5][i] = 0;
+    }
+    c->input[3][columns / 2] = 2000;
+    return c;
+}
+
+static void multiply(const struct kernel_set *set, const struct product_case *c, int rows, float *sums)
+{
+    static struct input_slab slabs[MAX_COLUMNS / SLAB * MAX_ROWS + SPARE_ROWS];
+    const struct packed_matrix *m = &c->matrix;
+    memset(sums, 0xff, sizeof(float) * PANEL * MAX_ROWS);
+    if (!layouts[m->layout].block) {
+        set->floats->multiply(&(struct float_product){m->layout, m->panels, m->columns, rows, c->input[0], MAX_COLUMNS,
+                                                      sums, PANEL, false});
+        return;
+    }
+    memset(slabs, 0xff, sizeof slabs);
+    for (int row = 0; row < rows; row++)
+        set->floats->quantize(m->layout, set->narrow_sums, c->input[row], m->columns, slabs + row, (size_t)rows);
+    set->multiply_coded(&(struct coded_product){m->layout, m->panels, m->columns, rows, slabs, (size_t)rows, sums});
+}
+
+static void round_to_int8(const float *x, int columns, int block, double *rounded)
+{
+    for (int first = 0; first < columns; first += block) {
+        float largest = 0;
+        for (int i = first; i < first + block; i++)
+            largest = fmaxf(largest, fabsf(x[i]));
+        for (int i = first; i < first + block; i++)
+            rounded[i] = largest ? rint(x[i] * (double)(127 / largest)) * largest / 127 : 0;
+    }
+}
+
+static void expect_true_products(const struct product_case *c, const float *sums)
+{
+    int columns = c->matrix.columns, block = layouts[c->matrix.layout].block;
+    for (int row = 0; row < MAX_ROWS; row++) {
+        double x[MAX_COLUMNS];
+        for (int i = 0; i < columns; i++)
+            x[i] = c->input[row][i];
+        if (block)
+            round_to_int8(c->input[row], columns, block, x);
+        for (int lane = 0; lane < PANEL; lane++) {
+            double sum = 0, size = 0;
+            for (int i = 0; i < columns; i++) {
+                sum += x[i] * c->weights[lane][i];
+                size += fabs(x[i]) * (fabsf(c->weights[lane][i]) + 0.05);
+            }
+            expect_near(sums[row * PANEL + lane], sum, 2e-6 * size);
+        }
+    }
+}
+
+static void check_products(enum layout_id layout, int columns)
+{
+    static const int row_counts[] = {1, 2, 3, 4, 5, 7, 8, 9, 11, 12, 13, 15, 16, 17, 23, 32, 33, MAX_ROWS};
+    static float want[(MAX_ROWS + SPARE_ROWS) * PANEL], got[(MAX_ROWS + SPARE_ROWS) * PANEL];
+    struct product_case *c = product_case_new(layout, columns);
+    for (int row = 0; row < c->matrix.rows; row++) {
+        packed_matrix_row(&c->matrix, row, got);
+        for (int i = 0; i < columns; i++)
+            expect_near(got[i], c->weights[row][i], 0);
+    }
+    multiply(kernel_set_at(0), c, MAX_ROWS, want);
+    expect_true_products(c, want);
+    const struct kernel_set *set;
+    FOR_EACH_SET (set) {
+        for (size_t i = 0; i < COUNT_OF(row_counts); i++) {
+            multiply(set, c, row_counts[i], got);
+            if (memcmp((void *)got, (void *)want, sizeof(float) * PANEL * (size_t)row_counts[i]) != 0)
+                fail_msg("%s differs on %s, %d rows by %d", set->name, layouts[layout].name, row_counts[i], columns);
+        }
+    }
+    arena_free(&c->arena);
+    free(c);
+}
+
+static void products_are_exact_in_every_layout(void **state)
+{
+    (void)state;
+    for (enum layout_id layout = 0; layout < LAYOUT_COUNT; layout++) {
+        int step = MAX(layouts[layout].block, 1);
+        check_products(layout, step);
+        check_products(layout, ROUND_UP(SLAB + 67, step));
+        check_products(layout, MAX_COLUMNS);
+    }
+}
+
+static void codings_repeat_the_layouts(void **state)
+{
+    (void)state;
+    for (enum layout_id id = 0; id < LAYOUT_COUNT; id++) {
+        struct coding coding = coding_of(id);
+        const struct layout *layout = &layouts[id];
+        assert_int_equal(coding.block, layout->block);
+        if (layout->block)
+            assert_true(coding.bits == layout->bits && coding.group == layout->group &&
+                        coding.has_min == layout->has_min && coding.has_table == !!layout->table &&
+                        coding.zero == (layout->table ? 128 : layout->zero));
+    }
+}
+
+struct row_results {
+    float squares, highest, total;
+    float scaled[LENGTH], blended[LENGTH], powers[LENGTH], sigmoids[LENGTH], silus[LENGTH], convolved[LENGTH];
+    float delivered[3][2 * PANEL];
+    uint16_t halves[LENGTH];
+};
+
+static void run_row_kernels(const struct float_kernels *k, const float *x, const float *y, int count,
+                            struct row_results *r)
+{
+    memset(r, 0, sizeof *r);
+    r->squares = k->sum_of_squares(x, count);
+    r->highest = k->highest(x, count);
+    r->total = k->exponentiate(r->powers, x, r->highest, 2, count);
+    k->scale(r->scaled, x, 900, y, count);
+    memcpy(r->blended, y, (size_t)count * sizeof *y);
+    k->blend(r->blended, 0.3f, x, 0.7f, count);
+    k->times_sigmoid(r->sigmoids, y, x, count);
+    k->times_silu(r->silus, y, x, count);
+    k->convolve(r->convolved, (const float *[]){x, x + 1, x + 2}, y, 1, 3, count);
+    k->to_halves(r->halves, r->scaled, count);
+    for (enum delivery how = DELIVER_STORE; how <= DELIVER_GATED; how++) {
+        memcpy(r->delivered[how], y + 1, sizeof r->delivered[how]);
+        k->deliver(how, x, y, 2, r->delivered[how], PANEL);
+    }
+}
+
+static double sigmoid(double x)
+{
+    return 1 / (1 + exp(-x));
+}
+
+static void expect_true_rows(const float *x, const float *y, int count, const struct row_results *r)
+{
+    double squares = 0, highest = -INFINITY, total = 0;
+    for (int i = 0; i < count; i++) {
+        double power = exp((x[i] - r->highest) / 2), conv = 0;
+        for (int tap = 0; tap < 3; tap++)
+            conv += (double)x[i + tap] * y[i + tap];
+        squares += (double)x[i] * x[i];
+        highest = fmax(highest, x[i]);
+        total += power;
+        expect_near(r->powers[i], power, 2e-7 * power + 1e-27);
+        expect_near(r->scaled[i], 900.0 * x[i] * y[i], 0.05);
+        expect_near(r->blended[i], 0.3 * y[i] + 0.7 * x[i], 1e-5);
+        expect_near(r->sigmoids[i], y[i] * sigmoid(x[i]), 1e-6);
+        expect_near(r->silus[i], y[i] * x[i] * sigmoid(x[i]), 1e-4);
+        expect_near(r->convolved[i], conv * sigmoid(conv), 1e-4);
+        assert_int_equal(r->halves[i], float_to_f16(fmaxf(fminf(r->scaled[i], 65504), -65504)));
+    }
+    expect_near(r->squares, squares, 1e-6 * squares);
+    expect_near(r->highest, highest, 0);
+    expect_near(r->total, total, 1e-6 * total);
+    for (int i = 0; i < 2 * PANEL; i++) {
+        expect_near(r->delivered[DELIVER_STORE][i], x[i], 0);
+        expect_near(r->delivered[DELIVER_ADD][i], x[i] + y[i + 1], 0);
+        expect_near(r->delivered[DELIVER_GATED][i], x[i] * sigmoid(x[i]) * y[i], 1e-4);
+    }
+}
+
+static void row_kernels_are_exact_at_any_length(void **state)
+{
+    (void)state;
+    for (int count = 1; count <= LENGTH; count += count < 40 ? 1 : 37) {
+        float x[LENGTH + 2], y[LENGTH + 2];
+        fill(x, LENGTH + 2, count, count % 2 ? 90 : 4);
+        fill(y, LENGTH + 2, -count, 2);
+        struct row_results want, got;
+        run_row_kernels(kernel_set_at(0)->floats, x, y, count, &want);
+        expect_true_rows(x, y, count, &want);
+        const struct kernel_set *set;
+        FOR_EACH_SET (set) {
+            run_row_kernels(set->floats, x, y, count, &got);
+            assert_memory_equal(&got, &want, sizeof want);
+        }
+    }
+}
+
+enum { KEY_SIZE = 21, VALUE_SIZE = 2 * PANEL, SCAN_ROWS = 9 };
+
+struct scan_case {
+    float state[VALUE_SIZE / PANEL][KEY_SIZE][PANEL], values[SCAN_ROWS][VALUE_SIZE];
+    float queries[SCAN_ROWS][KEY_SIZE], keys[SCAN_ROWS][KEY_SIZE], decays[SCAN_ROWS], betas[SCAN_ROWS];
+};
+
+static void scan_in_steps(const struct float_kernels *k, struct scan_case *c, int step)
+{
+    for (int row = 0; row < SCAN_ROWS; row += step)
+        k->delta_scan(&(struct delta_scan){c->state[0][0], c->state[0][0], KEY_SIZE, VALUE_SIZE,
+                                           MIN(step, SCAN_ROWS - row), c->queries[row], c->keys[row], c->values[row],
+                                           c->decays + row, c->betas + row});
+}
+
+static void expect_true_column(const struct scan_case *before, const struct scan_case *after, int column)
+{
+    double state[KEY_SIZE];
+    for (int k = 0; k < KEY_SIZE; k++)
+        state[k] = before->state[column / PANEL][k][column % PANEL];
+    for (int row = 0; row < SCAN_ROWS; row++) {
+        double recalled = 0, output = 0;
+        for (int k = 0; k < KEY_SIZE; k++)
+            recalled += (state[k] *= before->decays[row]) * before->keys[row][k];
+        double delta = before->betas[row] * (before->values[row][column] - recalled);
+        for (int k = 0; k < KEY_SIZE; k++)
+            output += (state[k] += before->keys[row][k] * delta) * before->queries[row][k];
+        expect_near(after->values[row][column], output, 1e-6);
+    }
+    for (int k = 0; k < KEY_SIZE; k++)
+        expect_near(after->state[column / PANEL][k][column % PANEL], state[k], 1e-6);
+}
+
+static void delta_scan_is_exact_for_any_cut(void **state)
+{
+    (void)state;
+    struct scan_case start;
+    fill((float *)&start, sizeof start / sizeof(float), 1, 0.6f);
+    for (int row = 0; row < SCAN_ROWS; row++)
+        start.decays[row] = 1 - fabsf(start.decays[row]) / 4;
+    struct scan_case want = start;
+    scan_in_steps(kernel_set_at(0)->floats, &want, SCAN_ROWS);
+    for (int column = 0; column < VALUE_SIZE; column++)
+        expect_true_column(&start, &want, column);
+    const struct kernel_set *set;
+    FOR_EACH_SET (set) {
+        for (int step = 1; step <= SCAN_ROWS; step += 4) {
+            struct scan_case got = start;
+            scan_in_steps(set->floats, &got, step);
+            assert_memory_equal(&got, &want, sizeof want);
+        }
+    }
+}
+
+static void elementary_functions_agree_with_libm(void **state)
+{
+    (void)state;
+    for (int i = 0; i < 20000; i++) {
+        double x = (sample_uniform(2, 0, i) - 0.5) * (i % 2 ? 200 : 6), angle = (float)(x * 1e4), sine, cosine;
+        expect_near(exact_exp(x), exp(x), 2e-11 * exp(x));
+        expect_near(exact_log(exp(x)), x, 2e-11);
+        expect_near(exact_softplus(x), log1p(exp(x)), 1e-10 * log1p(exp(x)));
+        expect_near(exact_sigmoid(x), sigmoid(x), 2e-11);
+        exact_sin_cos(angle, &sine, &cosine);
+        expect_near(sine, sin(angle), 2e-11);
+        expect_near(cosine, cos(angle), 2e-11);
+    }
+    assert_true(exact_exp(-INFINITY) == 0 && exact_exp(1e9) == INFINITY && isnan(exact_exp(NAN)));
+}
+
+int main(void)
+{
+    const struct kernel_set *set;
+    FOR_EACH_SET (set)
+        print_message("kernels: %s\n", set->name);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(codings_repeat_the_layouts),           cmocka_unit_test(products_are_exact_in_every_layout),
+        cmocka_unit_test(row_kernels_are_exact_at_any_length),  cmocka_unit_test(delta_scan_is_exact_for_any_cut),
+        cmocka_unit_test(elementary_functions_agree_with_libm),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

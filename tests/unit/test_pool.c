@@ -1,0 +1,96 @@
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+
+#include <cmocka.h>
+#include <stdatomic.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/pool.h"
+
+enum { THREADS = 5, MAX_TASKS = 70 };
+
+struct tally {
+    int runs[MAX_TASKS];
+    atomic_int in_use[THREADS], clashes, done;
+};
+
+static void count_task(void *context, int task, int thread)
+{
+    struct tally *tally = context;
+    tally->clashes += atomic_exchange(&tally->in_use[thread], 1);
+    tally->runs[task]++;
+    tally->in_use[thread] = 0;
+}
+
+/* Stands for a thread that has lost its core: the rest of its share must be done by the others. */
+static void stalling_task(void *context, int task, int thread)
+{
+    (void)thread;
+    struct tally *tally = context;
+    for (int i = 0; task == 0 && tally->done < MAX_TASKS - 1 && i < 20000; i++)
+        usleep(1000);
+    tally->runs[task] = ++tally->done;
+}
+
+static void each_task_runs_once(void **state)
+{
+    for (int round = 0; round < 20000; round++) {
+        struct tally tally = {0};
+        int count = round % MAX_TASKS;
+        pool_for(*state, count, count_task, &tally);
+        for (int task = 0; task < MAX_TASKS; task++)
+            assert_int_equal(tally.runs[task], task < count);
+        assert_int_equal(tally.clashes, 0);
+    }
+}
+
+static void sleeping_threads_wake_and_take_a_stalled_share(void **state)
+{
+    struct tally tally = {0};
+    usleep(20000);
+    pool_for(*state, MAX_TASKS, stalling_task, &tally);
+    assert_int_equal(tally.runs[0], MAX_TASKS);
+}
+
+static void an_idle_pool_uses_no_time(void **state)
+{
+    pool_for(*state, MAX_TASKS, count_task, &(struct tally){0});
+    usleep(50000);
+    clock_t before = clock();
+    usleep(200000);
+    assert_true(clock() - before < CLOCKS_PER_SEC / 100);
+}
+
+static void a_bad_thread_count_is_refused(void **state)
+{
+    (void)state;
+    struct error err;
+    assert_null(pool_new(POOL_MAX_THREADS + 1, &err));
+    assert_int_equal(err.kind, ERROR_INVALID);
+}
+
+static int start(void **state)
+{
+    struct error err;
+    *state = pool_new(THREADS, &err);
+    return !*state;
+}
+
+static int stop(void **state)
+{
+    pool_free(*state);
+    return 0;
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_task_runs_once),
+        cmocka_unit_test(sleeping_threads_wake_and_take_a_stalled_share),
+        cmocka_unit_test(an_idle_pool_uses_no_time),
+        cmocka_unit_test(a_bad_thread_count_is_refused),
+    };
+    return cmocka_run_group_tests(tests, start, stop);
+}
