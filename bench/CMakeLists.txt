@@ -8,3 +8,6 @@ target_link_libraries(stream_gaps PRIVATE bench_flags)
 
 add_executable(prompt_tokens prompt_tokens.c)
 target_link_libraries(prompt_tokens PRIVATE test_support)
+
+add_executable(cpu_kernels cpu_kernels.c cpu_peak.c)
+target_link_libraries(cpu_kernels PRIVATE bench_flags test_support)
