@@ -5,6 +5,7 @@ target_sources(roton_core PRIVATE
   inventory.c
   listing.c
   name.c
+  ollama.c
   progress.c
   store.c
 )

@@ -1,11 +1,13 @@
 #include "hub/hub.h"
 
 #include <stdlib.h>
+#include <strings.h>
 
 #include "base/alloc.h"
 #include "base/file.h"
 #include "hub/download.h"
 #include "hub/name.h"
+#include "hub/ollama.h"
 #include "hub/store.h"
 
 static bool download_chosen(struct hub_client *client, const char *repository, const char *commit,
@@ -120,6 +122,8 @@ char *hub_resolve(const char *model, struct error *err)
 {
     if (file_exists(model))
         return resolve_path(model);
+    if (!strncasecmp(model, OLLAMA_PREFIX, strlen(OLLAMA_PREFIX)))
+        return ollama_find(model + strlen(OLLAMA_PREFIX), err);
     struct hub_name name;
     if (!hub_name_parse(model, &name, err))
         return NULL;

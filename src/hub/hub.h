@@ -7,8 +7,8 @@
 
 #include "base/error.h"
 
-/* Turns MODEL (a path or a name) into the path of a GGUF file or a folder. A model that is whole in the cache needs no
- * network; what is missing is downloaded. The caller frees the path. */
+/* Turns MODEL (a path, a name, or `ollama:NAME`) into the path of a GGUF file or a folder. A model that is whole in the
+ * cache needs no network; what is missing is downloaded. The caller frees the path. */
 char *hub_resolve(const char *model, struct error *err);
 
 /* Likewise for a name, but fetches the newest revision, and checks every file that the cache already has. */

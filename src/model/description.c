@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/log.h"
 #include "model/family.h"
 
 #define LIST_FAMILY(name) &name##_family,
@@ -45,9 +46,12 @@ static const struct family *choose_family(struct reader *reader)
 
 static void check_common_settings(struct reader *reader)
 {
-    if (setting(reader, NAME("quantization_config.quant_method|quantization.bits|quantization_config.bits", NULL)))
-        reader_fail(reader, "config.json has a quantization_config, and Roton does not read quantised folders; use the "
-                            "model's BF16 folder with --quantize, or its Q4_K_M GGUF file");
+    const char *method = setting_text(reader, NAME("quantization_config.quant_method", NULL), "");
+    if (*method)
+        reader_fail(reader,
+                    "its quantization_config names the method '%.40s', which Roton cannot run; use the model's "
+                    "BF16 folder with --quantize, or its Q4_K_M GGUF file",
+                    method);
     for (size_t i = 0; i < COUNT_OF(neutral_settings); i++)
         setting_require(reader, neutral_settings[i].name, neutral_settings[i].allowed);
 }
@@ -116,6 +120,8 @@ static void describe(struct reader *reader)
     family->prepare(reader);
     add_layers(reader, family);
     refuse_leftovers(reader);
+    if (!reader->failed && reader->quantize != QUANTIZE_NONE && !reader->quantized_any)
+        log_warning("--quantize has no effect: it takes float weights in rows of a multiple of 32, and there are none");
 }
 
 struct description *description_read(const char *path, enum quantize quantize, struct error *err)

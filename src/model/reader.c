@@ -105,15 +105,16 @@ void skip_tensors(struct reader *reader, struct name patterns)
 
 static bool has_shape(const struct tensor *tensor, int64_t rows, int64_t columns)
 {
-    int last = tensor->dimensions - 1, others = 0;
-    if (last < 0 || tensor->shape[last] != columns)
-        return false;
-    for (int i = 0; i < last; i++) {
-        if (tensor->shape[i] != 1 && tensor->shape[i] != rows)
+    const int64_t wanted[] = {rows, columns};
+    int axis = 0;
+    for (size_t i = 0; i <= COUNT_OF(wanted); i++) {
+        while (axis < tensor->dimensions && tensor->shape[axis] == 1)
+            axis++;
+        if (i < COUNT_OF(wanted) && wanted[i] != 1 &&
+            (axis == tensor->dimensions || tensor->shape[axis++] != wanted[i]))
             return false;
-        others += tensor->shape[i] != 1;
     }
-    return others == (rows != 1);
+    return axis == tensor->dimensions;
 }
 
 static void fail_on_shape(struct reader *reader, const struct tensor *tensor, int rows, int columns)
@@ -135,6 +136,11 @@ static void fail_on_absence(struct reader *reader, struct name name)
     free(full);
 }
 
+static void mark_taken(struct reader *reader, const struct tensor *tensor)
+{
+    reader->taken[tensor - reader->checkpoint->tensors.items] = true;
+}
+
 /* NULL after any failure. */
 static const struct tensor *take_tensor(struct reader *reader, struct name name, int rows, int columns)
 {
@@ -150,8 +156,7 @@ static const struct tensor *take_tensor(struct reader *reader, struct name name,
         fail_on_shape(reader, tensor, rows, columns);
     if (!tensor || reader->failed)
         return NULL;
-    reader->taken[tensor - reader->checkpoint->tensors.items] = true;
-    reader->description->parameters += (int64_t)rows * columns;
+    mark_taken(reader, tensor);
     return tensor;
 }
 
@@ -173,6 +178,7 @@ float *take_values(struct reader *reader, struct name name, int rows, int column
         return new_vector(reader, (size_t)columns);
 
     int count = rows * columns;
+    reader->description->parameters += count;
     float *values = new_vector(reader, (size_t)count);
     struct matrix_row row = matrix_row_new(count);
     tensor->type->unpack(tensor->data, count, &row);
@@ -204,24 +210,57 @@ static enum layout_id choose_layout(enum quantize quantize, enum matrix_role rol
     return source->columns % 256 ? q4_layouts[role].small_blocks : q4_layouts[role].large_blocks;
 }
 
-static void add_matrix(struct reader *reader, const struct tensor *tensor, int first_row,
+/* X.scales or X.biases, for the tensor X.weight. */
+static const struct tensor *find_companion(const struct reader *reader, const struct tensor *tensor, const char *ending)
+{
+    const char *dot = tensor && !reading_gguf(reader) ? strrchr(tensor->name, '.') : NULL;
+    if (!dot)
+        return NULL;
+    char *name = xformat("%.*s.%s", (int)(dot - tensor->name), tensor->name, ending);
+    const struct tensor *companion = tensor_list_find(&reader->checkpoint->tensors, name);
+    free(name);
+    return companion;
+}
+
+static bool take_weights(struct reader *reader, struct name name, int rows, int columns, struct stored_weights *weights)
+{
+    const struct tensor *tensor = find_tensor(reader, name);
+    struct mlx_format mlx = {.scales = find_companion(reader, tensor, "scales"),
+                             .biases = find_companion(reader, tensor, "biases")};
+    struct error why;
+    if (!mlx.scales) {
+        take_tensor(reader, name, rows, columns);
+    } else if (mlx_measure(&mlx, tensor, rows, columns, &why)) {
+        mark_taken(reader, tensor);
+        mark_taken(reader, mlx.scales);
+        mark_taken(reader, mlx.biases);
+    } else {
+        reader_fail(reader, "%s", why.message);
+    }
+    *weights = (struct stored_weights){tensor, rows, columns, mlx};
+    reader->description->parameters += (int64_t)rows * columns;
+    return !reader->failed;
+}
+
+static void add_matrix(struct reader *reader, const struct stored_weights *weights, int first_row,
                        const struct matrix_request *request)
 {
     struct described_layer *layer = current_layer(reader);
     assert(layer->matrix_count < MAX_LAYER_MATRICES);
     struct layer_matrix *matrix = &layer->matrices[layer->matrix_count++];
-    matrix->stored = stored_matrix_new(tensor, first_row, request->rows, request->paired_head);
+    matrix->stored = stored_matrix_new(weights, first_row, request->rows, request->paired_head);
     matrix->original = stored_matrix_source(matrix->stored);
     enum layout_id layout = choose_layout(reader->quantize, request->role, &matrix->original);
     *request->out = layout == matrix->original.layout ? matrix->original : quantized_source(&matrix->original, layout);
     matrix->source = request->out;
+    reader->quantized_any |= layout != matrix->original.layout;
 }
 
 void take_matrix(struct reader *reader, struct matrix_request request, int columns)
 {
-    const struct tensor *tensor = take_tensor(reader, request.name, request.rows, columns);
-    if (tensor)
-        add_matrix(reader, tensor, 0, &request);
+    struct stored_weights weights;
+    if (take_weights(reader, request.name, request.rows, columns, &weights))
+        add_matrix(reader, &weights, 0, &request);
 }
 
 void take_matrices(struct reader *reader, struct name fused, const struct matrix_request *requests, int count,
@@ -235,7 +274,9 @@ void take_matrices(struct reader *reader, struct name fused, const struct matrix
     int rows = 0;
     for (int i = 0; i < count; i++)
         rows += requests[i].rows;
-    const struct tensor *tensor = take_tensor(reader, fused, rows, columns);
-    for (int i = 0, first_row = 0; tensor && i < count; first_row += requests[i++].rows)
-        add_matrix(reader, tensor, first_row, &requests[i]);
+    struct stored_weights weights;
+    if (!take_weights(reader, fused, rows, columns, &weights))
+        return;
+    for (int i = 0, first_row = 0; i < count; first_row += requests[i++].rows)
+        add_matrix(reader, &weights, first_row, &requests[i]);
 }

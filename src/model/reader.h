@@ -24,7 +24,7 @@ struct reader {
     int block, block_count;
     float norm_offset; /* added to stored RMS norm weights */
     bool *taken;       /* by tensor */
-    bool failed;
+    bool quantized_any, failed;
     struct error *err;
 };
 
@@ -71,7 +71,7 @@ void skip_tensors(struct reader *reader, struct name patterns);
 /* Zeroed, and owned by the layer. */
 float *new_vector(struct reader *reader, size_t count);
 
-/* A [rows, columns] tensor as floats. Dimensions of 1 before the last are ignored. */
+/* A [rows, columns] tensor as floats. Dimensions of 1 are ignored. */
 float *take_values(struct reader *reader, struct name name, int rows, int columns);
 
 static inline float *take_vector(struct reader *reader, struct name name, int count)

@@ -1,6 +1,7 @@
 target_sources(roton_core PRIVATE
   checkpoint.c
   gguf.c
+  mlx.c
   quantize.c
   safetensors.c
   stored_matrix.c

@@ -253,8 +253,9 @@ const struct tensor_type *tensor_type_from_gguf(uint32_t id)
 
 const struct tensor_type *tensor_type_from_safetensors(const char *dtype)
 {
-    static const struct tensor_type packed[] = {{.name = "U8"},  {.name = "I8"},      {.name = "U32"},
-                                                {.name = "I32"}, {.name = "F8_E4M3"}, {.name = "F64"}};
+    static const struct tensor_type packed[] = {
+        {.name = "U8"},  {.name = "I8"},      {.name = "U32", .block_values = 1, .block_bytes = 4},
+        {.name = "I32"}, {.name = "F8_E4M3"}, {.name = "F64"}};
     for (size_t i = 0; i < COUNT_OF(types); i++)
         if (types[i].block_values == 1 && !strcmp(types[i].name, dtype))
             return &types[i];

@@ -1,5 +1,6 @@
 """pull, list and rm, against a mock hub and beside huggingface_hub."""
 
+import json
 import os
 import pty
 import random
@@ -269,3 +270,26 @@ def test_the_real_hub_gives_smollm2(roton, smollm, tmp_path):
     assert done.returncode == 0, done.stderr
     for name in "config.json", "tokenizer.json", "model.safetensors":
         assert Path(done.stdout.strip(), name).read_bytes() == (smollm / name).read_bytes()
+
+
+def test_models_that_ollama_has_are_found(run, tmp_path):
+    layers = [
+        {"mediaType": "application/vnd.ollama.image.license", "digest": "sha256:aa"},
+        {"mediaType": "application/vnd.ollama.image.model", "digest": "sha256:bb"},
+    ]
+    environment = {"OLLAMA_MODELS": str(tmp_path)}
+    for name, place in {
+        "tiny": "registry.ollama.ai/library/tiny/latest",
+        "someone/tiny:9b": "registry.ollama.ai/someone/tiny/9b",
+        "hf.co/org/tiny:Q8_0": "hf.co/org/tiny/Q8_0",
+    }.items():
+        assert "has not downloaded" in run("pull", "--if-missing", f"ollama:{name}", env=environment, status=1)
+        (tmp_path / "manifests" / place).parent.mkdir(parents=True)
+        (tmp_path / "manifests" / place).write_text(json.dumps({"layers": layers}))
+        assert run("pull", "--if-missing", f"ollama:{name}", env=environment) == f"{tmp_path}/blobs/sha256-bb"
+
+
+def test_a_folder_stands_for_its_gguf_file(run, tmp_path):
+    for name in "mmproj-F16.gguf", "tiny.gguf":
+        (tmp_path / name).touch()
+    assert run("pull", "--if-missing", ".") == "./tiny.gguf"

@@ -15,7 +15,7 @@ import pytest
 import safetensors.torch
 import tokenizers
 from helpers import transformers_oracle as oracle
-from helpers.checkpoints import LLAMA, QWEN3, QWEN35, config_of, gguf_order
+from helpers.checkpoints import LLAMA, QWEN3, QWEN35, config_of, gguf_order, with_vision
 from helpers.llama_peer import LlamaPeer
 from helpers.logits import mean_kl, run_roton, top1_agreement
 
@@ -114,12 +114,6 @@ def plant_outliers(parameters):
     parameters["model.embed_tokens.weight"][:16, 7] = 125  # as in published models, only at a few tokens
 
 
-def with_vision(text, vision):
-    shared = {"tie_word_embeddings": text["tie_word_embeddings"], "model_type": "qwen3_5"}
-    vision |= {"out_hidden_size": text["hidden_size"]}
-    return shared | {"architectures": ["Qwen3_5ForConditionalGeneration"], "text_config": text, "vision_config": vision}
-
-
 def with_rope(shape, **parameters):
     config = config_of(shape)
     config["rope_parameters"] |= parameters
@@ -133,7 +127,7 @@ TRUE_SMALLEST = replace(
 LLAMA3_ROPE = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 64}
 GENERATED = {
     "ratio-1": config_of(replace(HYBRID, value_heads=2)),
-    "ratio-2-untied": with_vision(config_of(replace(HYBRID, tied=False)), {"depth": 1, "hidden_size": 64}),
+    "ratio-2-untied": with_vision(config_of(replace(HYBRID, tied=False))),
     "ratio-3": config_of(replace(HYBRID, value_heads=6)),
     "odd-sizes": config_of(
         replace(HYBRID, hidden=200, ffn=328, heads=3, kv_heads=1, key_heads=1, value_heads=3, vocabulary=1001)
@@ -145,7 +139,10 @@ GENERATED = {
     "linear-rope": with_rope(LLAMA, rope_type="linear", factor=4.0),
     "true-0.8b": with_vision(
         with_rope(TRUE_SMALLEST, rope_theta=1e7),
-        {"depth": 12, "hidden_size": 768, "intermediate_size": 3072, "num_heads": 12},
+        depth=12,
+        hidden_size=768,
+        intermediate_size=3072,
+        num_heads=12,
     ),
 }
 

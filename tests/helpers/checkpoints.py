@@ -112,6 +112,7 @@ def config_of(shape):
             "layer_types": [
                 "linear_attention" if shape.is_recurrent(i) else "full_attention" for i in range(shape.blocks)
             ],
+            "full_attention_interval": shape.attention_interval,
             "linear_num_key_heads": shape.key_heads,
             "linear_num_value_heads": shape.value_heads,
             "linear_key_head_dim": shape.linear_size,
@@ -119,6 +120,17 @@ def config_of(shape):
             "linear_conv_kernel_dim": 4,
         }
     return config
+
+
+def with_vision(text_config, **vision):
+    """A Qwen3.5 config in the published form, in which the text model is one part."""
+    return {
+        "model_type": "qwen3_5",
+        "architectures": ["Qwen3_5ForConditionalGeneration"],
+        "tie_word_embeddings": text_config["tie_word_embeddings"],
+        "text_config": text_config,
+        "vision_config": {"depth": 1, "hidden_size": 64, "out_hidden_size": text_config["hidden_size"]} | vision,
+    }
 
 
 # Each tensor of a block: its name in a folder, and in GGUF.

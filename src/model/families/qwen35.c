@@ -8,11 +8,23 @@ static const struct attention_style attention = {
     .rope = {.theta = 1e4, .turned_share = 0.25}, /* for text, the three rotary sections share one position */
 };
 
+/* MLX turns the convolutions into [channels, taps, 1], and nothing else shows that it has been at the norms too. */
+static bool converted_by_mlx(struct reader *reader)
+{
+    const struct tensor *conv = NULL;
+    for (int block = 0; block < reader->block_count && !conv; block++) {
+        enter_block(reader, block);
+        conv = find_tensor(reader, NAME("linear_attn.conv1d.weight", NULL));
+    }
+    leave_blocks(reader);
+    return conv && conv->dimensions == 3 && conv->shape[1] != 1 && conv->shape[2] == 1;
+}
+
 static void prepare(struct reader *reader)
 {
     setting_require(reader, NAME("attn_output_gate", NULL), "true");
     setting_require(reader, NAME("output_gate_type", NULL), "swish|silu"); /* DeltaNet's gate, not attention's */
-    reader->norm_offset = reading_gguf(reader) ? 0 : 1;
+    reader->norm_offset = reading_gguf(reader) || converted_by_mlx(reader) ? 0 : 1; /* converters add the 1 */
     skip_tensors(reader, NAME("/model.visual.*|/visual.*|/vision_tower.*|/mtp.*|/model.mtp.*", "v.*|mm.*|mtp.*"));
 }
 

@@ -1,0 +1,80 @@
+"""Folders that mlx-lm wrote: Roton's weights equal MLX's dequantised ones, and its logits agree with MLX's."""
+
+import subprocess
+
+import numpy as np
+import pytest
+from helpers import transformers_oracle as oracle
+from helpers.checkpoints import LLAMA, QWEN3, QWEN35, config_of, with_vision, write_folder
+from helpers.logits import mean_kl, run_roton
+from helpers.server import Server
+
+mx = pytest.importorskip("mlx.core", reason="MLX has no build for this platform")
+mlx_lm = pytest.importorskip("mlx_lm")
+
+TOKENS = np.random.default_rng(0).integers(0, 256, 40)
+
+
+def convert(folder, tmp_path, **options):
+    mlx_lm.convert(str(folder), str(tmp_path / "mlx"), quantize=bool(options), **options)
+    return tmp_path / "mlx"
+
+
+def mlx_logits(folder, tokens):
+    model, _ = mlx_lm.load(str(folder))
+    model.set_dtype(mx.float32)
+    return np.array(model(mx.array(tokens)[None])[0])
+
+
+@pytest.mark.parametrize(
+    "bits, group, dtype",
+    [(2, 32, "bfloat16"), (3, 128, "bfloat16"), (4, 64, "bfloat16"), (4, 32, "float16"), (5, 64, "bfloat16")],
+)
+def test_weights_equal_mlxs(build, tmp_path, bits, group, dtype):
+    folder = convert(write_folder(tmp_path / "hf", LLAMA), tmp_path, q_bits=bits, q_group_size=group, dtype=dtype)
+    tensors = mx.load(str(folder / "model.safetensors"))
+    codes, scales, biases = (tensors[f"model.embed_tokens.{part}"] for part in ("weight", "scales", "biases"))
+    expected = mx.dequantize(codes, scales.astype(mx.float32), biases.astype(mx.float32), group_size=group, bits=bits)
+    ours = subprocess.check_output([build / "tests/describe_model", folder, "none", "0", "0"])
+    assert np.array_equal(np.frombuffer(ours, np.float32), np.array(expected).ravel())
+
+
+def mixed_widths(path, *_):
+    return False if "o_proj" in path else {"bits": 5, "group_size": 32} if "down_proj" in path else True
+
+
+@pytest.mark.parametrize("options", [{}, {"q_bits": 4, "quant_predicate": mixed_widths}], ids=["bf16", "mixed"])
+@pytest.mark.parametrize("config", [with_vision(config_of(QWEN35)), config_of(QWEN3)], ids=["qwen3.5", "qwen3"])
+def test_generated_logits_agree(build, tmp_path, config, options):
+    config = config | {"rope_theta": 100000.0}  # where mlx-lm looks for it
+    folder = oracle.write_generated(tmp_path / "hf", config)
+    folder = convert(folder, tmp_path, **options)
+    kl = mean_kl(mlx_logits(folder, TOKENS), run_roton(build, folder, TOKENS).logits)
+    print(f"KL {kl:.2e}")
+    assert kl < (0.01 if options else 1e-4)
+
+
+@pytest.mark.parametrize("name", ["smollm", "parrot"])
+def test_trained_models_give_mlxs_reply(request, roton, tmp_path, name):
+    source = request.getfixturevalue(name) / ("hf" if name == "parrot" else "")
+    folder = convert(source, tmp_path, q_bits=4)
+    model, tokenizer = mlx_lm.load(str(folder))
+    messages = [
+        {"role": "user", "content": "Say «Hello, world!»" if name == "parrot" else "What is the capital of France?"}
+    ]
+    expected = mlx_lm.generate(
+        model,
+        tokenizer,
+        tokenizer.apply_chat_template(messages, add_generation_prompt=True, enable_thinking=False),
+        max_tokens=7,
+    )
+    with Server(roton, folder) as server:
+        reply = server.chat(messages, max_tokens=7, chat_template_kwargs={"enable_thinking": False})
+    assert reply["choices"][0]["message"]["content"] == expected != ""
+
+
+@pytest.mark.parametrize("options, cause", [({"q_bits": 8}, "8-bit"), ({"q_mode": "mxfp4"}, "float modes")], ids=str)
+def test_other_modes_are_refused(build, tmp_path, options, cause):
+    folder = convert(write_folder(tmp_path / "hf", LLAMA), tmp_path, **options)
+    done = subprocess.run([build / "tests/describe_model", folder], capture_output=True, text=True)
+    assert done.returncode == 1 and cause in done.stderr
