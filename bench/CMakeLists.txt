@@ -11,3 +11,6 @@ target_link_libraries(prompt_tokens PRIVATE test_support)
 
 add_executable(cpu_kernels cpu_kernels.c cpu_peak.c)
 target_link_libraries(cpu_kernels PRIVATE bench_flags test_support)
+
+add_executable(host_overhead host_overhead.c)
+target_link_libraries(host_overhead PRIVATE test_support)

@@ -53,12 +53,11 @@ def read_trace(trace: Path, build: Path, model: Path) -> list[Request]:
     return [request for request in requests if request.tokens]
 
 
-def ideal(requests: list[Request]) -> int:
-    total = 0
-    for index, request in enumerate(requests):
-        shared = (len(os.path.commonprefix([request.tokens, earlier.tokens])) for earlier in requests[:index])
-        total += len(request.tokens) - max(shared, default=0)
-    return total
+def against_ideal(prompts: list[list[int]], computed: float) -> dict[str, float]:
+    ideal = 0
+    for index, prompt in enumerate(prompts):
+        ideal += len(prompt) - max((len(os.path.commonprefix([prompt, seen])) for seen in prompts[:index]), default=0)
+    return {"ideal": ideal, "computed": int(computed), "ratio": round(computed / ideal, 4)}
 
 
 def replay_roton(parts: list[list[Request]], options: argparse.Namespace) -> dict[str, float]:
@@ -74,8 +73,7 @@ def replay_roton(parts: list[list[Request]], options: argparse.Namespace) -> dic
             assert metrics["roton_prompt_tokens_total"] == sum(len(request.tokens) for request in part)
             computed += metrics["roton_computed_tokens_total"]
             idle += metrics["roton_idle_tokens_total"]
-    least = ideal([request for part in parts for request in part])
-    return {"ideal": least, "computed": int(computed), "ratio": round(computed / least, 4), "idle": int(idle)}
+    return {**against_ideal([request.tokens for part in parts for request in part], computed), "idle": int(idle)}
 
 
 def send_to_peer(server: Client, request: Request) -> bool:
@@ -88,12 +86,22 @@ def send_to_peer(server: Client, request: Request) -> bool:
     return True
 
 
+def logged_prompt(server: Client, path: Path) -> list[int]:
+    text = path.read_text()
+    if not text.startswith("["):
+        return list(server.post("/tokenize", {"content": text, "parse_special": True})["tokens"])
+    return list(json.loads(text))
+
+
 def replay_peer(requests: list[Request], options: argparse.Namespace) -> dict[str, float]:
+    """It renders requests in its own way, so its ideal comes from its own prompts."""
     command = [options.llama_server, "-m", options.model, "-t", options.threads, "-c", PEER_CONTEXT, "--jinja"]
-    with serving([*command, "--metrics"]) as server:
+    with tempfile.TemporaryDirectory() as log, serving([*command, "--metrics", "--log-prompts-dir", log]) as server:
         taken = sum(send_to_peer(server, request) for request in requests)
         computed = server.metrics()["llamacpp:prompt_tokens_total"]
-    return {"computed": int(computed), "ratio": round(computed / ideal(requests), 4), "refused": len(requests) - taken}
+        prompts = [logged_prompt(server, path) for path in sorted(Path(log).iterdir())]
+    assert len(prompts) == len(requests)
+    return {**against_ideal(prompts, computed), "refused": len(requests) - taken}
 
 
 def report(name: str, engine: str, requests: list[Request], figures: dict[str, float]) -> None:

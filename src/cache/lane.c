@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "base/system.h"
 
 enum { RING_BYTES = 16 << 20, MIN_RING = 4, MAX_RING = 64 };
@@ -159,10 +160,10 @@ void lane_pop(struct lane *lane)
     lane->popped++;
 }
 
-void lane_wait(struct lane *lane)
+void lane_wait(struct lane *lane, double deadline)
 {
     pthread_mutex_lock(&lane->mutex);
-    while (lane->popped == lane->finished && !lane_is_empty(lane))
-        pthread_cond_wait(&lane->changed, &lane->mutex);
+    while (lane->popped == lane->finished && !lane_is_empty(lane) && clock_wait(&lane->changed, &lane->mutex, deadline))
+        continue;
     pthread_mutex_unlock(&lane->mutex);
 }

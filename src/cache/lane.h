@@ -36,5 +36,5 @@ const struct transfer *lane_finished(struct lane *lane);
 void lane_pop(struct lane *lane);
 
 bool lane_is_empty(const struct lane *lane);
-/* Blocks until the oldest transfer has finished, if there is one. */
-void lane_wait(struct lane *lane);
+/* Blocks until the oldest transfer has finished, if there is one, or until clock_seconds() reaches the deadline. */
+void lane_wait(struct lane *lane, double deadline);

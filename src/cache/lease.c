@@ -131,7 +131,7 @@ static enum lease_status read_disk(struct lease *lease, int in_memory, double de
             return LEASE_WAITING;
         lease->disk = DISK_READING;
     }
-    for (const struct transfer *entry; (entry = restore_next(restore));) {
+    for (const struct transfer *entry; (entry = restore_next(restore, deadline));) {
         if (!graft(lease, entry))
             return LEASE_NO_ROOM;
         restore_pop(restore);

@@ -133,7 +133,7 @@ bool persist_advance(struct persist *persist, double deadline)
 void persist_flush(struct persist *persist)
 {
     while (persist->count || !lane_is_empty(persist->lane)) {
-        lane_wait(persist->lane);
+        lane_wait(persist->lane, clock_seconds() + 1);
         persist_advance(persist, INFINITY);
     }
 }

@@ -45,9 +45,13 @@ static void take_finding(struct restore *restore, const struct transfer *found)
         request_reads(restore);
 }
 
-const struct transfer *restore_next(struct restore *restore)
+const struct transfer *restore_next(struct restore *restore, double deadline)
 {
-    for (const struct transfer *next; restore->busy && (next = lane_finished(restore->lane));) {
+    while (restore->busy) {
+        lane_wait(restore->lane, deadline);
+        const struct transfer *next = lane_finished(restore->lane);
+        if (!next)
+            break;
         if (next->op == TRANSFER_FIND) {
             take_finding(restore, next);
             continue;

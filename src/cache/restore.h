@@ -1,4 +1,4 @@
-/* Reads the longest stored part of a prompt from disk, for one lease at a time, and never blocks. */
+/* Reads the longest stored part of a prompt from disk, for one lease at a time. */
 #pragma once
 
 #include "cache/lane.h"
@@ -19,8 +19,8 @@ struct restore {
 /* False while it serves another. The lease holds the pages before `first_page` already. */
 bool restore_begin(struct restore *restore, const int32_t *tokens, int count, int in_memory, int first_page);
 
-/* The next entry, which is valid until restore_pop. NULL when none has arrived, or `busy` is false: it is over. */
-const struct transfer *restore_next(struct restore *restore);
+/* The next entry, which is valid until restore_pop. NULL at the deadline, or with `busy` false when it is over. */
+const struct transfer *restore_next(struct restore *restore, double deadline);
 void restore_pop(struct restore *restore);
 
 void restore_cancel(struct restore *restore);

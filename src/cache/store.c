@@ -7,7 +7,7 @@
 #include "base/alloc.h"
 #include "base/system.h"
 
-enum { PROVEN_WEIGHT = 4 }; /* how much likelier to be used than a guess a checkpoint is once expected or used */
+enum { PROVEN_WEIGHT = 32 }; /* how much likelier to be used than a guess a checkpoint is once expected or used */
 
 static struct slot_pool pool_new(int capacity)
 {

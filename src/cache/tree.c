@@ -4,16 +4,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
-
-int common_prefix(const int32_t *a, const int32_t *b, int count)
-{
-    int length = 0;
-    while (length + PAGE_TOKENS <= count && !memcmp(a + length, b + length, PAGE_TOKENS * sizeof *a))
-        length += PAGE_TOKENS;
-    while (length < count && a[length] == b[length])
-        length++;
-    return length;
-}
+#include "cache/tokens.h"
 
 static void consider(struct match *match, struct node *node, int reached, bool needs_state)
 {

@@ -50,8 +50,6 @@ static inline int node_end(const struct node *node)
     return node->start + node->count;
 }
 
-int common_prefix(const int32_t *a, const int32_t *b, int count);
-
 struct match tree_match(struct node *root, const int32_t *tokens, int count, bool needs_state);
 
 struct node *node_new(struct node *parent, struct place place);

@@ -96,8 +96,13 @@ void answer_free(struct answer *answer)
     free(answer);
 }
 
+static bool is_at_rest(struct engine_stats stats)
+{
+    return !stats.running && !stats.waiting && !stats.idle_prompts && !stats.cache.writing;
+}
+
 void engine_await_rest(struct engine *engine)
 {
-    for (struct engine_stats stats; stats = engine_stats(engine), stats.idle_prompts || stats.cache.writing;)
+    while (!is_at_rest(engine_stats(engine)))
         nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
 }

@@ -31,5 +31,5 @@ bool answer_await(struct answer *answer, struct error *err);
 /* Cancels it first, if it has not ended. */
 void answer_free(struct answer *answer);
 
-/* Blocks until the engine has no idle prefill left, and nothing to write to disk. */
+/* Blocks until the engine has nothing left to run or to write to disk. */
 void engine_await_rest(struct engine *engine);

@@ -12,7 +12,11 @@
 #include "engine/speed.h"
 #include "hub/hub.h"
 
-enum { MAX_VALUES = 16, MAX_REPEAT = 100, MAX_TOKENS = 1 << 24, MAX_REQUESTS = 256, WARM_UP_TOKENS = 4 };
+enum { MAX_VALUES = 16, MAX_REPEAT = 100, MAX_TOKENS = 1 << 24, MAX_REQUESTS = 256 };
+enum {
+    WARM_UP_TOKENS = 4,
+    WARM_UPS = 2
+}; /* the first also teaches the engine what steps cost, which changes their shape */
 
 /* A flag's comma-separated values. */
 struct axis {
@@ -76,7 +80,7 @@ static void print_result(const struct bench *bench, struct workload load, struct
 static struct workload warm_up_for(const struct bench *bench, struct workload load)
 {
     if (bench->model->backend->host_memory) {
-        load.prompt = MIN(load.prompt, PAGE_TOKENS / load.requests + 1);
+        load.prompt = MIN(load.prompt, PAGE_TOKENS / 2 / load.requests + 1);
         load.generate = MIN(load.generate, WARM_UP_TOKENS);
     }
     return load;
@@ -85,8 +89,9 @@ static struct workload warm_up_for(const struct bench *bench, struct workload lo
 static bool measure(const struct bench *bench, struct workload load, struct error *err)
 {
     struct speed speed;
-    if (!speed_measure(bench->test, warm_up_for(bench, load), &speed, err))
-        return false;
+    for (int i = 0; i < WARM_UPS; i++)
+        if (!speed_measure(bench->test, warm_up_for(bench, load), &speed, err))
+            return false;
     double prefill[MAX_REPEAT], decode[MAX_REPEAT];
     for (int i = 0; i < bench->repeat; i++) {
         if (!speed_measure(bench->test, load, &speed, err))

@@ -1,6 +1,7 @@
 #include "engine/plan.h"
 
 #include "base/alloc.h"
+#include "base/log.h"
 #include "base/system.h"
 
 enum {
@@ -10,7 +11,9 @@ enum {
     CPU_ROWS = 512,
     GPU_ROWS = 2048,
     MAX_CHECKPOINTS = 1024, /* of a tier: each eviction weighs them all */
+    FEW_CHECKPOINTS = 4,
     MAX_PAGES = 1 << 20,
+    MIN_USEFUL_GPU_PAGES = 1 << 14,
     MIN_FALLBACK_SPACING = 256,
 };
 
@@ -53,11 +56,23 @@ static bool choose_cache_budget(const struct engine_options *options, size_t ava
     return true;
 }
 
-/* On the CPU the cache's budget is part of the pools. Returns the pages that are worth having. */
-static size_t plan_cpu_cache(const struct backend *backend, size_t budget, struct engine_plan *plan)
+/* A conversation needs a few: after its head, before its reply and after it. */
+static int checkpoints_in(const struct backend *backend, size_t spare, int share)
 {
-    split_budget(backend, budget, plan->cache.device_kept);
-    return (size_t)plan->parallel * pages_for(plan->memory.context) + plan->cache.device_kept[SLOT_PAGE];
+    return MAX(share, slots_in(spare / 2, backend->slot_bytes[SLOT_STATE], FEW_CHECKPOINTS));
+}
+
+/* On the CPU the cache's budget is part of the pools. Returns the pages that are worth having. */
+static size_t plan_cpu_cache(const struct backend *backend, size_t budget, bool chosen, size_t spare,
+                             struct engine_plan *plan)
+{
+    int *kept = plan->cache.device_kept, context_pages = pages_for(plan->memory.context);
+    split_budget(backend, budget, kept);
+    if (!chosen) { /* a conversation that could run has made its pages resident already, so keeping it is free */
+        kept[SLOT_PAGE] = MAX(kept[SLOT_PAGE], context_pages);
+        kept[SLOT_STATE] = checkpoints_in(backend, spare, kept[SLOT_STATE]);
+    }
+    return (size_t)plan->parallel * context_pages + kept[SLOT_PAGE];
 }
 
 /* On a GPU the cache has whatever sequences leave of the pools, and the budget is that of a second tier. */
@@ -67,8 +82,10 @@ static size_t plan_gpu_cache(const struct backend *backend, size_t budget, size_
     if (!budget)
         return running;
     split_budget(backend, budget, plan->cache.host_slots);
-    plan->cache.device_kept[SLOT_STATE] = slots_in(spare / 4, backend->slot_bytes[SLOT_STATE], MAX_CHECKPOINTS);
-    return MAX(2 * running, 1 << 14);
+    plan->cache.device_kept[SLOT_PAGE] = MAX_PAGES;
+    plan->cache.device_kept[SLOT_STATE] =
+        checkpoints_in(backend, spare, slots_in(spare / 4, backend->slot_bytes[SLOT_STATE], MAX_CHECKPOINTS));
+    return MAX(2 * running, MIN_USEFUL_GPU_PAGES);
 }
 
 /* Fills in the pools from `room`, which scratch memory has been taken from. */
@@ -81,8 +98,9 @@ static bool plan_pools(const struct backend *backend, const struct engine_option
     if (!options->parallel && state_bytes)
         plan->parallel = MAX(slots_in(spare / 4, state_bytes, plan->parallel), 1);
     spare = less(spare, plan->parallel * state_bytes);
-    size_t useful_pages =
-        backend->host_memory ? plan_cpu_cache(backend, budget, plan) : plan_gpu_cache(backend, budget, spare, plan);
+    size_t useful_pages = backend->host_memory
+                              ? plan_cpu_cache(backend, budget, options->cache_memory != ENGINE_SIZE_AUTO, spare, plan)
+                              : plan_gpu_cache(backend, budget, spare, plan);
 
     if (options->max_pages)
         useful_pages = MIN(useful_pages, (size_t)options->max_pages);
@@ -104,8 +122,7 @@ static bool plan_pools(const struct backend *backend, const struct engine_option
     memory->max_spans = memory->max_outputs = plan->parallel;
     plan->cache.device_slots[SLOT_PAGE] = memory->pages;
     plan->cache.device_slots[SLOT_STATE] = memory->states;
-    if (!backend->host_memory && budget)
-        plan->cache.device_kept[SLOT_PAGE] = memory->pages;
+    plan->cache.device_kept[SLOT_PAGE] = MIN(plan->cache.device_kept[SLOT_PAGE], memory->pages);
     return true;
 }
 
@@ -146,6 +163,9 @@ bool plan_engine(const struct model *model, const struct engine_options *options
     if (!choose_cache_budget(options, host_room, &budget, err) ||
         !plan_pools(backend, options, room, budget, plan, err))
         return false;
+    if (options->cache_memory && !plan_can_keep(plan, 1))
+        log_warning("nothing will be cached: the cache's memory is too small for this model's %.0f MiB states",
+                    mebibytes(backend->slot_bytes[SLOT_STATE]));
     plan->queue = options->queue ? options->queue : MAX(QUEUE_PER_SEAT * plan->parallel, MIN_QUEUE);
     return true;
 }

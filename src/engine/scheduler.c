@@ -2,14 +2,9 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "cache/tree.h"
+#include "cache/tokens.h"
 
 enum { MAX_IDLE_PROMPTS = 16 };
-
-/* The body may end the sequence that it is given. */
-#define FOR_EACH(each, scheduler)                                                                                      \
-    for (struct sequence * (each) = TAILQ_FIRST(&(scheduler)->sequences), *next_;                                      \
-         (each) && (next_ = TAILQ_NEXT(each, link), true); (each) = next_)
 
 void scheduler_init(struct scheduler *scheduler, struct cache *cache, const struct engine_plan *plan)
 {
@@ -27,7 +22,8 @@ static void release(struct scheduler *scheduler, struct sequence *sequence, bool
     sequence->lease = NULL;
     sequence->view = NULL;
     sequence->phase = SEQUENCE_WAITING;
-    FOR_EACH (other, scheduler)
+    struct sequence *other;
+    TAILQ_FOREACH (other, &scheduler->sequences, link)
         if (other->leader == sequence)
             other->leader = NULL;
     scheduler->admission_due = true;
@@ -61,21 +57,21 @@ static struct cache_forecast forecast(const struct scheduler *scheduler, const s
 }
 
 /* Idle prefill is too late once the turn that it was for has come. */
+static bool supersedes(const struct scheduler *scheduler, const struct sequence *newcomer, const struct sequence *idle)
+{
+    int cached = sequence_is_idle(newcomer) ? 0 : forecast(scheduler, idle).position;
+    return cached && tokens_in_common(idle, newcomer) >= cached;
+}
+
 static void drop_idle_prompts(struct scheduler *scheduler, const struct sequence *newcomer)
 {
-    int idle = 0;
-    FOR_EACH (sequence, scheduler) {
-        if (!sequence_is_idle(sequence))
-            continue;
-        int cached = forecast(scheduler, sequence).position;
-        if (!sequence_is_idle(newcomer) && cached && tokens_in_common(sequence, newcomer) >= cached)
+    int kept = 0;
+    for (struct sequence *sequence = TAILQ_LAST(&scheduler->sequences, sequence_list), *earlier; sequence;
+         sequence = earlier) {
+        earlier = TAILQ_PREV(sequence, sequence_list, link);
+        if (sequence_is_idle(sequence) && (supersedes(scheduler, newcomer, sequence) || ++kept > MAX_IDLE_PROMPTS))
             scheduler_end(scheduler, sequence, GENERATION_CANCELLED);
-        else
-            idle++;
     }
-    FOR_EACH (sequence, scheduler)
-        if (sequence_is_idle(sequence) && idle-- > MAX_IDLE_PROMPTS)
-            scheduler_end(scheduler, sequence, GENERATION_CANCELLED);
 }
 
 void scheduler_add(struct scheduler *scheduler, struct sequence *sequence)
@@ -89,7 +85,8 @@ void scheduler_add(struct scheduler *scheduler, struct sequence *sequence)
 
 struct sequence *scheduler_find(struct scheduler *scheduler, uint64_t id)
 {
-    FOR_EACH (sequence, scheduler)
+    struct sequence *sequence;
+    TAILQ_FOREACH (sequence, &scheduler->sequences, link)
         if (sequence->id == id && !sequence_is_idle(sequence))
             return sequence;
     return NULL;
@@ -104,7 +101,8 @@ void scheduler_hold(struct scheduler *scheduler, struct sequence *sequence, bool
 static struct sequence *latest_seated(struct scheduler *scheduler, bool held_only)
 {
     struct sequence *latest = NULL;
-    FOR_EACH (sequence, scheduler)
+    struct sequence *sequence;
+    TAILQ_FOREACH (sequence, &scheduler->sequences, link)
         if (sequence->lease && (sequence->held || !held_only))
             latest = sequence;
     return latest;
@@ -150,7 +148,8 @@ static bool has_pages_for(struct scheduler *scheduler, const struct sequence *ne
 {
     struct cache_usage usage = cache_usage(scheduler->cache);
     int room = usage.pages - usage.pages_in_use, seated = 0;
-    FOR_EACH (sequence, scheduler) {
+    struct sequence *sequence;
+    TAILQ_FOREACH (sequence, &scheduler->sequences, link) {
         if (sequence->lease) {
             room -= MAX(pages_wanted(sequence) - sequence->view->page_count, 0);
             seated++;
@@ -165,7 +164,8 @@ static bool has_pages_for(struct scheduler *scheduler, const struct sequence *ne
 static int seats_taken(struct scheduler *scheduler)
 {
     int seats = 0;
-    FOR_EACH (sequence, scheduler)
+    struct sequence *sequence;
+    TAILQ_FOREACH (sequence, &scheduler->sequences, link)
         seats += sequence->lease || (sequence->leader && !sequence->held);
     return seats;
 }
@@ -198,7 +198,8 @@ static bool admit_request(struct scheduler *scheduler, struct sequence *sequence
 
 static void admit_idle(struct scheduler *scheduler, bool requests_want_rows)
 {
-    FOR_EACH (sequence, scheduler) {
+    struct sequence *sequence;
+    TAILQ_FOREACH (sequence, &scheduler->sequences, link) {
         if (!sequence_is_idle(sequence))
             continue;
         if (requests_want_rows && sequence->lease)
@@ -214,13 +215,14 @@ static void admit(struct scheduler *scheduler)
 {
     scheduler->pages_when_refused = 0;
     bool requests_want_rows = false;
-    FOR_EACH (sequence, scheduler) {
+    struct sequence *sequence;
+    TAILQ_FOREACH (sequence, &scheduler->sequences, link) {
         requests_want_rows |= !sequence_is_idle(sequence) && !sequence->held;
         if (sequence->held)
             sequence->leader = NULL;
     }
     admit_idle(scheduler, requests_want_rows);
-    FOR_EACH (sequence, scheduler)
+    TAILQ_FOREACH (sequence, &scheduler->sequences, link)
         if (!sequence->lease && !sequence->held && !sequence_is_idle(sequence) && !admit_request(scheduler, sequence))
             break;
     scheduler->admission_due = false;
@@ -262,7 +264,8 @@ bool scheduler_advance(struct scheduler *scheduler, double deadline)
     if (scheduler_admission_due(scheduler))
         admit(scheduler);
     bool unfinished = false;
-    FOR_EACH (sequence, scheduler) {
+    for (struct sequence *sequence = TAILQ_FIRST(&scheduler->sequences), *next; sequence; sequence = next) {
+        next = TAILQ_NEXT(sequence, link);
         if (sequence->phase != SEQUENCE_LOADING)
             continue;
         enum lease_status status = lease_load(sequence->lease, deadline);
@@ -280,7 +283,8 @@ struct engine_stats scheduler_stats(const struct scheduler *scheduler)
     struct engine_stats stats = scheduler->stats;
     stats.parallel = scheduler->plan->parallel;
     stats.cache = cache_usage(scheduler->cache);
-    FOR_EACH (sequence, scheduler)
+    struct sequence *sequence;
+    TAILQ_FOREACH (sequence, &scheduler->sequences, link)
         stats.running += sequence->lease && !sequence_is_idle(sequence);
     return stats;
 }

@@ -127,6 +127,17 @@ static void a_device_spills_to_the_host(void **state)
     harness_stop(h);
 }
 
+static void by_default_the_longest_conversation_is_kept(void **state)
+{
+    (void)state;
+    struct fake_options small = {.memory = 1 << 20}; /* a quarter of this holds a quarter of the conversation */
+    struct harness *h = harness_start(small, (struct engine_options){.cache_memory = ENGINE_SIZE_AUTO});
+    struct text text = text_chat(1, 8000, 1);
+    harness_ask(h, &text);
+    assert_int_equal(harness_ask(h, &text), 8100);
+    harness_stop(h);
+}
+
 static void no_memory_means_no_cache(void **state)
 {
     (void)state;
@@ -150,6 +161,7 @@ int main(void)
         cmocka_unit_test(the_budget_holds_and_an_oversized_conversation_is_not_kept),
         cmocka_unit_test(the_main_conversation_survives_side_requests),
         cmocka_unit_test(a_device_spills_to_the_host),
+        cmocka_unit_test(by_default_the_longest_conversation_is_kept),
         cmocka_unit_test(no_memory_means_no_cache),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -210,7 +210,7 @@ static void a_held_request_holds_up_nobody(void **state)
     struct text held = text_chat(1, 500, 1), other = text_chat(2, 500, 1);
     struct answer *reply = harness_submit(h, &held, 20, 5);
     answer_await_tokens(reply, 5);
-    harness_ask(h, &other);
+    harness_finish(h, &other, harness_submit(h, &other, 8, 0));
     assert_int_equal(reply->count, 5);
     engine_hold(h->engine, reply->id, false);
     assert_int_equal(harness_finish(h, &held, reply).generated_tokens, 20);
