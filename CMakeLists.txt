@@ -34,7 +34,7 @@ target_include_directories(roton_core PUBLIC src)
 target_compile_definitions(roton_core PUBLIC _GNU_SOURCE ROTON_VERSION="${PROJECT_VERSION}")
 target_link_libraries(roton_core PUBLIC roton_dependencies)
 
-foreach(part base backend weights model tokenizer hub cache engine check chat api server cli)
+foreach(part base backend weights model tokenizer hub cache engine check chat constraint api server cli)
   add_subdirectory(src/${part})
 endforeach()
 

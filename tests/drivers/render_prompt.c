@@ -1,7 +1,4 @@
 /* render_prompt MODEL: a conversation gives its prompt. A request may bring its own "template". */
-#include <stdio.h>
-#include <stdlib.h>
-
 #include "chat/prompt.h"
 #include "support/text_driver.h"
 
@@ -58,12 +55,9 @@ static bool render(void *context, struct json_object *request, struct json_objec
 
 int main(int argc, char **argv)
 {
-    struct error err = {.message = "usage: render_prompt MODEL"};
-    struct model_text *text = argc == 2 ? model_text_open(argv[1], &err) : NULL;
-    if (!text) {
-        fprintf(stderr, "%s\n", err.message);
+    struct model_text *text = open_model_operand(argc, argv);
+    if (!text)
         return 1;
-    }
     answer_lines(render, text);
     model_text_close(text);
     return 0;

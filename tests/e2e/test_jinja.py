@@ -34,7 +34,8 @@ rows | selectattr('v') | list, rows | rejectattr('k', 'equalto', 'a') | list, ro
 n | select('odd') | list, n | reject('in', [1]) | list, ['a', 'A', 'b'] | unique | list, d | dictsort
 s is string, d is mapping, d is iterable, s is sequence, 1 is iterable, nothing is iterable, none is none, 1 is true
 true is number, true is integer, 1.0 is float, false is false, 4 is divisibleby 2, 3 is not even, false is sameas false
-nothing | items | list, 'aB' | capitalize, range(3) | list, range(5, 0, -2) | list, dict(a=1), strftime_now('%Y') | length
+nothing | items | list, 'aB' | capitalize
+range(3) | list, range(5, 0, -2) | list, dict(a=1), strftime_now('%Y') | length
 """.strip().split("\n")
 STATEMENTS = [
     "{% for x in n if x > 1 %}{{ [loop.index, loop.index0, loop.revindex, loop.first, loop.last, loop.length] }}"

@@ -3,6 +3,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+struct model_text *open_model_operand(int argc, char **argv)
+{
+    struct error err = {.message = "expected one operand: a GGUF file or a folder"};
+    struct model_text *text = argc == 2 ? model_text_open(argv[1], &err) : NULL;
+    if (!text)
+        fprintf(stderr, "%s\n", err.message);
+    return text;
+}
+
 static size_t count_of(struct json_object *array)
 {
     return array ? json_object_array_length(array) : 0;
@@ -48,6 +57,18 @@ void conversation_from_json(struct conversation *conversation, struct json_objec
         tool->strict = json_object_get_boolean(json_get(function, "strict"));
         tool->deferred = json_object_get_boolean(json_get(function, "deferred"));
     }
+}
+
+struct reply_format reply_format_from_json(struct json_object *request)
+{
+    return (struct reply_format){
+        .tool_choice = json_object_get_int(json_get(request, "tool_choice")),
+        .tool_name = text_of(request, "tool_name"),
+        .single_call = json_object_get_boolean(json_get(request, "single_call")),
+        .json = json_get(request, "json") || json_get(request, "schema"),
+        .schema = json_get(request, "schema"),
+        .strict = json_object_get_boolean(json_get(request, "strict")),
+    };
 }
 
 void answer_lines(line_handler *handle, void *context)

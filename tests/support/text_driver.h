@@ -1,10 +1,16 @@
 /* What the drivers and benchmarks of the text modules share. Their JSON is trusted. */
 #pragma once
 
-#include "chat/conversation.h"
+#include "constraint/constraint.h"
+
+/* Opens the program's one operand, or says why not. */
+struct model_text *open_model_operand(int argc, char **argv);
 
 /* Reads messages and tools as transformers takes them; variables; continue_last; thinking and effort as numbers. */
 void conversation_from_json(struct conversation *conversation, struct json_object *request);
+
+/* Reads the members named as the struct's are, with tool_choice as a number. It borrows from `request`. */
+struct reply_format reply_format_from_json(struct json_object *request);
 
 /* Answers each line of JSON on standard input with one on standard output. A failure is {"error": message}. */
 typedef bool line_handler(void *context, struct json_object *request, struct json_object *reply, struct error *err);

@@ -1,0 +1,29 @@
+/* Sets of characters, and the grammar of one character from a set. */
+#pragma once
+
+#include "constraint/grammar.h"
+
+enum { LAST_CHARACTER = 0x10ffff };
+
+/* Zero-initialised is empty. The ranges ascend, and never touch. */
+struct character_set {
+    struct character_range {
+        int32_t first, last;
+    } * ranges;
+    size_t count;
+};
+
+struct character_set characters_with(struct sandbox *sandbox, struct character_set set, int32_t first, int32_t last);
+struct character_set characters_without(struct sandbox *sandbox, struct character_set set, int32_t first, int32_t last);
+struct character_set characters_complement(struct sandbox *sandbox, struct character_set set);
+
+enum spelling {
+    SPELLING_RAW,  /* UTF-8 */
+    SPELLING_JSON, /* as inside a JSON string */
+};
+
+/* The text with JSON's escapes, and no quotes. */
+struct str spell_in_json(struct sandbox *sandbox, struct str text);
+
+label grammar_character(struct grammar *g, struct character_set set, enum spelling spelling, label next);
+label grammar_any_character(struct grammar *g, enum spelling spelling, label next);

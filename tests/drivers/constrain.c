@@ -1,0 +1,169 @@
+/* constrain MODEL: a conversation and a reply format, with either a "reply" to check or a "seed" to write one from. */
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/random.h"
+#include "constraint/reply_grammar.h"
+#include "constraint/token_index.h"
+#include "support/text_driver.h"
+
+enum { MAX_REPLY = 400 };
+
+static bool allows(const uint32_t *mask, int32_t token)
+{
+    return !mask || mask[token / 32] >> token % 32 & 1;
+}
+
+/* Gives a verdict, how many tokens were allowed, and how many of those had no mask. */
+static bool check(const struct token_index *index, struct constraint *constraint, struct str text,
+                  struct json_object *reply, struct error *err)
+{
+    struct token_list tokens = {0};
+    if (!tokenizer_encode(index->text->tokenizer, text, &tokens, err))
+        return false;
+    size_t count = 0;
+    int unmasked = 0;
+    for (const uint32_t *mask;
+         count < tokens.count && allows(mask = constraint_allowed(constraint), tokens.ids[count]);) {
+        unmasked += !mask;
+        constraint_accept(constraint, tokens.ids[count++]);
+    }
+    bool whole = count == tokens.count,
+         ends = whole && allows(constraint_allowed(constraint), index->text->end_tokens[0]);
+    add_text(reply, "verdict", ends ? STR("complete") : whole ? STR("unfinished") : STR("refused"));
+    json_object_object_add(reply, "unmasked", json_object_new_int(unmasked));
+    json_object_object_add(reply, "tokens", json_object_new_int((int)count));
+    free(tokens.ids);
+    return true;
+}
+
+/* Any allowed token, but mostly one that closes something or is one byte, so that replies end. */
+static int32_t pick(const struct token_index *index, const uint32_t *mask, struct random *random)
+{
+    static const char *const closers[] = {"\"", ",", "]", "}", "\n", "</", "parameter", ">"};
+    struct token_list closer = {0};
+    struct error ignored;
+    for (size_t i = 0; i < 3; i++)
+        tokenizer_encode(index->text->tokenizer, str_from(closers[random_below(random, COUNT_OF(closers))]), &closer,
+                         &ignored);
+    token_list_append(&closer, index->text->end_tokens[0]);
+    int32_t token = NO_TOKEN;
+    for (size_t i = 0; token == NO_TOKEN && i < closer.count; i++)
+        token = allows(mask, closer.ids[i]) ? closer.ids[i] : NO_TOKEN;
+    free(closer.ids);
+    if (token != NO_TOKEN)
+        return token;
+    int32_t end = random_below(random, 2) ? 256 : index->logit_count, seen = 0;
+    for (int32_t id = 0; id < index->logit_count && (id < end || !seen); id++)
+        if (mask && !mask[id / 32])
+            id |= 31;
+        else if (allows(mask, id) && !random_below(random, ++seen))
+            token = id;
+    return token;
+}
+
+/* A matcher of the same grammar, which judges each token by itself. */
+struct judge {
+    struct reply_rules rules;
+    struct matcher matcher;
+    state_id state;
+};
+
+static void start_judge(struct sandbox *sandbox, void *context)
+{
+    struct judge *judge = context;
+    struct grammar grammar;
+    grammar_init(&grammar, sandbox);
+    label start = reply_grammar(&grammar, &judge->rules);
+    judge->state = matcher_init(&judge->matcher, &grammar, start);
+}
+
+static state_id judge_token(struct judge *judge, const struct token_index *index, int32_t token)
+{
+    struct str bytes = tokenizer_bytes(index->text->tokenizer, token);
+    state_id state = allows(index->text_mask, token) ? judge->state : STATE_DEAD;
+    for (size_t i = 0; i < bytes.length && state != STATE_DEAD; i++)
+        state = matcher_move(&judge->matcher, state, bytes.data[i]);
+    return state;
+}
+
+static bool judge_mask(struct judge *judge, const struct token_index *index, const uint32_t *mask, struct error *err)
+{
+    matcher_renew(&judge->matcher, &judge->state);
+    bool any = false;
+    for (int32_t id = 0; id < index->logit_count; id++) {
+        bool allowed = judge_token(judge, index, id) != STATE_DEAD;
+        any |= allowed;
+        if (!model_text_is_end(index->text, id) && allowed != allows(mask, id))
+            return failure(err, "the mask is wrong about token %d", id);
+    }
+    return any || judge->matcher.states[judge->state].marks & MARK_COMPLETE || failure(err, "a dead end");
+}
+
+static bool sample(const struct token_index *index, struct constraint *constraint, struct judge *judge, uint64_t seed,
+                   struct json_object *reply, struct error *err)
+{
+    struct random random = {seed};
+    struct buffer text = {0};
+    bool ended = false, ok = true;
+    for (int count = 0; ok && !ended && count < MAX_REPLY; count++) {
+        const uint32_t *mask = constraint_allowed(constraint);
+        int32_t token = pick(index, mask, &random);
+        ended = model_text_is_end(index->text, token);
+        if (judge) {
+            ok = judge_mask(judge, index, mask, err);
+            judge->state = judge_token(judge, index, token);
+        }
+        constraint_accept(constraint, token);
+        buffer_append_str(&text, ended ? STR("") : tokenizer_bytes(index->text->tokenizer, token));
+    }
+    add_text(reply, "text", ended ? buffer_str(&text) : STR(""));
+    buffer_free(&text);
+    return ok;
+}
+
+static bool sample_judged(const struct token_index *index, struct constraint *constraint, struct reply_rules rules,
+                          uint64_t seed, struct json_object *reply, struct error *err)
+{
+    struct judge judge = {.rules = rules};
+    struct sandbox sandbox = {.memory_limit = SIZE_MAX / 2, .work_limit = SIZE_MAX};
+    bool ok = sandbox_run(&sandbox, start_judge, &judge, err);
+    sandbox_free(&sandbox);
+    if (!ok)
+        return false;
+    ok = sample(index, constraint, &judge, seed, reply, err);
+    matcher_free(&judge.matcher);
+    return ok;
+}
+
+static bool answer(void *context, struct json_object *request, struct json_object *reply, struct error *err)
+{
+    const struct token_index *index = context;
+    struct conversation conversation;
+    conversation_from_json(&conversation, request);
+    struct reply_format format = reply_format_from_json(request);
+    struct reply_rules rules = {&format, &conversation, json_object_get_int(json_get(request, "call_form")),
+                                json_object_get_int(json_get(request, "reasoning")), false};
+    struct constraint *constraint =
+        constraint_new(index, &format, &conversation, rules.call_form, rules.reasoning, err);
+    struct str text = json_str(json_get(request, "reply"));
+    uint64_t seed = json_object_get_uint64(json_get(request, "seed"));
+    bool ok = constraint && (text.data                     ? check(index, constraint, text, reply, err)
+                             : json_get(request, "judged") ? sample_judged(index, constraint, rules, seed, reply, err)
+                                                           : sample(index, constraint, NULL, seed, reply, err));
+    constraint_free(constraint);
+    conversation_free(&conversation);
+    return ok;
+}
+
+int main(int argc, char **argv)
+{
+    struct model_text *text = open_model_operand(argc, argv);
+    if (!text)
+        return 1;
+    struct token_index *index = token_index_new(text, tokenizer_size(text->tokenizer) + 7);
+    answer_lines(answer, index);
+    token_index_free(index);
+    model_text_close(text);
+    return 0;
+}
