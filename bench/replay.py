@@ -25,6 +25,7 @@ LIMIT_FIELDS = {
     "/v1/responses": "max_output_tokens",
 }
 PEER_CONTEXT = 65536
+Counts = dict[str, int]
 
 
 @dataclass
@@ -53,14 +54,14 @@ def read_trace(trace: Path, build: Path, model: Path) -> list[Request]:
     return [request for request in requests if request.tokens]
 
 
-def against_ideal(prompts: list[list[int]], computed: float) -> dict[str, float]:
+def against_ideal(prompts: list[list[int]], computed: float) -> Counts:
     ideal = 0
     for index, prompt in enumerate(prompts):
         ideal += len(prompt) - max((len(os.path.commonprefix([prompt, seen])) for seen in prompts[:index]), default=0)
-    return {"ideal": ideal, "computed": int(computed), "ratio": round(computed / ideal, 4)}
+    return {"requests": len(prompts), "ideal": ideal, "computed": int(computed)}
 
 
-def replay_roton(parts: list[list[Request]], options: argparse.Namespace) -> dict[str, float]:
+def replay_roton(parts: list[list[Request]], options: argparse.Namespace) -> Counts:
     """The server is restarted between the parts."""
     computed = idle = 0.0
     with tempfile.TemporaryDirectory() as cache:
@@ -74,6 +75,10 @@ def replay_roton(parts: list[list[Request]], options: argparse.Namespace) -> dic
             computed += metrics["roton_computed_tokens_total"]
             idle += metrics["roton_idle_tokens_total"]
     return {**against_ideal([request.tokens for part in parts for request in part], computed), "idle": int(idle)}
+
+
+def replay_alone(requests: list[Request], options: argparse.Namespace) -> Counts:
+    return replay_roton([requests], options)
 
 
 def send_to_peer(server: Client, request: Request) -> bool:
@@ -93,7 +98,7 @@ def logged_prompt(server: Client, path: Path) -> list[int]:
     return list(json.loads(text))
 
 
-def replay_peer(requests: list[Request], options: argparse.Namespace) -> dict[str, float]:
+def replay_peer(requests: list[Request], options: argparse.Namespace) -> Counts:
     """It renders requests in its own way, so its ideal comes from its own prompts."""
     command = [options.llama_server, "-m", options.model, "-t", options.threads, "-c", PEER_CONTEXT, "--jinja"]
     with tempfile.TemporaryDirectory() as log, serving([*command, "--metrics", "--log-prompts-dir", log]) as server:
@@ -104,8 +109,10 @@ def replay_peer(requests: list[Request], options: argparse.Namespace) -> dict[st
     return {**against_ideal(prompts, computed), "refused": len(requests) - taken}
 
 
-def report(name: str, engine: str, requests: list[Request], figures: dict[str, float]) -> None:
-    print(json.dumps({"trace": name, "engine": engine, "requests": len(requests), **figures}), flush=True)
+def report(name: str, engine: str, counts: Counts) -> Counts:
+    ratio = round(counts["computed"] / counts["ideal"], 4)
+    print(json.dumps({"trace": name, "engine": engine, **counts, "ratio": ratio}), flush=True)
+    return counts
 
 
 def main() -> None:
@@ -120,15 +127,14 @@ def main() -> None:
     runs = options.runs.split(",")
 
     traces = {trace.stem: read_trace(trace, options.build, options.model) for trace in options.traces}
-    for name, requests in traces.items():
-        if "alone" in runs:
-            report(name, "roton", requests, replay_roton([requests], options))
-        if "peer" in runs and options.llama_server:
-            report(name, "llama.cpp", requests, replay_peer(requests, options))
+    for run, engine, replay in (("alone", "roton", replay_alone), ("peer", "llama.cpp", replay_peer)):
+        if run in runs and (run != "peer" or options.llama_server):
+            results = [report(name, engine, replay(requests, options)) for name, requests in traces.items()]
+            report("all", engine, {key: sum(result[key] for result in results) for key in results[0]})
     if "interleaved" in runs:
         mixed = [request for turn in itertools.zip_longest(*traces.values()) for request in turn if request]
         half = len(mixed) // 2
-        report("interleaved, with a restart", "roton", mixed, replay_roton([mixed[:half], mixed[half:]], options))
+        report("interleaved, with a restart", "roton", replay_roton([mixed[:half], mixed[half:]], options))
 
 
 if __name__ == "__main__":

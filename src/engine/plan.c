@@ -126,11 +126,11 @@ static bool plan_pools(const struct backend *backend, const struct engine_option
     return true;
 }
 
-/* Such checkpoints take no more room than the pages between them. */
+/* Half the tokens whose pages are as large as a state. */
 static int fallback_spacing(const struct backend *backend)
 {
     size_t pages = DIVIDE_UP(backend->slot_bytes[SLOT_STATE], backend->slot_bytes[SLOT_PAGE]);
-    return pages ? MAX((int)pages * PAGE_TOKENS, MIN_FALLBACK_SPACING) : 0;
+    return pages ? MAX((int)pages * PAGE_TOKENS / 2, MIN_FALLBACK_SPACING) : 0;
 }
 
 bool plan_engine(const struct model *model, const struct engine_options *options, struct engine_plan *plan,

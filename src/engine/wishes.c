@@ -6,7 +6,7 @@
 #include "base/alloc.h"
 #include "cache/cache.h"
 
-enum { DENSE_FALLBACKS = 8 }; /* before an end; then the spacing doubles each time that the distance does */
+enum { DENSE_FALLBACKS = 8 }; /* before the end; then the spacing doubles each time that the distance does */
 
 size_t wishes_from(const struct wishes *wishes, int position)
 {
@@ -25,8 +25,6 @@ static void add(struct wishes *wishes, int position, unsigned flags)
 {
     if (position <= 0)
         return;
-    if (position <= wishes->head)
-        flags |= CHECKPOINT_SHARED | CHECKPOINT_DURABLE;
     size_t index = wishes_from(wishes, position);
     if (index < wishes->count && wishes->items[index].position == position) {
         wishes->items[index].flags |= flags;
@@ -37,6 +35,11 @@ static void add(struct wishes *wishes, int position, unsigned flags)
     wishes->items[index] = (struct wish){position, flags};
 }
 
+static unsigned head_flags(const struct wishes *wishes, int position)
+{
+    return position <= wishes->head ? CHECKPOINT_SHARED | CHECKPOINT_DURABLE : 0;
+}
+
 /* The last wish that is less than `reach` before `position`, or at it. */
 static const struct wish *wish_just_before(const struct wishes *wishes, int position, int reach)
 {
@@ -44,16 +47,17 @@ static const struct wish *wish_just_before(const struct wishes *wishes, int posi
     return after && wishes->items[after - 1].position > position - reach ? &wishes->items[after - 1] : NULL;
 }
 
-/* Prompts mostly part near an end: that of the head, where the date and the folder stand, or their own.
- * The positions are on one grid, so that all prompts with this prefix wish for the same ones. */
+/* Prompts part anywhere in the head, as tools, dates and folders change, and otherwise mostly near their end.
+ * The positions are on one grid, so that all prompts with this prefix wish for the same ones. The disk gets every
+ * second one of the head's. */
 static void add_fallbacks(struct wishes *wishes, int length, int spacing)
 {
     for (int cell = 1; cell * spacing < length; cell++) {
-        int position = cell * spacing, end = position <= wishes->head ? wishes->head : length, stride = 1;
-        while ((end - position) / spacing >= DENSE_FALLBACKS * stride)
+        int position = cell * spacing, stride = 1;
+        while (position > wishes->head && (length - position) / spacing >= DENSE_FALLBACKS * stride)
             stride *= 2;
         if (cell % stride == 0 && !wish_just_before(wishes, position, spacing / 2))
-            add(wishes, position, 0);
+            add(wishes, position, cell % 2 ? 0 : head_flags(wishes, position));
     }
 }
 
@@ -71,7 +75,8 @@ void wishes_for_request(struct wishes *wishes, const struct generation_request *
             wishes->head = point.position;
         if (point.kind == RESUME_REPLY)
             turn = point.position;
-        add(wishes, point.position, point.kind == RESUME_MESSAGE ? 0 : CHECKPOINT_EXPECTED);
+        unsigned flags = point.kind == RESUME_MESSAGE ? 0 : CHECKPOINT_EXPECTED;
+        add(wishes, point.position, flags | head_flags(wishes, point.position));
     }
     if (request->callbacks)
         add(wishes, turn, CHECKPOINT_EXPECTED | CHECKPOINT_DURABLE);
@@ -86,5 +91,7 @@ void wishes_free(struct wishes *wishes)
 void wishes_add_fork(struct wishes *wishes, int position)
 {
     const struct wish *near = wish_just_before(wishes, position, WORTH_SHARING);
-    add(wishes, near ? near->position : position, CHECKPOINT_EXPECTED);
+    if (near)
+        position = near->position;
+    add(wishes, position, CHECKPOINT_EXPECTED | head_flags(wishes, position));
 }
