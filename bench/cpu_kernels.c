@@ -1,17 +1,16 @@
-/* cpu_kernels [--threads N] [--kernels NAME] [--layout NAME] [--columns N] [--rows N]
- * The rate of each CPU matrix kernel, beside the machine's measured read bandwidth and int8 peak.
+/* The rate of each CPU matrix kernel, beside the machine's measured read bandwidth and int8 peak.
  * The weights are far larger than any cache, so they stream from memory as they do in a model. */
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "backend/cpu/internal.h"
 #include "base/clock.h"
 #include "base/system.h"
+#include "cli/command.h"
 #include "cpu_peak.h"
 #include "support/random_model.h"
 
-enum { MEMORY_BYTES = 1536 << 20, READ_TASK_BYTES = 256 << 10, MAX_ROWS = 256, TRIES = 3 };
+enum { MEMORY_BYTES = 1536 << 20, READ_TASK_BYTES = 256 << 10, MAX_ROWS = 256, TRIES = 5 };
 
 struct options {
     int threads, columns, rows;
@@ -63,7 +62,7 @@ static void read_task(void *context, int task, int thread)
     const uint8_t *bytes = b->memory + (size_t)task * READ_TASK_BYTES;
     unsigned total = 0;
     for (int i = 0; i < READ_TASK_BYTES; i += CACHE_LINE) {
-        __builtin_prefetch(bytes + i + 4096, 0, 2);
+        __builtin_prefetch(bytes + i + 8192, 0, 2);
         total += bytes[i];
     }
     b->sums[(size_t)thread * sums_floats] = (float)total;
@@ -182,36 +181,22 @@ static bool run(const struct options *options, struct error *err)
     return ok;
 }
 
-static bool parse(int argc, char **argv, struct options *options)
-{
-    for (int i = 1; i + 1 < argc; i += 2) {
-        int number = (int)strtol(argv[i + 1], NULL, 10);
-        if (!strcmp(argv[i], "--threads"))
-            options->threads = number;
-        else if (!strcmp(argv[i], "--columns") && number > 0 && number <= 1 << 16 && number % SLAB == 0)
-            options->columns = number;
-        else if (!strcmp(argv[i], "--rows") && number > 0 && number <= MAX_ROWS)
-            options->rows = number;
-        else if (!strcmp(argv[i], "--kernels"))
-            options->kernels = argv[i + 1];
-        else if (!strcmp(argv[i], "--layout"))
-            options->layout = argv[i + 1];
-        else
-            return false;
-    }
-    return argc % 2;
-}
-
 int main(int argc, char **argv)
 {
+    static const struct command command = {"cpu_kernels", "", "Time the CPU's matrix kernels", NULL};
     struct options options = {.columns = 2560};
-    if (!parse(argc, argv, &options)) {
-        fputs("usage: cpu_kernels [--threads N] [--kernels NAME] [--layout NAME] [--columns 256N] [--rows 1..256]\n",
-              stderr);
-        return 2;
-    }
-    struct error err;
-    if (run(&options, &err))
+    const struct flag flags[] = {
+        {"threads", FLAG_INT, &options.threads, "N", "default: all cores", 1, POOL_MAX_THREADS},
+        {"kernels", FLAG_TEXT, &options.kernels, "NAME", "one kernel set; default: all but scalar", 0, 0},
+        {"layout", FLAG_TEXT, &options.layout, "NAME", "one layout, such as 4-min-256", 0, 0},
+        {"columns", FLAG_INT, &options.columns, "N", "rounded up to a multiple of 256", 1, 1 << 16},
+        {"rows", FLAG_INT, &options.rows, "N", "default: 1, 8, 16 and 256", 1, MAX_ROWS},
+        {0},
+    };
+    struct error err = {0};
+    bool ok = arguments_parse(&(struct arguments){.flags = flags}, &command, argc - 1, argv + 1, &err);
+    options.columns = ROUND_UP(options.columns, SLAB);
+    if (ok && run(&options, &err))
         return 0;
     fprintf(stderr, "%s\n", err.message);
     return 1;

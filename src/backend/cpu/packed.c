@@ -30,8 +30,7 @@ static inline void put_word(uint8_t *lines, int line, int lane, uint32_t word)
 INLINE void pack_run(int bits, const uint8_t *codes, uint8_t *lines, int lane)
 {
     uint32_t words[RUN_QUADS] = {0}, high_bits = (uint32_t)bits - 4, high_mask = ((1u << high_bits) - 1) * EACH_BYTE;
-#pragma GCC unroll 8
-    for (int quad = 0; quad < RUN_QUADS; quad++) {
+    UNROLLED (quad, RUN_QUADS) {
         uint32_t word = load_word(codes + quad * 4), place = (uint32_t)quad * high_bits;
         if (bits == 8) {
             words[quad] = word;
@@ -40,8 +39,7 @@ INLINE void pack_run(int bits, const uint8_t *codes, uint8_t *lines, int lane)
         words[quad / 2] |= (word & 0x0fu * EACH_BYTE) << quad % 2 * 4;
         words[4 + place / 8] |= (word >> 4 & high_mask) << place % 8;
     }
-#pragma GCC unroll 8
-    for (int line = 0; line < bits; line++)
+    UNROLLED (line, bits)
         put_word(lines, line, lane, words[line]);
 }
 

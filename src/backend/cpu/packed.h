@@ -37,7 +37,15 @@ struct coding {
     X(LAYOUT_6_ZERO_256, 6, 256, 16, 32, false, false)                                                                 \
     X(LAYOUT_4_TABLE_256, 4, 256, 32, 128, false, true)
 
+/* Kernels are specialised by inlining constants, and their loops are written out so that arrays can live in
+ * registers. With a sanitizer's checks in every copy, that would take minutes to compile. */
+#ifdef __SANITIZE_ADDRESS__
+#define INLINE static __attribute__((unused, noinline))
+#define UNROLLED(i, count) for (int i = 0; (i) < (count); (i)++)
+#else
 #define INLINE static inline __attribute__((always_inline))
+#define UNROLLED(i, count) _Pragma("GCC unroll 32") for (int i = 0; (i) < (count); (i)++)
+#endif
 
 INLINE struct coding coding_of(enum layout_id layout)
 {

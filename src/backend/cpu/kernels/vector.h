@@ -5,9 +5,6 @@
 
 #include "base/alloc.h"
 
-/* A loop with a constant count, written out so that the arrays it indexes can live in registers. */
-#define UNROLLED(i, count) _Pragma("GCC unroll 32") for (int i = 0; (i) < (count); (i)++)
-
 enum { PANEL_VECTORS = PANEL / LANES };
 
 /* Adding it leaves a float rounded to an integer, which the low bits of the sum hold. */
