@@ -28,6 +28,7 @@ endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:C>:${c_flags}>")
 
 include(cmake/Dependencies.cmake)
+include(cmake/Cuda.cmake)
 
 add_library(roton_core STATIC)
 target_include_directories(roton_core PUBLIC src)

@@ -14,3 +14,8 @@ target_link_libraries(cpu_kernels PRIVATE bench_flags test_support)
 
 add_executable(host_overhead host_overhead.c)
 target_link_libraries(host_overhead PRIVATE test_support)
+
+if(CMAKE_CUDA_COMPILER)
+  add_executable(gpu_step gpu_step.c)
+  target_link_libraries(gpu_step PRIVATE roton_core)
+endif()

@@ -31,3 +31,7 @@ foreach(source ${drivers})
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE test_support)
 endforeach()
+
+if(CMAKE_CUDA_COMPILER AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND NOT ROTON_SANITIZE)
+  add_subdirectory(emulator)
+endif()

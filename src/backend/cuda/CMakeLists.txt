@@ -1,1 +1,36 @@
-target_sources(roton_core PRIVATE absent.c)
+if(NOT CMAKE_CUDA_COMPILER)
+  target_sources(roton_core PRIVATE absent.c)
+  return()
+endif()
+
+add_library(roton_kernels STATIC
+  attention.cu
+  delta_net.cu
+  matmul_hopper.cu
+  matmul_portable.cu
+  rows.cu
+  sample.cu
+)
+target_include_directories(roton_kernels PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_compile_features(roton_kernels PRIVATE cuda_std_17)
+# As on the CPU, the compiler may not fuse a multiply and an add of its own accord.
+target_compile_options(roton_kernels PRIVATE -fmad=false -Xfatbin=-compress-all ${ROTON_CUDA_TARGETS})
+set_target_properties(roton_kernels PROPERTIES CUDA_ARCHITECTURES OFF)
+if(ROTON_WERROR)
+  target_compile_options(roton_kernels PRIVATE -Werror=all-warnings)
+endif()
+
+target_sources(roton_core PRIVATE
+  batch.c
+  cuda.c
+  device.c
+  layers_launch.c
+  layers_load.c
+  matmul_plan.c
+  memory.c
+  pack.c
+  steps.c
+  upload.c
+)
+target_compile_definitions(roton_core PRIVATE ROTON_HOPPER_KERNELS=${ROTON_HOPPER_KERNELS})
+target_link_libraries(roton_core PUBLIC roton_kernels CUDA::cudart_static)

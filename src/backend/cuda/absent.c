@@ -4,7 +4,7 @@
 bool cuda_usable(struct error *err)
 {
     return failure(err, "this build has no CUDA back end, because nvcc was not found. Install the CUDA toolkit "
-                        "(12.0 or later), put nvcc on PATH, delete the build folder and build again");
+                        "(12.2 or later), put nvcc on PATH, delete the build folder and build again");
 }
 
 struct backend *cuda_open(const struct backend_options *options, struct error *err)

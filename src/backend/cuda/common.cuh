@@ -1,0 +1,159 @@
+// What every kernel shares: launching, ordering between kernels, and arithmetic whose roundings are spelled out.
+#pragma once
+
+#include "backend/cuda/hardware.cuh"
+
+extern "C" {
+#include "backend/cuda/kernels.h"
+}
+
+constexpr unsigned ALL_LANES = 0xffffffff;
+
+// Every kernel's first parameter.
+struct context {
+    const struct batch *batch; // uploaded before the step's first kernel, so readable before await_inputs
+    uint64_t *stamp;
+};
+
+template <auto kernel, typename... Args>
+void start_kernel(const struct launch *launch, traced_kernel traced, dim3 grid, int threads, int shared, Args... args)
+{
+    context ctx = {launch->batch, nullptr};
+    if (kernel_trace *trace = launch->trace; trace && trace->count < TRACE_CAPACITY) {
+        ctx.stamp = &trace->stamps[trace->count];
+        trace->kernels[trace->count++] = traced;
+    }
+    launch_kernel<kernel>(launch->stream, launch->hopper, grid, threads, shared, ctx, args...);
+}
+
+DEVICE bool is_first_block()
+{
+    return (blockIdx.x | blockIdx.y | blockIdx.z) == 0;
+}
+
+// Waits until the previous kernel is done. Before this, touch only the batch, weights and what earlier steps wrote.
+DEVICE void await_inputs(const context &ctx)
+{
+    await_previous_kernel();
+    if (ctx.stamp && is_first_block() && threadIdx.x == blockDim.x - 1)
+        *ctx.stamp = nanoseconds();
+}
+
+// For a thread block with no work. One must still wait, or the kernel after this could overtake the one before.
+DEVICE void leave_idle(const context &ctx)
+{
+    if (is_first_block())
+        await_inputs(ctx);
+}
+
+DEVICE int lane_index()
+{
+    return threadIdx.x % 32;
+}
+
+// Dynamic shared memory, aligned as the tensor cores' swizzle needs. Launch with SHARED_ALIGNMENT bytes to spare.
+constexpr int SHARED_ALIGNMENT = 1024;
+DEVICE uint8_t *aligned_shared_memory()
+{
+    return dynamic_shared_memory() + (-shared_address(dynamic_shared_memory()) & (SHARED_ALIGNMENT - 1));
+}
+
+template <typename T>
+DEVICE T &at(void *pointer)
+{
+    return *static_cast<T *>(pointer);
+}
+
+template <typename T>
+DEVICE const T &at(const void *pointer)
+{
+    return *static_cast<const T *>(pointer);
+}
+
+DEVICE float warp_sum(float value)
+{
+    for (int distance = 16; distance; distance /= 2)
+        value += __shfl_xor_sync(ALL_LANES, value, distance);
+    return value;
+}
+
+DEVICE float warp_max(float value)
+{
+    for (int distance = 16; distance; distance /= 2)
+        value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, distance));
+    return value;
+}
+
+DEVICE float4 operator+(float4 a, float4 b)
+{
+    return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
+}
+
+DEVICE float4 operator*(float4 a, float4 b)
+{
+    return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w};
+}
+
+DEVICE float4 operator*(float4 a, float b)
+{
+    return {a.x * b, a.y * b, a.z * b, a.w * b};
+}
+
+DEVICE float add_dot(float sum, float4 a, float4 b)
+{
+    return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
+}
+
+constexpr float LOG2_E = 1.44269504f;
+
+DEVICE float sigmoid(float x)
+{
+    return reciprocal(1 + power_of_two(-LOG2_E * x));
+}
+
+DEVICE float silu(float x)
+{
+    return x * sigmoid(x);
+}
+
+DEVICE float4 silu(float4 x)
+{
+    return {silu(x.x), silu(x.y), silu(x.z), silu(x.w)};
+}
+
+DEVICE float swiglu(float gate, float up)
+{
+    return silu(gate) * up * FFN_SHRINK;
+}
+
+DEVICE float rms_factor(float sum_of_squares, int count, float epsilon)
+{
+    return rsqrtf(sum_of_squares / float(count) + epsilon);
+}
+
+DEVICE uint2 to_halves(float4 values)
+{
+    return {to_halves(values.x, values.y), to_halves(values.z, values.w)};
+}
+
+// T is 1, 2, 4 or 8 halves, and `column` a multiple of that.
+template <typename T>
+DEVICE void store_activations(const activations &to, int row, int column, T halves)
+{
+    at<T>(to.values + activation_index(to.capacity, row, column)) = halves;
+}
+
+// Two steps: `b` is 32 columns of 8 rows.
+DEVICE void mma_pair(float *sums, const fragment *a, const fragment &b)
+{
+    mma(sums, a[0], b.halves[0], b.halves[1]);
+    mma(sums, a[1], b.halves[2], b.halves[3]);
+}
+
+// Describes rows of 64 swizzled halves (see `activations`) to wgmma. Adding n moves it on by 16 n bytes.
+// `slice_bytes` is the distance to the next 64 columns, which only a transposed operand needs.
+DEVICE uint64_t describe_rows(const void *rows, int slice_bytes = 16)
+{
+    constexpr uint64_t swizzle_128 = uint64_t(1) << 62, eight_rows = uint64_t(1024 / 16) << 32;
+    return swizzle_128 | eight_rows | uint32_t(slice_bytes / 16) << 16 | (shared_address(rows) & 0x3ffff) / 16;
+}

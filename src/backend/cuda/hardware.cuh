@@ -1,0 +1,310 @@
+// Everything that speaks to the GPU directly: launching, and the instructions that CUDA C++ has no words for.
+// The tests' emulator replaces this one file, and so runs the kernels where there is no GPU.
+#pragma once
+
+#include <cstdint>
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#define DEVICE __device__ __forceinline__
+
+// Whether this compilation pass may use sm_90a's instructions.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#define HAS_HOPPER 1
+#else
+#define HAS_HOPPER 0
+#endif
+
+// With `overlap`, the kernel may start before the previous one ends, and must call await_previous_kernel.
+template <auto kernel, typename... Args>
+void launch_kernel(cudaStream_t stream, bool overlap, dim3 grid, int threads, int shared, Args... args)
+{
+    [[maybe_unused]] static const cudaError_t configured = [] {
+        // Kernels run side by side only if they agree on how a multiprocessor's memory is divided.
+        cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, cudaSharedmemCarveoutMaxShared);
+        cudaFuncAttributes attributes = {};
+        cudaFuncGetAttributes(&attributes, kernel);
+        int limit = 0;
+        cudaDeviceGetAttribute(&limit, cudaDevAttrMaxSharedMemoryPerBlockOptin, 0);
+        return cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                    limit - int(attributes.sharedSizeBytes));
+    }();
+    cudaLaunchAttribute attribute = {.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+    attribute.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchConfig_t config = {grid, dim3(threads), size_t(shared), stream, &attribute, overlap};
+    cudaLaunchKernelEx(&config, kernel, args...);
+}
+
+// Lets the next kernel's thread blocks start, and fetch what does not depend on this one.
+DEVICE void release_next_kernel()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+DEVICE void await_previous_kernel()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+DEVICE uint64_t nanoseconds()
+{
+    uint64_t now;
+    asm volatile("mov.u64 %0, %globaltimer;" : "=l"(now));
+    return now;
+}
+
+// By all of four warps. Giving comes first; taking waits until enough have been given.
+template <int REGISTERS, bool TAKE>
+DEVICE void set_register_count()
+{
+#if HAS_HOPPER
+    if constexpr (TAKE)
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS));
+    else
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(REGISTERS));
+#endif
+}
+
+// Arithmetic.
+
+DEVICE float power_of_two(float exponent)
+{
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+    return power;
+}
+
+DEVICE float reciprocal(float x)
+{
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+// Too large a value becomes float16's largest, not infinity.
+DEVICE uint32_t to_halves(float low, float high)
+{
+    uint32_t halves;
+    asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(halves) : "f"(high), "f"(low));
+    return halves;
+}
+
+// (bits & mask) | rest, in one instruction.
+DEVICE uint32_t mask_or(uint32_t bits, uint32_t mask, uint32_t rest)
+{
+    asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(bits) : "r"(mask), "r"(rest));
+    return bits;
+}
+
+// Shared memory, and copies into it.
+
+DEVICE uint8_t *dynamic_shared_memory()
+{
+    extern __shared__ uint8_t dynamic_shared[];
+    return dynamic_shared;
+}
+
+DEVICE uint32_t shared_address(const void *pointer)
+{
+    return uint32_t(__cvta_generic_to_shared(pointer));
+}
+
+// Copies 16 bytes in the background, or writes zeros.
+DEVICE void copy_async(void *shared, const void *global, bool wanted = true)
+{
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)), "l"(global),
+                 "r"(wanted ? 16 : 0)
+                 : "memory");
+}
+
+DEVICE void commit_copies()
+{
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+template <int PENDING>
+DEVICE void await_copies()
+{
+    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
+// A barrier is 8 bytes of shared memory. It changes phase each time that `arrivals` have come.
+DEVICE void barrier_init(uint32_t barrier, int arrivals)
+{
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+}
+
+DEVICE void barrier_arrive(uint32_t barrier)
+{
+    asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(barrier) : "memory");
+}
+
+// Arrives once this thread's copies so far are done.
+DEVICE void barrier_arrive_after_copies(uint32_t barrier)
+{
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
+// Arrives, and holds the phase open until bulk copies have brought `bytes`.
+DEVICE void barrier_arrive_expecting(uint32_t barrier, int bytes)
+{
+#if HAS_HOPPER
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+#endif
+}
+
+// Waits until a phase of this parity is over.
+DEVICE void barrier_await(uint32_t barrier, int parity)
+{
+#if HAS_HOPPER
+#define WAIT "try_wait"
+#else
+#define WAIT "test_wait"
+#endif
+    asm volatile("{ .reg .pred done; again: mbarrier." WAIT ".parity.shared.b64 done, [%0], %1; @!done bra again; }"
+                 :
+                 : "r"(barrier), "r"(parity)
+                 : "memory");
+#undef WAIT
+}
+
+// Data that is read only once should not push other things out of the L2 cache.
+DEVICE void copy_bulk(void *shared, const void *global, int bytes, uint32_t barrier, bool read_once)
+{
+#if HAS_HOPPER
+    constexpr uint64_t evict_first = 0x12f0000000000000, evict_normal = 0x1000000000000000;
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+                 "[%0], [%1], %2, [%3], %4;"
+                 :
+                 : "r"(shared_address(shared)), "l"(global), "r"(bytes), "r"(barrier),
+                   "l"(read_once ? evict_first : evict_normal)
+                 : "memory");
+#endif
+}
+
+// Tensor cores: float16 inputs, float32 sums, 16 columns a step.
+// A warp's A operand and its sums lie the same way for mma.sync and for Hopper's wgmma.
+
+// 16 rows by 16 columns: (row g, columns 2t and 2t + 1), (row g + 8), then both again eight columns on.
+struct fragment {
+    uint32_t halves[4];
+};
+
+// sums: (row g, columns 2t and 2t + 1), (row g + 8).
+DEVICE void mma(float *sums, const fragment &a, uint32_t b_low, uint32_t b_high)
+{
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a.halves[0]), "r"(a.halves[1]), "r"(a.halves[2]), "r"(a.halves[3]), "r"(b_low), "r"(b_high));
+}
+
+// Four 8x8 matrices from shared memory; lanes 8i to 8i + 7 give the rows of the i-th.
+template <bool TRANSPOSE = false>
+DEVICE fragment load_matrices(const void *row)
+{
+    fragment f;
+    if constexpr (TRANSPOSE)
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+                     : "=r"(f.halves[0]), "=r"(f.halves[1]), "=r"(f.halves[2]), "=r"(f.halves[3])
+                     : "r"(shared_address(row))
+                     : "memory");
+    else
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                     : "=r"(f.halves[0]), "=r"(f.halves[1]), "=r"(f.halves[2]), "=r"(f.halves[3])
+                     : "r"(shared_address(row))
+                     : "memory");
+    return f;
+}
+
+DEVICE uint32_t transpose_matrix(uint32_t halves)
+{
+    asm("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(halves));
+    return halves;
+}
+
+// The compiler must not move a use of these registers across a point where wgmma takes them or gives them back.
+template <int COUNT>
+DEVICE void pin_registers(float (&sums)[COUNT])
+{
+#pragma unroll
+    for (float &sum : sums)
+        asm volatile("" : "+f"(sum)::"memory");
+}
+
+template <int COUNT>
+DEVICE void pin_registers(fragment (&fragments)[COUNT])
+{
+#pragma unroll
+    for (int i = 0; i < 4 * COUNT; i++)
+        asm volatile("" : "+r"(fragments[i / 4].halves[i % 4])::"memory");
+}
+
+DEVICE void wgmma_begin()
+{
+#if HAS_HOPPER
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+#endif
+}
+
+DEVICE void wgmma_commit()
+{
+#if HAS_HOPPER
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+#endif
+}
+
+template <int PENDING>
+DEVICE void wgmma_await()
+{
+#if HAS_HOPPER
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+#endif
+}
+
+// Makes this thread's ordinary writes to shared memory visible to wgmma and to bulk copies.
+DEVICE void fence_for_async_units()
+{
+#if HAS_HOPPER
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
+// clang-format off
+#define SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
+#define SUMS_8(i) SUMS_4(i), SUMS_4(i + 4)
+#define SUMS_16(i) SUMS_8(i), SUMS_8(i + 8)
+#define SUMS_32(i) SUMS_16(i), SUMS_16(i + 16)
+#define SUMS_64(i) SUMS_32(i), SUMS_32(i + 32)
+#define NAMES_4 "%0,%1,%2,%3"
+#define NAMES_8 NAMES_4 ",%4,%5,%6,%7"
+#define NAMES_16 NAMES_8 ",%8,%9,%10,%11,%12,%13,%14,%15"
+#define NAMES_32 NAMES_16 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define NAMES_64 NAMES_32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47" \
+                          ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define WGMMA(n, count, inputs)                                                                           \
+    if constexpr (N == n)                                                                                 \
+        asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.f16.f16 {" NAMES_##count "}, " inputs \
+                     : SUMS_##count(0)                                                                    \
+                     : "r"(a.halves[0]), "r"(a.halves[1]), "r"(a.halves[2]), "r"(a.halves[3]), "l"(b),    \
+                       "n"(int(TRANSPOSE)))
+// clang-format on
+
+// Four warps multiply their fragments by N rows in shared memory, in the background.
+template <int N, bool TRANSPOSE = false>
+DEVICE void wgmma(float *sums, const fragment &a, uint64_t b)
+{
+#if HAS_HOPPER
+    WGMMA(8, 4, "{%4,%5,%6,%7}, %8, 1, 1, 1, %9;");
+    WGMMA(16, 8, "{%8,%9,%10,%11}, %12, 1, 1, 1, %13;");
+    WGMMA(32, 16, "{%16,%17,%18,%19}, %20, 1, 1, 1, %21;");
+    WGMMA(64, 32, "{%32,%33,%34,%35}, %36, 1, 1, 1, %37;");
+    WGMMA(128, 64, "{%64,%65,%66,%67}, %68, 1, 1, 1, %69;");
+    if constexpr (N == 256) {
+        wgmma<128>(sums, a, b);
+        wgmma<128>(sums + 64, a, b + 128 * 128 / 16);
+    }
+#endif
+}

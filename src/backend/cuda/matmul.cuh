@@ -1,0 +1,240 @@
+// The one matrix product, for 1 row or thousands: output[row][feature] = sum of weights[feature] * input[row].
+//
+// Weights are the tensor cores' A operand, decoded in registers; WIDTH rows of the batch are the B operand, in shared
+// memory. Four warps share a tile of weights. One more warp streams weights, starting while the previous kernel still
+// runs, and another streams the input.
+//
+// Whatever the width or the path, a sum is the same chain of 16-column steps within each of the matrix's segments,
+// and the segments are added in order: here when FOLD is set, and otherwise by the kernel that reads the output.
+#pragma once
+
+#include "backend/cuda/decode.cuh"
+#include "backend/cuda/matmul_plan.h"
+#include "backend/cuda/ring.cuh"
+
+// A thread block's next piece of work.
+struct matmul_item {
+    int first_feature, first_row, segment;
+    int first_block, end_block;
+    matrix_part part;
+
+    DEVICE matmul_item(const matmul_args &args, const matmul_plan &plan, int index)
+    {
+        // Neighbours differ in their rows, so they find each other's weights in the L2 cache.
+        first_row = index % plan.row_tiles * plan.width;
+        segment = index / plan.row_tiles % plan.segments;
+        first_feature = index / plan.row_tiles / plan.segments * plan.tiles * TILE_ROWS;
+        first_block = args.matrix.blocks * segment / plan.segments;
+        end_block = args.matrix.blocks * (segment + 1) / plan.segments;
+        part = args.matrix.parts[0];
+#pragma unroll
+        for (int i = 1; i < MAX_PARTS; i++)
+            if (i < args.matrix.part_count && first_feature >= args.matrix.parts[i].first_row)
+                part = args.matrix.parts[i];
+    }
+};
+
+template <bool BULK>
+DEVICE void stream_weights(const matmul_args &args, const matmul_plan &plan, ring<BULK> weights)
+{
+    for (int index = blockIdx.x; index < plan.items; index += gridDim.x) {
+        matmul_item item(args, plan, index);
+        with_decoder(item.part.layout, [&](auto decoder) {
+            constexpr int bytes = 4 * decoder.BYTES, chunks = 4 / decoder.SLICES;
+            size_t tile_stride = size_t(args.matrix.blocks) * chunks * bytes;
+            const uint8_t *tile =
+                item.part.tiles + (item.first_feature - item.part.first_row) / TILE_ROWS * tile_stride;
+#pragma unroll 1
+            for (int chunk = item.first_block * chunks; chunk < item.end_block * chunks; chunk++)
+                weights.fill(tile + chunk * bytes, tile_stride, bytes, plan.tiles, plan.row_tiles == 1);
+        });
+    }
+    weights.finish_filling();
+}
+
+template <int WIDTH, bool BULK>
+DEVICE void stream_input(const matmul_args &args, const matmul_plan &plan, ring<BULK> input)
+{
+    constexpr int slices = input_stage_slices(WIDTH);
+    size_t slice_stride = size_t(args.input.capacity) * SLICE_BYTES;
+    for (int index = blockIdx.x; index < plan.items; index += gridDim.x) {
+        matmul_item item(args, plan, index);
+        auto *rows = reinterpret_cast<const uint8_t *>(args.input.values) + item.first_row * SLICE_BYTES;
+#pragma unroll 1
+        for (int slice = 4 * item.first_block; slice < 4 * item.end_block; slice += slices)
+            input.fill(rows + slice * slice_stride, slice_stride, WIDTH * SLICE_BYTES, slices, false);
+    }
+    input.finish_filling();
+}
+
+template <int WIDTH>
+DEVICE void multiply_slice_by_warp(float (&sums)[WIDTH / 2], const fragment (&weights)[4], const uint8_t *input)
+{
+    int row = lane_index() % 8, piece = lane_index() / 8;
+#pragma unroll
+    for (int half = 0; half < 2; half++)
+#pragma unroll
+        for (int n = 0; n < WIDTH / 8; n++)
+            mma_pair(&sums[4 * n], &weights[2 * half],
+                     load_matrices(input + (8 * n + row) * SLICE_BYTES + (4 * half + piece ^ row) * 16));
+}
+
+template <int WIDTH>
+DEVICE void start_slice_by_group(float (&sums)[WIDTH / 2], fragment (&weights)[4], const uint8_t *input)
+{
+    uint64_t rows = describe_rows(input);
+    pin_registers(weights);
+    wgmma_begin();
+#pragma unroll
+    for (int step = 0; step < 4; step++)
+        wgmma<WIDTH>(sums, weights[step], rows + 2 * step);
+    wgmma_commit();
+}
+
+// Adds the next `blocks` of both rings to the sums.
+template <int WIDTH, bool WGMMA, typename Decoder, typename Ring>
+DEVICE void accumulate(float (&sums)[WIDTH / 2], Decoder decoder, int blocks, Ring &weights, Ring &input)
+{
+    constexpr int stage_slices = input_stage_slices(WIDTH);
+    fragment decoded[2][4]; // wgmma reads one slice while the next is decoded
+    int last_stage = 0;
+    pin_registers(sums);
+#pragma unroll 1
+    for (int block = 0; block < blocks; block++) {
+#pragma unroll
+        for (int slice = 0; slice < 4; slice++) {
+            if (slice % Decoder::SLICES == 0) {
+                weights.await_full();
+                decoder.open(weights.data() + threadIdx.x / 32 * Decoder::BYTES);
+            }
+            decoder.decode(slice % Decoder::SLICES, decoded[slice % 2]);
+            if (slice % stage_slices == 0)
+                input.await_full();
+            const uint8_t *rows = input.data() + slice % stage_slices * WIDTH * SLICE_BYTES;
+            if constexpr (WGMMA)
+                start_slice_by_group<WIDTH>(sums, decoded[slice % 2], rows);
+            else
+                multiply_slice_by_warp<WIDTH>(sums, decoded[slice % 2], rows);
+
+            if ((slice + 1) % Decoder::SLICES == 0)
+                weights.release(weights.advance());
+            // With a product still running at the loop's end, ptxas would give up and run them all one by one.
+            bool drained = !WGMMA || slice == 3;
+            if (WGMMA && drained)
+                wgmma_await<0>();
+            else if (WGMMA)
+                wgmma_await<1>();
+            if (WGMMA && slice > 0 && slice % stage_slices == 0)
+                input.release(last_stage);
+            if ((slice + 1) % stage_slices == 0) {
+                last_stage = input.advance();
+                if (drained)
+                    input.release(last_stage);
+            }
+        }
+    }
+    pin_registers(sums);
+}
+
+template <int WIDTH>
+DEVICE void store_sums(const matmul_args &args, const matmul_item &item, const float (&sums)[WIDTH / 2], float2 scale)
+{
+    int feature = item.first_feature + threadIdx.x / 4 * 2, row = item.first_row + threadIdx.x % 4 * 2;
+    int stride = args.matrix.rows;
+    float *output = args.output + item.segment * args.segment_stride + size_t(row) * stride + feature;
+#pragma unroll
+    for (int n = 0; n < WIDTH / 8; n++)
+#pragma unroll
+        for (int i = 0; i < 2; i++)
+            if (row + 8 * n + i < args.rows)
+                at<float2>(output + (8 * n + i) * stride) = {sums[4 * n + i] * scale.x, sums[4 * n + 2 + i] * scale.y};
+}
+
+template <int WIDTH>
+DEVICE void store_gated(const matmul_args &args, const matmul_item &item, const float (&sums)[WIDTH / 2], float2 scale)
+{
+    int column = item.first_feature / 2 + threadIdx.x / 32 * 8 + threadIdx.x % 4 * 2;
+    uint16_t *output =
+        args.gated.values + activation_index(args.gated.capacity, item.first_row + lane_index() / 4, column);
+#pragma unroll
+    for (int n = 0; n < WIDTH / 8; n++) {
+        const float *four = &sums[4 * n];
+        uint32_t two_rows =
+            to_halves(swiglu(four[0] * scale.x, four[2] * scale.y), swiglu(four[1] * scale.x, four[3] * scale.y));
+        at<uint32_t>(output + 8 * n * SLICE_COLUMNS) = transpose_matrix(two_rows);
+    }
+}
+
+template <int WIDTH, bool FOLD, bool WGMMA, typename Ring>
+DEVICE void compute(const matmul_args &args, const matmul_plan &plan, Ring weights, Ring input)
+{
+    for (int index = blockIdx.x; index < plan.items; index += gridDim.x) {
+        matmul_item item(args, plan, index);
+        float2 scale = at<float2>(args.matrix.row_scales + item.first_feature + threadIdx.x / 4 * 2);
+        float total[WIDTH / 2] = {};
+        const int segments = FOLD ? args.matrix.segments : 1, blocks = item.end_block - item.first_block;
+#pragma unroll 1
+        for (int segment = 0; segment < segments; segment++) {
+            int count = blocks * (segment + 1) / segments - blocks * segment / segments;
+            float sums[WIDTH / 2] = {};
+            with_decoder(item.part.layout,
+                         [&](auto decoder) { accumulate<WIDTH, WGMMA>(sums, decoder, count, weights, input); });
+#pragma unroll
+            for (int i = 0; i < WIDTH / 2; i++)
+                total[i] = FOLD ? total[i] + sums[i] : sums[i];
+        }
+        scale = {scale.x * args.gain, scale.y * args.gain};
+        if (!FOLD && args.gated.values)
+            store_gated<WIDTH>(args, item, total, scale);
+        else
+            store_sums<WIDTH>(args, item, total, scale);
+    }
+}
+
+template <int WIDTH, bool FOLD, bool BULK, bool WGMMA>
+__global__ void __launch_bounds__(matmul_threads(WIDTH, 2, WGMMA), resident_blocks(WIDTH, WGMMA))
+    matmul_kernel(context ctx, const __grid_constant__ matmul_args args, const __grid_constant__ matmul_plan plan)
+{
+    if constexpr (!BULK || HAS_HOPPER) {
+        __shared__ ring_barriers barriers[2];
+        constexpr int input_stage_bytes = input_stage_slices(WIDTH) * WIDTH * SLICE_BYTES;
+        uint8_t *memory = aligned_shared_memory();
+        ring<BULK> input(memory, &barriers[0], input_stage_bytes, plan.input_stages);
+        ring<BULK> weights(memory + plan.input_stages * input_stage_bytes, &barriers[1], plan.weight_stage_bytes,
+                           plan.weight_stages);
+        int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0), computing_warps = 4 * plan.tiles;
+        if (warp == 0)
+            input.prepare(computing_warps);
+        if (warp == 1)
+            weights.prepare(computing_warps);
+        __syncthreads();
+        release_next_kernel();
+
+        // Wide sums need more than an equal share of the registers.
+        constexpr bool lend_registers = WGMMA && WIDTH >= 128;
+        if (warp >= computing_warps) {
+            if constexpr (lend_registers)
+                set_register_count<40, false>();
+            if (warp == computing_warps) {
+                stream_weights(args, plan, weights);
+            } else if (warp == blockDim.x / 32 - 1) {
+                await_inputs(ctx);
+                stream_input<WIDTH>(args, plan, input);
+            }
+        } else {
+            if constexpr (lend_registers)
+                set_register_count<232, true>();
+            compute<WIDTH, FOLD, WGMMA>(args, plan, weights, input);
+        }
+    }
+}
+
+template <int WIDTH, bool FOLD, bool BULK, bool WGMMA>
+void start_matmul_if_planned(const struct launch *launch, const matmul_args &args, const matmul_plan &plan)
+{
+    if (plan.width != WIDTH || plan.fold != FOLD)
+        return;
+    start_kernel<matmul_kernel<WIDTH, FOLD, BULK, WGMMA>>(launch, plan.traced, plan.blocks,
+                                                          matmul_threads(WIDTH, plan.tiles, WGMMA),
+                                                          plan.shared_bytes + SHARED_ALIGNMENT, args, plan);
+}

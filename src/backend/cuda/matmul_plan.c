@@ -1,0 +1,93 @@
+#include "backend/cuda/matmul_plan.h"
+
+#include "base/alloc.h"
+
+enum { BLOCK_OVERHEAD_BYTES = 2304 }; /* shared memory that the driver, the barriers and alignment take */
+
+static int divide_work(struct matmul_plan *plan, const struct matmul_args *args)
+{
+    plan->row_tiles = DIVIDE_UP(args->rows, plan->width);
+    plan->segments = plan->fold ? 1 : args->matrix.segments;
+    plan->items = plan->row_tiles * plan->segments * (args->matrix.rows / (plan->tiles * TILE_ROWS));
+    return plan->items;
+}
+
+/* The widest tile decodes each weight least often, but may leave multiprocessors idle in the last round. */
+static void choose_wide_tile(struct matmul_plan *plan, const struct launch *launch, const struct matmul_args *args)
+{
+    struct matmul_plan widest = *plan;
+    widest.width = 256;
+    int rounds = DIVIDE_UP(divide_work(plan, args), launch->multiprocessors);
+    int widest_rounds = DIVIDE_UP(divide_work(&widest, args), launch->multiprocessors);
+    if (!plan->fold && knob("W256", 18) * widest_rounds <= 10 * rounds)
+        *plan = widest;
+}
+
+static void choose_tile(struct matmul_plan *plan, const struct launch *launch, const struct matmul_args *args)
+{
+    plan->fold = args->matrix.segments > 1 && args->rows > MAX_SEGMENTED_ROWS;
+    plan->width = 8;
+    while (plan->width < MIN(args->rows, 128))
+        plan->width *= 2;
+    /* Two tiles share one read of the input, but one tile at a time spreads a small matrix more evenly. */
+    plan->tiles = 2;
+    int enough = launch->multiprocessors * (plan->width <= 16 ? knob("ENOUGH", 20) : knob("ENOUGH32", 9)) / 10;
+    if (plan->width < 128 && divide_work(plan, args) < enough)
+        plan->tiles = 1;
+    if (plan->width == 128 && launch->hopper)
+        choose_wide_tile(plan, launch, args);
+    divide_work(plan, args);
+}
+
+static int ring_bytes(const struct matmul_plan *plan)
+{
+    return plan->input_stages * input_stage_slices(plan->width) * plan->width * SLICE_BYTES +
+           plan->weight_stages * plan->weight_stage_bytes;
+}
+
+/* Deepens whichever ring holds fewer columns, while there is room. Weights come from further away. */
+static void choose_stages(struct matmul_plan *plan, int room)
+{
+    for (;;) {
+        struct matmul_plan deeper = *plan;
+        int input_slices = plan->input_stages * input_stage_slices(plan->width);
+        if (plan->input_stages < MAX_STAGES &&
+            knob("XRATIO", 1) * input_slices < 4 * (plan->weight_stages - 1) + 2 * (plan->width >= 64))
+            deeper.input_stages++;
+        else
+            deeper.weight_stages++;
+        if (deeper.weight_stages > MAX_STAGES || ring_bytes(&deeper) > room)
+            break;
+        *plan = deeper;
+    }
+    plan->shared_bytes = ring_bytes(plan);
+}
+
+static void choose_residency(struct matmul_plan *plan, const struct launch *launch, const struct matmul_args *args)
+{
+    plan->weight_stage_bytes = plan->tiles * 4 * args->matrix.largest_chunk;
+    plan->input_stages = plan->weight_stages = 2;
+    /* A narrow product leaves room for the next one, which can then fetch its first weights meanwhile. */
+    int room =
+        launch->hopper && plan->width <= 16 ? launch->shared_limit * knob("ROOM", 100) / 100 : launch->shared_limit;
+    int by_registers = resident_blocks(plan->width, launch->hopper) * 10 / (4 * plan->tiles + 2);
+    int by_memory = MAX(1, launch->shared_limit / (ring_bytes(plan) + BLOCK_OVERHEAD_BYTES));
+    /* Every thread block takes equally many items, so that none runs on alone. */
+    int rounds = DIVIDE_UP(plan->items, MIN(by_registers, by_memory) * launch->multiprocessors);
+    plan->blocks = DIVIDE_UP(plan->items, rounds);
+    int resident = DIVIDE_UP(plan->blocks, launch->multiprocessors);
+    choose_stages(plan, room / resident - BLOCK_OVERHEAD_BYTES);
+}
+
+int launch_matmul(const struct launch *launch, const struct matmul_args *args)
+{
+    struct matmul_plan plan = {.traced = {.name = args->name, .weight_bytes = (double)args->matrix.bytes}};
+    plan.traced.flops = 2.0 * args->rows * args->matrix.rows * args->matrix.blocks * BLOCK_COLUMNS;
+    choose_tile(&plan, launch, args);
+    choose_residency(&plan, launch, args);
+    if (launch->hopper)
+        start_matmul_hopper(launch, args, &plan);
+    else
+        start_matmul_portable(launch, args, &plan);
+    return plan.segments;
+}

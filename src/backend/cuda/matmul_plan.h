@@ -1,0 +1,44 @@
+/* How one matrix product is spread over the device. No choice here changes a bit of the result. */
+#pragma once
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include "backend/cuda/kernels.h"
+
+enum { SLICE_BYTES = 2 * SLICE_COLUMNS, MAX_STAGES = 8 };
+
+struct matmul_plan {
+    int width; /* batch rows that a thread block takes at a time */
+    int tiles; /* weight tiles, likewise: 1 or 2 */
+    bool fold; /* one thread block adds up the matrix's segments */
+    int row_tiles, segments, items;
+    int blocks;
+    int input_stages, weight_stages, weight_stage_bytes, shared_bytes;
+    struct traced_kernel traced;
+};
+
+PACKING_INLINE int input_stage_slices(int width)
+{
+    return width <= 32 ? 2 : 1;
+}
+
+/* Registers are lent by whole groups of four warps, so wide wgmma kernels have two warps that only lend. */
+PACKING_INLINE int matmul_threads(int width, int tiles, bool wgmma)
+{
+    return 128 * tiles + (wgmma && width >= 128 ? 128 : 64);
+}
+
+/* Thread blocks of two tiles that the registers of a multiprocessor are to hold. */
+PACKING_INLINE int resident_blocks(int width, bool wgmma)
+{
+    return width <= 16 ? 3 : width <= (wgmma ? 64 : 32) ? 2 : 1;
+}
+
+void start_matmul_hopper(const struct launch *launch, const struct matmul_args *args, const struct matmul_plan *plan);
+void start_matmul_portable(const struct launch *launch, const struct matmul_args *args, const struct matmul_plan *plan);
+
+#ifdef __cplusplus
+}
+#endif

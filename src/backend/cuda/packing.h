@@ -1,0 +1,153 @@
+/* How matrices and activations lie in device memory. pack.c writes this, and decode.cuh reads it.
+ *
+ * A *strip* is 16 matrix rows: one warp's share of a tensor-core product. Lane 4g + t holds rows 2g (the even row)
+ * and 2g + 1 (the odd row), and of every 16 columns (a *step*) the columns 2t, 2t + 1, 2t + 8 and 2t + 9.
+ * A *chunk* is a strip's next chunk_columns: a plane of low bits, a plane of high bits, then the scales.
+ * A *tile* is four strips, and is stored chunk by chunk, so that one copy fetches the next chunk of all four.
+ *
+ * Codes are never converted. Masked in place, they read as subnormal float16 numbers (code * 2^-24), and one fused
+ * multiply-add makes them weights. Each row's scales are multiplied by a power of two that brings those weights into
+ * float16's normal range, and the row's entry in `row_scales` undoes it in the result. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "backend/layout.h"
+
+#ifdef __cplusplus
+#define PACKING_INLINE __host__ __device__ static constexpr
+#else
+#define PACKING_INLINE static inline
+#endif
+
+enum {
+    STRIP_ROWS = 16,
+    TILE_ROWS = 64,
+    PART_ROWS = 128,     /* rows are padded to this: the two tiles that a thread block may take */
+    SLICE_COLUMNS = 64,  /* four steps: 128 bytes of activations */
+    BLOCK_COLUMNS = 256, /* columns are padded to this */
+    MAX_PARTS = 4,
+    MAX_SEGMENTS = 4,
+};
+
+/* For each row pair, as words that hold the even row's value in the low half and the odd row's in the high half: */
+enum scale_form {
+    SCALES_NONE,
+    SCALES_DIRECT,   /* a scale for every 32 columns */
+    SCALES_WITH_MIN, /* a scale and a min for every 32 columns */
+    SCALES_SIX_BIT,  /* 64 * scale, 64 * min, then each group's sub-scale and sub-min in a stream of 6-bit fields */
+    SCALES_BYTES,    /* a byte a row for each group's sub-scale + 128; the scales follow those of all pairs */
+};
+
+struct format {
+    int bits; /* 16 is float16 */
+    enum scale_form scale_form;
+    int group, zero;
+    bool table; /* codes stand for the table's values + 128 */
+};
+
+/* Kernels need a layout's facts at compile time. The float layouts all become float16. */
+#define CODED_FORMATS(X)                                                                                               \
+    X(LAYOUT_4_ZERO_32, 4, SCALES_DIRECT, 32, 8, false)                                                                \
+    X(LAYOUT_5_ZERO_32, 5, SCALES_DIRECT, 32, 16, false)                                                               \
+    X(LAYOUT_8_ZERO_32, 8, SCALES_DIRECT, 32, 128, false)                                                              \
+    X(LAYOUT_5_MIN_32, 5, SCALES_WITH_MIN, 32, 0, false)                                                               \
+    X(LAYOUT_4_MIN_256, 4, SCALES_SIX_BIT, 32, 0, false)                                                               \
+    X(LAYOUT_5_MIN_256, 5, SCALES_SIX_BIT, 32, 0, false)                                                               \
+    X(LAYOUT_6_ZERO_256, 6, SCALES_BYTES, 16, 32, false)                                                               \
+    X(LAYOUT_4_TABLE_256, 4, SCALES_BYTES, 32, 128, true)
+
+PACKING_INLINE struct format format_of(enum layout_id layout)
+{
+#define FORMAT_CASE(id, ...)                                                                                           \
+    if (layout == (id)) {                                                                                              \
+        struct format coded = {__VA_ARGS__};                                                                           \
+        return coded;                                                                                                  \
+    }
+    CODED_FORMATS(FORMAT_CASE)
+#undef FORMAT_CASE
+    struct format half = {16, SCALES_NONE, SLICE_COLUMNS, 0, false};
+    return half;
+}
+
+PACKING_INLINE int chunk_columns(struct format f)
+{
+    return f.bits < 8 ? BLOCK_COLUMNS : 1024 / f.bits;
+}
+
+PACKING_INLINE int chunk_groups(struct format f)
+{
+    return chunk_columns(f) / f.group;
+}
+
+/* The low plane holds 4 bits of a code (all of 8 or 16), as 16 bytes a lane at a time. */
+PACKING_INLINE int low_plane_bytes(struct format f)
+{
+    return STRIP_ROWS * chunk_columns(f) * (f.bits < 8 ? 4 : f.bits) / 8;
+}
+
+PACKING_INLINE int code_bytes(struct format f)
+{
+    return STRIP_ROWS * chunk_columns(f) * f.bits / 8;
+}
+
+/* Of one row pair. */
+PACKING_INLINE int scale_words(struct format f)
+{
+    return f.scale_form == SCALES_DIRECT     ? chunk_groups(f)
+           : f.scale_form == SCALES_WITH_MIN ? 2 * chunk_groups(f)
+           : f.scale_form == SCALES_SIX_BIT  ? 8
+           : f.scale_form == SCALES_BYTES    ? chunk_groups(f) / 2
+                                             : 0;
+}
+
+PACKING_INLINE int chunk_bytes(struct format f)
+{
+    return code_bytes(f) + 8 * 4 * (scale_words(f) + (f.scale_form == SCALES_BYTES));
+}
+
+/* The odd row's codes are read four bits up, which saves a shift, so they count 16 times as much. */
+PACKING_INLINE bool odd_row_raised(struct format f)
+{
+    return f.bits < 8 && !f.table;
+}
+
+/* Where, in each half of its word, a high plane keeps the even row's bits of a lane's n-th column pair.
+ * The odd row's are four bits up. */
+PACKING_INLINE int high_bit_position(struct format f, int n)
+{
+    int per_nibble = 4 / (f.bits - 4);
+    return n % per_nibble * (f.bits - 4) + n / per_nibble % 2 * 8;
+}
+
+/* Rows of one layout. */
+struct matrix_part {
+    const uint8_t *tiles;
+    enum layout_id layout;
+    int first_row;
+};
+
+/* Projections that share an input are one matrix, even when their layouts differ. */
+struct packed_matrix {
+    struct matrix_part parts[MAX_PARTS];
+    int part_count;
+    int rows, blocks; /* padded rows; padded columns / BLOCK_COLUMNS */
+    /* Each sum is cut into this many runs of blocks, which are added in order. It depends on the shape alone. */
+    int segments;
+    int largest_chunk; /* bytes */
+    const float *row_scales;
+    size_t bytes;
+};
+
+/* Float16 rows in the order that the tensor cores read them from shared memory: by slice of 64 columns, then by row,
+ * with the 16-byte pieces of a row permuted so that eight rows never share a bank. A page's keys lie the same way. */
+struct activations {
+    uint16_t *values;
+    int capacity; /* rows; a multiple of 8 */
+};
+
+PACKING_INLINE size_t activation_index(int capacity, int row, int column)
+{
+    return ((size_t)(column / SLICE_COLUMNS) * capacity + row) * SLICE_COLUMNS + (column % SLICE_COLUMNS ^ row % 8 * 8);
+}

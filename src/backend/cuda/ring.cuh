@@ -1,0 +1,97 @@
+// A ring of shared-memory stages, which one warp fills from global memory while others read it.
+#pragma once
+
+#include "backend/cuda/common.cuh"
+#include "backend/cuda/matmul_plan.h"
+
+struct ring_barriers {
+    uint64_t full[MAX_STAGES], empty[MAX_STAGES];
+};
+
+// Each warp keeps its own place in the ring. BULK uses Hopper's copy engine; otherwise the lanes copy.
+template <bool BULK>
+class ring
+{
+    uint8_t *memory;
+    uint32_t barriers;
+    int stage_bytes, stages;
+    int stage = 0, lap = 0;
+
+    DEVICE uint32_t full_barrier() const
+    {
+        return barriers + 8 * stage;
+    }
+
+    DEVICE uint32_t empty_barrier(int index) const
+    {
+        return barriers + 8 * (MAX_STAGES + index);
+    }
+
+  public:
+    DEVICE ring(uint8_t *memory, ring_barriers *barriers, int stage_bytes, int stages)
+        : memory(memory), barriers(shared_address(barriers)), stage_bytes(stage_bytes), stages(stages)
+    {
+    }
+
+    // By the lanes of one warp, and followed by a barrier of the whole thread block.
+    DEVICE void prepare(int reading_warps) const
+    {
+        int lane = lane_index(), arrivals = lane >= MAX_STAGES ? reading_warps : BULK ? 1 : 32;
+        if (lane < 2 * MAX_STAGES)
+            barrier_init(barriers + 8 * lane, arrivals);
+        fence_for_async_units();
+    }
+
+    DEVICE uint8_t *data() const
+    {
+        return memory + stage * stage_bytes;
+    }
+
+    // Returns the stage that it leaves.
+    DEVICE int advance()
+    {
+        int left = stage;
+        if (++stage == stages)
+            stage = 0, lap ^= 1;
+        return left;
+    }
+
+    // Fills the next stage with `count` pieces, which lie `stride` apart at the source.
+    DEVICE void fill(const uint8_t *source, size_t stride, int piece_bytes, int count, bool read_once)
+    {
+        barrier_await(empty_barrier(stage), lap ^ 1);
+        if constexpr (BULK) {
+            if (lane_index() == 0) {
+                barrier_arrive_expecting(full_barrier(), count * piece_bytes);
+                for (int i = 0; i < count; i++)
+                    copy_bulk(data() + i * piece_bytes, source + i * stride, piece_bytes, full_barrier(), read_once);
+            }
+            __syncwarp();
+        } else {
+            for (int i = 0; i < count; i++)
+                for (int offset = 16 * lane_index(); offset < piece_bytes; offset += 16 * 32)
+                    copy_async(data() + i * piece_bytes + offset, source + i * stride + offset);
+            barrier_arrive_after_copies(full_barrier());
+        }
+        advance();
+    }
+
+    // The filling warp must outlive its copies.
+    DEVICE void finish_filling() const
+    {
+        commit_copies();
+        await_copies<0>();
+    }
+
+    DEVICE void await_full() const
+    {
+        barrier_await(full_barrier(), lap);
+    }
+
+    DEVICE void release(int index) const
+    {
+        __syncwarp();
+        if (lane_index() == 0)
+            barrier_arrive(empty_barrier(index));
+    }
+};

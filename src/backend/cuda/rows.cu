@@ -1,0 +1,127 @@
+// The kernels between matrix products that treat each row alone: embedding, residual and norm, gating.
+#include "backend/cuda/decode.cuh"
+
+// One warp decodes a block of the token's strip, and the four lanes that hold its row keep their values.
+__global__ void embed_kernel(context ctx, const __grid_constant__ packed_matrix table, float *residual, int width)
+{
+    release_next_kernel();
+    int row = blockIdx.x, block = blockIdx.y;
+    await_inputs(ctx);
+    if (row >= ctx.batch->row_count)
+        return;
+    int token = ctx.batch->rows[row].token, odd = token % 2;
+    float scale = table.row_scales[token];
+    with_decoder(table.parts[0].layout, [&](auto decoder) {
+        constexpr int chunks = 4 / decoder.SLICES;
+#pragma unroll
+        for (int slice = 0; slice < 4; slice++) {
+            size_t chunk = (size_t(token / TILE_ROWS) * table.blocks + block) * chunks + slice / decoder.SLICES;
+            decoder.open(table.parts[0].tiles + (4 * chunk + token % TILE_ROWS / STRIP_ROWS) * decoder.BYTES);
+            fragment weights[4];
+            decoder.decode(slice % decoder.SLICES, weights);
+#pragma unroll
+            for (int n = 0; n < 8; n++) {
+                const uint32_t *pair = &weights[n / 2].halves[n % 2 * 2];
+                float2 values = __half22float2(as_half2(odd ? pair[1] : pair[0]));
+                int column = block * BLOCK_COLUMNS + slice * SLICE_COLUMNS + 8 * n + lane_index() % 4 * 2;
+                if (lane_index() / 4 == token % STRIP_ROWS / 2 && column < width)
+                    at<float2>(residual + size_t(row) * width + column) = {values.x * scale, values.y * scale};
+            }
+        }
+    });
+}
+
+void launch_embed(const struct launch *launch, const packed_matrix *table, float *residual, int width)
+{
+    start_kernel<embed_kernel>(launch, {"embed"}, dim3(launch->shape.rows, table->blocks), 32, 0, *table, residual,
+                               width);
+}
+
+cudaError_t kernels_probe(void)
+{
+    cudaFuncAttributes attributes;
+    return cudaFuncGetAttributes(&attributes, reinterpret_cast<const void *>(embed_kernel));
+}
+
+static DEVICE float block_sum(float value)
+{
+    __shared__ float sums[32];
+    value = warp_sum(value);
+    if (lane_index() == 0)
+        sums[threadIdx.x / 32] = value;
+    __syncthreads();
+    return warp_sum(lane_index() < blockDim.x / 32 ? sums[lane_index()] : 0);
+}
+
+static DEVICE float4 updated_residual(const norm_args &args, size_t index)
+{
+    float4 segments[MAX_SEGMENTS], x = at<float4>(args.residual + index);
+#pragma unroll
+    for (int i = 0; i < MAX_SEGMENTS; i++)
+        segments[i] = i < args.updates ? at<float4>(args.update + i * args.update_stride + index) : float4{};
+#pragma unroll
+    for (int i = 1; i < MAX_SEGMENTS; i++)
+        segments[0] = segments[0] + segments[i];
+    return x + segments[0];
+}
+
+// A thread block a row. Each thread has four columns in either half of it.
+__global__ void __launch_bounds__(MAX_HIDDEN / 8) norm_kernel(context ctx, const __grid_constant__ norm_args args)
+{
+    release_next_kernel();
+    int index = blockIdx.x, row = index;
+    if (index >= (args.output_hidden ? ctx.batch->output_count : ctx.batch->row_count))
+        return leave_idle(ctx);
+    bool wants_hidden = false;
+    if (args.output_hidden) {
+        row = ctx.batch->outputs[index].row;
+        wants_hidden = ctx.batch->outputs[index].wants_hidden;
+    }
+    const int columns[2] = {int(4 * threadIdx.x), int(4 * (threadIdx.x + blockDim.x))};
+    float4 x[2] = {}, weight[2] = {};
+#pragma unroll
+    for (int i = 0; i < 2; i++)
+        if (columns[i] < args.width)
+            weight[i] = at<float4>(args.weight + columns[i]);
+
+    await_inputs(ctx);
+#pragma unroll
+    for (int i = 0; i < 2; i++)
+        if (columns[i] < args.width)
+            x[i] = updated_residual(args, size_t(row) * args.width + columns[i]);
+    float factor = rms_factor(block_sum(add_dot(add_dot(0, x[0], x[0]), x[1], x[1])), args.hidden, args.epsilon);
+#pragma unroll
+    for (int i = 0; i < 2; i++) {
+        if (columns[i] >= args.width)
+            continue;
+        float4 normed = x[i] * factor * weight[i];
+        store_activations(args.normed, index, columns[i], to_halves(normed));
+        at<float4>(args.residual + size_t(row) * args.width + columns[i]) = x[i];
+        if (wants_hidden)
+            at<float4>(args.output_hidden + size_t(index) * args.width + columns[i]) = normed;
+    }
+}
+
+void launch_norm(const struct launch *launch, const norm_args *args)
+{
+    int rows = args->output_hidden ? launch->shape.outputs : launch->shape.rows;
+    start_kernel<norm_kernel>(launch, {"norm"}, rows, ROUND_UP(args->width / 8, 32), 0, *args);
+}
+
+__global__ void swiglu_kernel(context ctx, const float *projected, int stride, int up_offset, int width,
+                              activations gated)
+{
+    release_next_kernel();
+    await_inputs(ctx);
+    int row = blockIdx.x, column = blockIdx.y * blockDim.x + threadIdx.x;
+    const float *gate = projected + size_t(row) * stride + column;
+    if (column < width)
+        store_activations(gated, row, column, uint16_t(to_halves(swiglu(gate[0], gate[up_offset]), 0)));
+}
+
+void launch_swiglu(const struct launch *launch, const float *projected, int stride, int up_offset, int width,
+                   activations gated)
+{
+    start_kernel<swiglu_kernel>(launch, {"swiglu"}, dim3(launch->shape.rows, DIVIDE_UP(width, 512)), 512, 0, projected,
+                                stride, up_offset, width, gated);
+}

@@ -1,0 +1,25 @@
+/* Where a step's time goes. Kernels overlap, so timing each alone would mislead: instead each notes the moment at
+ * which its inputs were ready, and the time from there to the next note is its share of the step. */
+#pragma once
+
+#include <stdint.h>
+
+enum { TRACE_CAPACITY = 2048 };
+
+struct traced_kernel {
+    const char *name;
+    double weight_bytes, flops; /* of a matrix product; otherwise 0 */
+    double seconds;
+};
+
+struct kernel_trace {
+    uint64_t *stamps; /* device memory */
+    int count;
+    struct traced_kernel kernels[TRACE_CAPACITY];
+};
+
+struct backend;
+
+/* Until it is stopped, each await fills in this trace of its step. NULL if there is no room for it. */
+const struct kernel_trace *cuda_start_trace(struct backend *backend);
+void cuda_stop_trace(struct backend *backend);

@@ -1,0 +1,97 @@
+/* The CUDA runtime calls that the back end makes, on host memory. Each is done by the time it returns. */
+#include <cuda_runtime_api.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "emulator/threads.h"
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+enum { MEMORY_BYTES = 1 << 30 };
+
+struct CUgraph_st {
+    struct emulated_kernel *kernels;
+    size_t count, capacity;
+};
+
+struct CUgraphExec_st {
+    struct CUgraph_st graph;
+};
+
+static struct CUgraph_st *capturing;
+
+void emulated_launch(const struct emulated_kernel *kernel)
+{
+    if (!capturing) {
+        emulate_kernel(kernel);
+        return;
+    }
+    capturing->kernels = xgrow(capturing->kernels, &capturing->capacity, capturing->count + 1, sizeof *kernel);
+    capturing->kernels[capturing->count++] = *kernel;
+}
+
+/* A runtime function that succeeds after running these statements. */
+#define CALL(signature, ...)                                                                                           \
+    cudaError_t signature                                                                                              \
+    {                                                                                                                  \
+        __VA_ARGS__;                                                                                                   \
+        return cudaSuccess;                                                                                            \
+    }
+
+/* Fresh memory is not a number, so that reading it shows. */
+static void *fresh_memory(size_t size)
+{
+    return memset(xrealloc(NULL, size, 1), 0xff, size);
+}
+
+static const struct cudaDeviceProp card = {
+    .name = "emulated GPU",
+    .major = 9,
+    .multiProcessorCount = 2,
+    .totalGlobalMem = MEMORY_BYTES,
+    .sharedMemPerBlockOptin = EMULATED_SHARED_BYTES,
+};
+
+const char *cudaGetErrorString(cudaError_t error)
+{
+    return "no error";
+}
+
+/* clang-format off */
+CALL(cudaGetLastError(void))
+CALL(cudaDriverGetVersion(int *version), *version = CUDART_VERSION)
+CALL(cudaGetDeviceCount(int *count), *count = 1)
+CALL(cudaGetDeviceProperties(struct cudaDeviceProp *properties, int device), *properties = card)
+CALL(cudaFuncGetAttributes(struct cudaFuncAttributes *attributes, const void *kernel))
+
+CALL(cudaMemGetInfo(size_t *available, size_t *total), *available = *total = MEMORY_BYTES)
+CALL(cudaMalloc(void **memory, size_t size), *memory = fresh_memory(size))
+CALL(cudaMallocHost(void **memory, size_t size), *memory = fresh_memory(size))
+CALL(cudaHostAlloc(void **memory, size_t size, unsigned flags), *memory = fresh_memory(size))
+CALL(cudaFree(void *memory), free(memory))
+CALL(cudaFreeHost(void *memory), free(memory))
+CALL(cudaMemsetAsync(void *to, int value, size_t size, cudaStream_t stream), memset(to, value, size))
+CALL(cudaMemcpy(void *to, const void *from, size_t size, enum cudaMemcpyKind way), memcpy(to, from, size))
+CALL(cudaMemcpyAsync(void *to, const void *from, size_t size, enum cudaMemcpyKind way, cudaStream_t stream),
+     memcpy(to, from, size))
+
+CALL(cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags), *stream = NULL)
+CALL(cudaStreamDestroy(cudaStream_t stream))
+CALL(cudaStreamSynchronize(cudaStream_t stream))
+CALL(cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags), *event = NULL)
+CALL(cudaEventDestroy(cudaEvent_t event))
+CALL(cudaEventRecord(cudaEvent_t event, cudaStream_t stream))
+CALL(cudaEventSynchronize(cudaEvent_t event))
+
+CALL(cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode),
+     capturing = xcalloc(1, sizeof *capturing))
+CALL(cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph), *graph = capturing; capturing = NULL)
+CALL(cudaGraphInstantiateWithFlags(cudaGraphExec_t *executable, cudaGraph_t graph, unsigned long long flags),
+     *executable = xmemdup(graph, 1, sizeof *graph))
+CALL(cudaGraphDestroy(cudaGraph_t graph), free(graph))
+CALL(cudaGraphExecDestroy(cudaGraphExec_t executable), free(executable->graph.kernels); free(executable))
+CALL(cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream),
+     for (size_t i = 0; i < executable->graph.count; i++) emulate_kernel(&executable->graph.kernels[i]))
+/* clang-format on */
