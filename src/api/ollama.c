@@ -183,7 +183,7 @@ static void write_event(struct job *job, const struct reply_event *event)
 {
     bool call = event->part && event->part->kind == PART_CALL;
     bool whole_call = call && event->type == EVENT_PART_END && event->part->complete;
-    bool text = !call && event->type == EVENT_PART_TEXT;
+    bool text = event->part && !call && event->type == EVENT_PART_TEXT;
     if (!text && !whole_call && !event->token_count)
         return;
     bool content = text && event->part->kind == PART_CONTENT;
