@@ -38,7 +38,7 @@ static const uint32_t *allowed(void *context)
 {
     struct generation *g = context;
     if (!must_close_reasoning(g))
-        return NULL;
+        return g->constraint ? constraint_allowed(g->constraint) : NULL;
     int32_t token = g->think_close.ids[g->forced_count];
     memset(g->forced_mask, 0, mask_words(g) * sizeof *g->forced_mask);
     g->forced_mask[token / 32] = 1u << token % 32;
@@ -54,6 +54,8 @@ static bool on_token(void *context, const struct sample_result *result)
         return false;
     g->forced_count += must_close_reasoning(g);
     g->reasoning_tokens += output_parser_is_reasoning(g->parser);
+    if (g->constraint)
+        constraint_accept(g->constraint, token);
     if (g->request->logprobs)
         post(g, (struct note){.type = NOTE_TOKEN, .payload_length = sizeof *result}, result);
     return tokenizer_is_control(text->tokenizer, token) ||
@@ -102,6 +104,19 @@ static void start_parser(struct generation *g, enum reasoning_start reasoning)
     });
 }
 
+static bool start_constraint(struct generation *g, enum reasoning_start reasoning, struct error *err)
+{
+    const struct request *request = g->request;
+    const struct reply_format *format = &request->format;
+    if (!request->conversation.tool_count && !format->json && format->tool_choice != TOOL_CHOICE_REQUIRED)
+        return true;
+    const struct prompt_renderer *renderer = g->service->renderer;
+    enum call_form form = renderer ? prompt_renderer_traits(renderer)->call_form : CALL_FORM_HERMES;
+    g->constraint =
+        constraint_new(service_token_index(g->service), format, &request->conversation, form, reasoning, err);
+    return g->constraint != NULL;
+}
+
 static bool start_budget(struct generation *g, enum reasoning_start reasoning, struct error *err)
 {
     if (reasoning == REASONING_CLOSED || g->request->thinking_budget == NO_LIMIT)
@@ -128,9 +143,7 @@ bool generation_submit(struct generation *g, const struct prompt *prompt, struct
     static const struct generation_callbacks masked_callbacks = {
         .allowed = allowed, .on_token = on_token, .on_end = on_end};
     start_parser(g, prompt->reasoning);
-    if (g->request->format.json || g->request->format.tool_choice == TOOL_CHOICE_REQUIRED)
-        return failure_as(err, ERROR_INVALID, "structured output and forced calls are not available yet");
-    if (!start_budget(g, prompt->reasoning, err))
+    if (!start_constraint(g, prompt->reasoning, err) || !start_budget(g, prompt->reasoning, err))
         return false;
 
     const struct request *request = g->request;
@@ -160,6 +173,7 @@ bool generation_submit(struct generation *g, const struct prompt *prompt, struct
 void generation_free(struct generation *g)
 {
     output_parser_free(g->parser);
+    constraint_free(g->constraint);
     free(g->think_close.ids);
     free(g->forced_mask);
 }

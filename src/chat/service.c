@@ -1,6 +1,5 @@
 #include "chat/service.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <time.h>
@@ -79,6 +78,7 @@ static bool load(struct service *service, const struct model_options *options, s
 struct service *service_open(const char *model, const struct service_options *options, struct error *err)
 {
     struct service *service = xcalloc(1, sizeof *service);
+    pthread_mutex_init(&service->index_lock, NULL);
     service->path = hub_resolve(model, err);
     if (service->path && load(service, &options->model, err))
         service->engine = engine_start(service->model, &options->engine, err);
@@ -96,15 +96,27 @@ void service_close(struct service *service)
 {
     if (service->engine)
         engine_stop(service->engine);
+    if (service->token_index)
+        token_index_free(service->token_index);
     if (service->renderer)
         prompt_renderer_free(service->renderer);
     if (service->text)
         model_text_close(service->text);
     if (service->model)
         model_free(service->model);
+    pthread_mutex_destroy(&service->index_lock);
     free(service->path);
     free(service->name);
     free(service);
+}
+
+const struct token_index *service_token_index(struct service *service)
+{
+    pthread_mutex_lock(&service->index_lock);
+    if (!service->token_index)
+        service->token_index = token_index_new(service->text, service->model->vocabulary);
+    pthread_mutex_unlock(&service->index_lock);
+    return service->token_index;
 }
 
 bool service_can_think(const struct service *service)

@@ -2,6 +2,7 @@
  * Any number of threads may use it. */
 #pragma once
 
+#include <pthread.h>
 #include <stdatomic.h>
 
 #include "chat/prompt.h"
@@ -32,6 +33,7 @@ struct service {
     struct engine *engine;
     struct prompt_renderer *renderer; /* NULL when the model cannot chat */
     struct error why_no_chat;
+    pthread_mutex_t index_lock;
     struct token_index *token_index;
     struct service_totals totals;
     atomic_int open_replies;
@@ -41,6 +43,9 @@ struct service {
 struct service *service_open(const char *model, const struct service_options *options, struct error *err);
 /* Every reply must have been freed. */
 void service_close(struct service *service);
+
+/* For constraints. Made on first use, which takes a moment with a large vocabulary. */
+const struct token_index *service_token_index(struct service *service);
 
 bool service_can_think(const struct service *service);
 

@@ -79,6 +79,7 @@ void serving_announce(struct serving *s)
 {
     server_set_ready(s->server, &s->api);
     log_info("Ready in %.1f s at %s", clock_seconds() - s->start_time, server_url(s->server));
+    service_token_index(s->api.service); /* so that the first request with tools finds it made */
 }
 
 void serving_stop(struct serving *s, bool drain)

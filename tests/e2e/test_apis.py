@@ -2,6 +2,7 @@
 
 import json
 
+import jsonschema
 import pytest
 from helpers import expected_replies
 from helpers.apis import (
@@ -188,3 +189,81 @@ def test_a_prompt_that_does_not_fit_is_refused_in_words_that_agents_know(parrot_
 @every_api
 def test_a_limit_past_the_context_is_clamped(parrot_server, api):
     assert ask(parrot_server, api, [user("Say «Hi»")], limit=10**18).content == "Hi"
+
+
+SCHEMA = {
+    "type": "object",
+    "properties": {"n": {"type": "integer", "minimum": 0, "maximum": 99}},
+    "required": ["n"],
+    "additionalProperties": False,
+}
+
+
+@every_api
+@pytest.mark.parametrize("think", [False, True])
+def test_a_schema_binds_the_content_and_not_the_reasoning(parrot_server, api, think):
+    spec = {"name": "r", "schema": SCHEMA, "strict": True}
+    field = {
+        CHAT: {"response_format": {"type": "json_schema", "json_schema": spec}},
+        MESSAGES: {"output_config": {"format": {"type": "json_schema", "schema": SCHEMA}}},
+        RESPONSES: {"text": {"format": {"type": "json_schema", **spec}}},
+        OLLAMA: {"format": SCHEMA},
+    }[api]
+    reply = ask(parrot_server, api, [user("Say «Forty-two»")], think=think, **field)
+    assert reply.reasoning == ("I will follow the orders." if think else "")
+    jsonschema.validate(json.loads(reply.content), SCHEMA)
+
+
+def test_a_schema_still_binds_after_the_thinking_budget(parrot_server):
+    field = {"type": "json_schema", "json_schema": {"schema": SCHEMA}}
+    reply = ask(parrot_server, CHAT, [user("Say «Hi»")], think=True, thinking_budget=2, response_format=field)
+    jsonschema.validate(json.loads(reply.content), SCHEMA)
+
+
+@pytest.mark.parametrize(
+    ("api", "named", "none", "single"),
+    [
+        (CHAT, {"type": "function", "function": {"name": "count"}}, "none", {"parallel_tool_calls": False}),
+        (RESPONSES, {"type": "function", "name": "count"}, "none", {"parallel_tool_calls": False}),
+        (
+            MESSAGES,
+            {"type": "tool", "name": "count"},
+            {"type": "none"},
+            {"tool_choice": {"type": "auto", "disable_parallel_tool_use": True}},
+        ),
+    ],
+    ids=[CHAT, RESPONSES, MESSAGES],
+)
+def test_tool_choice_is_obeyed(parrot_server, api, named, none, single):
+    def reply(**fields):
+        tools = [*TOOLS, {"name": "count", "description": "Counts.", "parameters": SCHEMA}]
+        return ask(parrot_server, api, [user(TWO_CALLS)], tools=tools, **fields)
+
+    name, arguments = reply(tool_choice=named).calls[0]
+    assert name == "count"
+    jsonschema.validate(json.loads(arguments), SCHEMA)
+    without = reply(tool_choice=none)
+    assert without.calls == [] and "<tool_call>" not in without.content
+    assert [name for name, _ in reply(**single).calls] == ["read_file"]
+
+
+def test_a_call_can_only_name_a_declared_tool(parrot_server):
+    reply = ask(parrot_server, CHAT, [user("Call «format_disk» with «path»=«/»")], tools=TOOLS)
+    assert reply.calls[0][0] in ("read_file", "write_file")
+
+
+def test_costly_bounds_are_relaxed_unless_the_tool_is_strict(parrot_server):
+    def body(count, tag, **strict):
+        job = {
+            "type": "object",
+            "properties": {"body": {"type": "string", "maxLength": 500000}, "tag": {"type": "string", "pattern": tag}},
+        }
+        tool = {"description": "", "parameters": {"type": "object", "properties": {"job": job}}, **strict}
+        return request_body(CHAT, [user("Hi")], [{"name": f"submit{i}", **tool} for i in range(count)], limit=1)
+
+    connection = parrot_server.send(CHAT, {**body(80, r"\d+"), "stream": True})
+    assert connection.getresponse().status == 200
+    connection.close()
+    assert parrot_server.request(CHAT, body(1, r"(a)\1")).status == 200
+    refusal = parrot_server.request(CHAT, body(1, r"(a)\1", strict=True))
+    assert refusal.status == 400 and all(word in refusal.text for word in ("submit0", "tag", "pattern"))

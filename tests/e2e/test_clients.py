@@ -68,6 +68,16 @@ def test_a_published_model_completes_text(smollm_client):
     assert texts == ["1, 2, 3, 4", "a, b, c, d"]
 
 
+def test_a_model_whose_template_has_no_tools_can_call_one(smollm_client):
+    function = {
+        **TOOLS[0],
+        "parameters": {"type": "object", "properties": {"path": {"enum": ["a.c"]}}, "required": ["path"]},
+    }
+    request = request_body(CHAT, [user("Open a.c")], [function], tool_choice="required", parallel_tool_calls=False)
+    [call] = smollm_client.chat.completions.create(**request).choices[0].message.tool_calls
+    assert (call.function.name, json.loads(call.function.arguments)["path"]) == ("read_file", "a.c")
+
+
 def test_choices_differ_and_a_seed_repeats_them(parrot_server):
     def sample(**options):
         completion = openai_client(parrot_server).chat.completions.create(
