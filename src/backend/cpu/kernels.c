@@ -22,6 +22,7 @@ static const struct kernel_set kernel_sets[] = {
     {"avx-vnni", CPU_AVX2 | CPU_AVX_VNNI, &avx2_floats, avx_vnni_multiply, false},
     {"avx512", CPU_AVX2 | CPU_AVX512, &avx512_floats, avx512_multiply, true},
     {"avx512-vnni", CPU_AVX2 | CPU_AVX512 | CPU_AVX512_VNNI, &avx512_floats, avx512_vnni_multiply, false},
+    {"amx", CPU_AVX2 | CPU_AVX512 | CPU_AVX512_VNNI | CPU_AMX, &avx512_floats, amx_multiply, false},
 #elif defined(__aarch64__)
     {"neon", CPU_DOTPROD, &neon_floats, neon_multiply, false},
     {"i8mm", CPU_DOTPROD | CPU_I8MM, &neon_floats, i8mm_multiply, false},
