@@ -139,6 +139,11 @@ static size_t evict(const char *path, size_t limit, size_t target)
     return all.bytes;
 }
 
+static bool has_subfolder(const char *path, enum slot_kind kind)
+{
+    return file_is_directory(path_of(path, subfolders[kind]).text);
+}
+
 static bool make_folders(const char *path, struct error *err)
 {
     for (int kind = SLOT_PAGE; kind <= SLOT_STATE; kind++) {
@@ -154,22 +159,23 @@ static bool make_folders(const char *path, struct error *err)
     return true;
 }
 
-/* Returns the lock file's descriptor, or -1. Closing it unlocks. A stopped process must not hold us for ever. */
-static int lock(const char *path, struct error *err)
+/* Returns the lock file's descriptor, or -1. Closing it unlocks. A process that is stopped while it holds the lock
+ * costs us one long wait, which `failed_before` remembers. */
+static int lock(const char *path, bool *failed_before, struct error *err)
 {
-    if (!file_is_directory(path_of(path, subfolders[SLOT_STATE]).text) ||
-        !file_is_directory(path_of(path, subfolders[SLOT_PAGE]).text))
-        if (!make_folders(path, err))
-            return -1;
+    if (!(has_subfolder(path, SLOT_PAGE) && has_subfolder(path, SLOT_STATE)) && !make_folders(path, err))
+        return -1;
     int fd = open(path_of(path, lock_name).text, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
-    for (int tries = 0; fd >= 0 && tries < LOCK_TRIES; tries++) {
-        if (flock(fd, LOCK_EX | LOCK_NB) == 0)
+    for (int tries = *failed_before ? 1 : LOCK_TRIES; fd >= 0; tries--) {
+        *failed_before = flock(fd, LOCK_EX | LOCK_NB) != 0;
+        if (!*failed_before)
             return fd;
-        if (errno != EWOULDBLOCK)
+        if (errno != EWOULDBLOCK || tries == 1)
             break;
         nanosleep(&(struct timespec){.tv_nsec = LOCK_PAUSE_NS}, NULL);
     }
-    error_set(err, ERROR_FAILED, "cannot lock %s: %s", path, strerror(errno));
+    error_set(err, ERROR_FAILED, "cannot lock %s: %s", path,
+              errno == EWOULDBLOCK ? "another process holds it" : strerror(errno));
     if (fd >= 0)
         close(fd);
     return -1;
@@ -203,7 +209,7 @@ static bool make_room(struct disk_folder *folder, int lock_fd, size_t stored, si
 
 bool folder_recount(struct disk_folder *folder, struct error *err)
 {
-    int lock_fd = lock(folder->path, err);
+    int lock_fd = lock(folder->path, &folder->lock_failed, err);
     if (lock_fd < 0)
         return false;
     bool counted = make_room(folder, lock_fd, SIZE_MAX, 0, err);
@@ -260,7 +266,7 @@ static bool write_file(const char *folder, struct entry_name name, const struct 
 bool folder_write(struct disk_folder *folder, struct entry_name name, const struct iovec *parts, int part_count,
                   int64_t stamp, struct error *err)
 {
-    int lock_fd = lock(folder->path, err);
+    int lock_fd = lock(folder->path, &folder->lock_failed, err);
     if (lock_fd < 0)
         return false;
     bool written =
@@ -354,10 +360,9 @@ struct folder_usage folder_usage(const char *path)
 
 bool folder_clear(const char *path, struct error *err)
 {
-    if (!file_is_directory(path_of(path, subfolders[SLOT_PAGE]).text) &&
-        !file_is_directory(path_of(path, subfolders[SLOT_STATE]).text))
+    if (!has_subfolder(path, SLOT_PAGE) && !has_subfolder(path, SLOT_STATE))
         return true;
-    int lock_fd = lock(path, err);
+    int lock_fd = lock(path, &(bool){false}, err);
     if (lock_fd < 0)
         return false;
     size_t left = evict(path, 0, 0);

@@ -26,6 +26,7 @@ struct folder_usage {
 struct disk_folder {
     char *path;
     size_t budget;
+    bool lock_failed;
     atomic_size_t bytes; /* all processes' files, when this one last held the lock */
 };
 

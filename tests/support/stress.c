@@ -50,16 +50,15 @@ static int pick_length(struct stress *s, int least, int most)
 /* A new conversation, a follow-up, a fork or a repeat. */
 static void make_prompt(struct stress *s, struct turn *turn)
 {
-    const struct turn *parent = s->count && below(s, 6) ? &s->turns[s->count - 1 - below(s, MIN(s->count, 24))] : NULL;
-    int kept = 0, head = pick_length(s, 0, 400), kind = below(s, 5);
-    if (parent) {
-        int forked = pick_length(s, 0, parent->length);
+    int kept = 0, head = pick_length(s, 0, 400), length = pick_length(s, 1, 600);
+    if (s->count && below(s, 6)) {
+        const struct turn *parent = &s->turns[s->count - 1 - below(s, MIN(s->count, 24))];
+        int kind = below(s, 5), forked = pick_length(s, 0, parent->length);
         kept = MIN(kind < 2 ? parent->length : kind < 4 ? forked : parent->request.token_count, MAX_PROMPT);
+        length = kind == 4 ? kept : pick_length(s, MAX(kept, 1), MIN(kept + 150, MAX_PROMPT));
         head = parent->points[0].position;
         memcpy(turn->tokens, parent->tokens, kept * sizeof(int32_t));
     }
-    int length =
-        parent && kind == 4 ? kept : pick_length(s, MAX(kept, 1), MIN(kept + (parent ? 150 : 600), MAX_PROMPT));
     random_fill(&s->random, turn->tokens + kept, length - kept, s->model->vocabulary);
     turn->length = length;
     turn->points[2] = (struct resume_point){MAX(length - 1 - below(s, 6), 0), RESUME_REPLY};

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -202,6 +203,26 @@ static void engines_share_a_folder_and_its_budget(void **state)
     harness_stop(a);
 }
 
+static void a_stalled_disk_holds_up_no_request(void **state)
+{
+    (void)state;
+    struct harness *h = harness_start(hybrid, with_disk);
+    char *path = xformat("%s/roton.lock", h->folder);
+    int lock = open(path, O_RDWR | O_CREAT, 0600);
+    assert_int_equal(flock(lock, LOCK_EX), 0);
+    struct text text;
+    for (int i = 1; i <= 3; i++) {
+        text = text_chat(i, 3000, 1);
+        harness_finish(h, &text, harness_submit(h, &text, 8, 0));
+    }
+    assert_true(engine_stats(h->engine).cache.writing && !bytes_in(h->folder));
+    close(lock);
+    harness_restart(h);
+    assert_int_equal(harness_ask(h, &text), 3100);
+    free(path);
+    harness_stop(h);
+}
+
 static void clearing_spares_other_files_and_a_running_engine(void **state)
 {
     (void)state;
@@ -305,6 +326,7 @@ int main(void)
         cmocka_unit_test(other_weights_miss_and_their_files_are_evicted),
         cmocka_unit_test(the_format_is_stable_and_private),
         cmocka_unit_test(engines_share_a_folder_and_its_budget),
+        cmocka_unit_test(a_stalled_disk_holds_up_no_request),
         cmocka_unit_test(clearing_spares_other_files_and_a_running_engine),
         cmocka_unit_test(a_full_disk_loses_only_the_cache),
         cmocka_unit_test(a_kill_at_any_moment_needs_no_clean_up),
