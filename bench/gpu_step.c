@@ -48,7 +48,11 @@ static struct step make_step(const struct model *model, struct step_size size, c
         step.rows[i] =
             (struct step_row){(int32_t)(sample_mix((uint64_t)i) % (unsigned)model->vocabulary), ROW_PROMPT, NO_STATE};
     for (int i = 0; i < size.spans; i++) {
-        step.spans[i] = (struct step_span){size.rows, size.depth, pages + i * span_pages, i, i};
+        step.spans[i] = (struct step_span){.row_count = size.rows,
+                                           .position = size.depth,
+                                           .pages = pages + i * span_pages,
+                                           .state_in = i,
+                                           .state_out = i};
         step.outputs[i] =
             (struct step_output){.row = (i + 1) * size.rows - 1, .sample.sampling = {0.7f, 20, 0.95f, 0, 1}};
     }
@@ -142,8 +146,12 @@ static bool measure(struct model *model, const char *text, double bandwidth, str
         size.depth < 0)
         return failure(err, "'%s' is not SPANSxROWS@DEPTH", text);
     int context = size.depth + size.rows, span_pages = DIVIDE_UP(context, PAGE_TOKENS);
-    struct memory_plan plan = {size.spans * size.rows,  size.spans, size.spans, context,
-                               size.spans * span_pages, size.spans};
+    struct memory_plan plan = {.max_rows = size.spans * size.rows,
+                               .max_spans = size.spans,
+                               .max_outputs = size.spans,
+                               .context = context,
+                               .pages = size.spans * span_pages,
+                               .states = size.spans};
     if (!model->backend->ops->reserve(model->backend, &plan, err))
         return false;
     clear_slots(model->backend, SLOT_PAGE, plan.pages);

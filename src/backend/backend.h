@@ -21,7 +21,7 @@ struct backend_options {
 struct memory_plan {
     int max_rows, max_spans, max_outputs;
     int context; /* no position reaches this */
-    int pages, states;
+    int pages, states, log_rows;
 };
 
 enum slot_kind { SLOT_PAGE, SLOT_STATE };
@@ -31,7 +31,7 @@ struct backend_ops {
 
     struct layer *(*load_layer)(struct backend *backend, const struct layer_spec *spec, struct error *err);
 
-    /* What `reserve` may still take, and what it would take for this plan beside the pages and states. */
+    /* What `reserve` may still take, and what it would take for this plan beside pages, states and log rows. */
     size_t (*free_bytes)(struct backend *backend);
     size_t (*scratch_bytes)(struct backend *backend, const struct memory_plan *plan);
     /* Replaces any earlier plan. After it, a step allocates nothing. */
@@ -57,6 +57,7 @@ struct backend {
     bool host_memory;      /* pages and states are in the host's own memory */
     size_t weight_bytes;
     size_t slot_bytes[2]; /* by slot_kind; 0 when the model has no such layers */
+    size_t log_row_bytes; /* 0 when it has no states, or when the back end cannot replay */
 };
 
 struct backend *backend_open(const struct backend_options *options, struct error *err);

@@ -9,7 +9,14 @@
 
 struct backend;
 
-enum layer_kind { LAYER_EMBEDDING, LAYER_ATTENTION, LAYER_DELTA_NET, LAYER_GATED_FFN, LAYER_HEAD };
+enum layer_kind {
+    LAYER_EMBEDDING,
+    LAYER_ATTENTION,
+    LAYER_DELTA_NET,
+    LAYER_GATED_FFN,
+    LAYER_HEAD,
+    LAYER_DRAFT_INPUT,
+};
 
 /* A loaded layer. Each back end puts this first in a struct of its own. */
 struct layer {
@@ -57,7 +64,21 @@ struct gated_ffn_spec {
 /* logits = output n, then sampling, for the rows that a step's outputs name. */
 struct head_spec {
     struct matrix_source output; /* [vocabulary, hidden]; unused when tied */
-    const struct layer *tied_to; /* an embedding layer of the same back end whose table serves instead, or NULL */
+    const struct layer *tied_to; /* an embedding or head of the same back end whose matrix serves instead, or NULL */
+    int first_tokens;            /* a tied head may score only this many, a multiple of 256; 0 is all */
+};
+
+/* The start of a model's own drafter (MTP). With h the value of n in the row before, and e = table[token]:
+ *     x = mix [rms_norm(e) * token_norm, rms_norm(h) * hidden_norm]
+ * So it is a recurrent layer, whose state and whose log row are one n. `norm` is the head's.
+ *
+ * An ordinary step runs it after the head, which must leave x as it is, and then ends with the drafter's attention
+ * layer, of which only the keys and values matter. A drafting step has this layer first, then that attention layer, a
+ * feed-forward layer and a head. It has one row a span and no `state_out`, so there is no n to compute. */
+struct draft_input_spec {
+    const struct layer *embedding;
+    const float *token_norm, *hidden_norm; /* [hidden] */
+    struct matrix_source mix;              /* [hidden, 2 * hidden] */
 };
 
 struct layer_spec {
@@ -71,5 +92,6 @@ struct layer_spec {
         struct delta_net_spec delta_net;
         struct gated_ffn_spec gated_ffn;
         struct head_spec head;
+        struct draft_input_spec draft_input;
     };
 };

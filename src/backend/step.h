@@ -34,6 +34,12 @@ struct step_span {
     const int32_t *pages;
     int state_in;  /* the state before the first row; NO_STATE is all zeros */
     int state_out; /* receives the state after the last row that is no draft; may be `state_in`, or NO_STATE */
+    /* A log row holds one row's inputs to all recurrent layers. Replaying log rows advances `state_in` over them before
+     * the span's first row, to the very bits that running them gives. `position` counts them already, and their keys
+     * are in the pages. A step never replays a log row that it records. */
+    int replay, replay_count;
+    int record, record_count; /* the log rows that receive the span's last rows, which are drafts */
+    const float *hidden;      /* for a draft input layer, in place of the state's hidden row; or NULL */
 };
 
 /* A row whose next token is wanted. Outputs are in ascending row order, one a row at most. */

@@ -48,7 +48,12 @@ struct rig *rig_new(struct model *model, struct ledger *ledger, struct error *er
         error_set(err, ERROR_FAILED, "the check needs a context of %d tokens", PAGE_TOKENS);
         return NULL;
     }
-    struct memory_plan plan = {MAX_ROWS, RIG_MAX_RUNS, MAX_OUTPUTS, pages * PAGE_TOKENS, PAGES, STATES};
+    struct memory_plan plan = {.max_rows = MAX_ROWS,
+                               .max_spans = RIG_MAX_RUNS,
+                               .max_outputs = MAX_OUTPUTS,
+                               .context = pages * PAGE_TOKENS,
+                               .pages = PAGES,
+                               .states = STATES};
     if (!backend->ops->reserve(backend, &plan, err))
         return NULL;
     struct rig *rig = xcalloc(1, sizeof *rig);
@@ -149,7 +154,11 @@ void rig_add(struct rig *rig, struct run *run, struct piece piece)
     struct step *step = &rig->step;
     assert(step->span_count < RIG_MAX_RUNS && step->row_count + all <= MAX_ROWS);
     rig->span_runs[step->span_count] = run;
-    step->spans[step->span_count++] = (struct step_span){all, run->position, run->pages, run->state_in, run->state_out};
+    step->spans[step->span_count++] = (struct step_span){.row_count = all,
+                                                         .position = run->position,
+                                                         .pages = run->pages,
+                                                         .state_in = run->state_in,
+                                                         .state_out = run->state_out};
     for (int i = 0; i < all; i++) {
         int row = step->row_count++, length = run->position + i + 1, probe = state_probe_at(length);
         int32_t token = rig->texts[run->text][length - 1];

@@ -167,8 +167,11 @@ static void add_span(struct step *step, struct share share)
         rows[i] = (struct step_row){sequence->tokens[view->position + i], role, NO_STATE};
     plan_checkpoints(sequence, rows, share.rows);
     step->row_count += share.rows;
-    step->spans[step->span_count++] =
-        (struct step_span){share.rows, view->position, view->pages, view->state_in, view->state_out};
+    step->spans[step->span_count++] = (struct step_span){.row_count = share.rows,
+                                                         .position = view->position,
+                                                         .pages = view->pages,
+                                                         .state_in = view->state_in,
+                                                         .state_out = view->state_out};
     if (wants_token(share))
         step->outputs[step->output_count++] =
             (struct step_output){.row = step->row_count - 1, .sample = sequence_sample_request(sequence)};

@@ -102,7 +102,8 @@ static struct runner *runner_new(const struct model_case *c, const char *kernels
         r->layers[1] = load_odd_delta_net(r->backend, c->shape.hidden, c->odd_taps, &err);
     }
     struct memory_plan plan = {
-        MAX_ROWS, SEQUENCES, MAX_ROWS, MAX_LENGTH + MAX_DRAFTS, SEQUENCES * SEQUENCE_PAGES, SEQUENCES * SEQUENCE_SLOTS};
+        MAX_ROWS, SEQUENCES, MAX_ROWS, MAX_LENGTH + MAX_DRAFTS, SEQUENCES * SEQUENCE_PAGES, SEQUENCES * SEQUENCE_SLOTS,
+        0};
     assert_true(r->backend->ops->reserve(r->backend, &plan, &err));
     fill_with_nan(r->backend, SLOT_PAGE, plan.pages);
     fill_with_nan(r->backend, SLOT_STATE, plan.states);
@@ -133,8 +134,11 @@ static void add_row(struct runner *r, int s, int position, enum row_role role, b
 
 static void add_span(struct runner *r, int s, int rows, int drafts, int state_out)
 {
-    r->spans[r->step.span_count++] =
-        (struct step_span){rows + drafts, r->positions[s], r->pages[s], r->slots[s], state_out};
+    r->spans[r->step.span_count++] = (struct step_span){.row_count = rows + drafts,
+                                                        .position = r->positions[s],
+                                                        .pages = r->pages[s],
+                                                        .state_in = r->slots[s],
+                                                        .state_out = state_out};
     r->positions[s] += rows;
     r->slots[s] = state_out;
 }

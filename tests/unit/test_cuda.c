@@ -31,7 +31,12 @@ static struct subject open_subject(const struct random_shape *shape, const char 
 {
     struct error err;
     struct subject s = {.vocabulary = shape->vocabulary};
-    struct memory_plan plan = {TOKENS, 1, MAX(SCORED, SAMPLED_ROWS), TOKENS, PAGES, 1};
+    struct memory_plan plan = {.max_rows = TOKENS,
+                               .max_spans = 1,
+                               .max_outputs = MAX(SCORED, SAMPLED_ROWS),
+                               .context = TOKENS,
+                               .pages = PAGES,
+                               .states = 1};
     s.backend = backend_open(&(struct backend_options){.name = backend, .kernels = kernels}, &err);
     if (!s.backend || !(s.layer_count = random_model_load(s.backend, shape, s.layers, &err)) ||
         !s.backend->ops->reserve(s.backend, &plan, &err)) {
@@ -76,7 +81,10 @@ static float *score(struct subject *s, const int *cuts)
     poison_pages(s->backend);
     float *logits = xcalloc((size_t)SCORED * (size_t)s->vocabulary, sizeof *logits);
     for (int position = 0, cut = 0; position < TOKENS; cut = cuts[cut + 1] ? cut + 1 : 0) {
-        struct step_span span = {MIN(cuts[cut], TOKENS - position), position, pages, position ? 0 : NO_STATE, 0};
+        struct step_span span = {.row_count = MIN(cuts[cut], TOKENS - position),
+                                 .position = position,
+                                 .pages = pages,
+                                 .state_in = position ? 0 : NO_STATE};
         struct step step = {rows, &span, outputs, span.row_count, 1, 0};
         for (int row = 0; row < span.row_count; row++, position++) {
             rows[row] = row_at(s, position);
@@ -227,7 +235,8 @@ static void sample_rows(const char *backend, struct step_output *outputs)
         rows[i] = row_at(&s, i);
         outputs[i] = (struct step_output){.row = i, .sample = sample_case(i, edits, mask)};
     }
-    struct step_span span = {SAMPLED_ROWS, 0, (const int32_t[]){0, 1}, NO_STATE, NO_STATE};
+    struct step_span span = {
+        .row_count = SAMPLED_ROWS, .pages = (const int32_t[]){0, 1}, .state_in = NO_STATE, .state_out = NO_STATE};
     run_step(&s, &(struct step){rows, &span, outputs, SAMPLED_ROWS, 1, SAMPLED_ROWS});
     s.backend->ops->close(s.backend);
 }

@@ -129,6 +129,8 @@ static int run_layer(struct device *device, const struct device_layer *layer, in
     case LAYER_HEAD:
         run_head(device, layer);
         break;
+    case LAYER_DRAFT_INPUT:
+        break;
     }
     return 0;
 }

@@ -181,6 +181,8 @@ static bool load_parts(struct device *device, struct device_layer *layer, const 
         return load_gated_ffn(device, layer, &spec->gated_ffn, err);
     case LAYER_HEAD:
         return load_head(device, layer, &spec->head, err);
+    case LAYER_DRAFT_INPUT:
+        break;
     }
     return failure(err, "the CUDA back end has no layer of kind %d", (int)spec->kind);
 }
