@@ -175,7 +175,7 @@ static void codings_repeat_the_layouts(void **state)
 struct row_results {
     float squares, highest, total;
     float scaled[LENGTH], blended[LENGTH], powers[LENGTH], sigmoids[LENGTH], silus[LENGTH], convolved[LENGTH];
-    float delivered[3][2 * PANEL];
+    float delivered[DELIVER_GATED + 1][2 * PANEL];
     uint16_t halves[LENGTH];
 };
 
@@ -191,7 +191,7 @@ static void run_row_kernels(const struct float_kernels *k, const float *x, const
     k->blend(r->blended, 0.3f, x, 0.7f, count);
     k->times_sigmoid(r->sigmoids, y, x, count);
     k->times_silu(r->silus, y, x, count);
-    k->convolve(r->convolved, (const float *[]){x, x + 1, x + 2}, y, 1, 3, count);
+    k->convolve(r->convolved, y, (const float *[]){x, x + 1, x + 2}, y, 1, 3, count);
     k->to_halves(r->halves, r->scaled, count);
     for (enum delivery how = DELIVER_STORE; how <= DELIVER_GATED; how++) {
         memcpy(r->delivered[how], y + 1, sizeof r->delivered[how]);
@@ -208,7 +208,7 @@ static void expect_true_rows(const float *x, const float *y, int count, const st
 {
     double squares = 0, highest = -INFINITY, total = 0;
     for (int i = 0; i < count; i++) {
-        double power = exp((x[i] - r->highest) / 2), conv = 0;
+        double power = exp((x[i] - r->highest) / 2), conv = y[i];
         for (int tap = 0; tap < 3; tap++)
             conv += (double)x[i + tap] * y[i + tap];
         squares += (double)x[i] * x[i];
@@ -228,6 +228,7 @@ static void expect_true_rows(const float *x, const float *y, int count, const st
     for (int i = 0; i < 2 * PANEL; i++) {
         expect_near(r->delivered[DELIVER_STORE][i], x[i], 0);
         expect_near(r->delivered[DELIVER_ADD][i], x[i] + y[i + 1], 0);
+        expect_near(r->delivered[DELIVER_RELU_SQUARED][i], x[i] > 0 ? x[i] * x[i] : 0, 0);
         expect_near(r->delivered[DELIVER_GATED][i], x[i] * sigmoid(x[i]) * y[i], 1e-4);
     }
 }
@@ -257,15 +258,15 @@ struct scan_case {
     float queries[SCAN_ROWS][KEY_SIZE], keys[SCAN_ROWS][KEY_SIZE], decays[SCAN_ROWS], betas[SCAN_ROWS];
 };
 
-static void scan_in_steps(const struct float_kernels *k, struct scan_case *c, int step)
+static void scan_in_steps(const struct float_kernels *k, struct scan_case *c, bool corrects, int step)
 {
     for (int row = 0; row < SCAN_ROWS; row += step)
-        k->delta_scan(&(struct delta_scan){c->state[0][0], c->state[0][0], KEY_SIZE, VALUE_SIZE,
-                                           MIN(step, SCAN_ROWS - row), c->queries[row], c->keys[row], c->values[row],
-                                           c->decays + row, c->betas + row});
+        k->scan(&(struct state_scan){c->state[0][0], c->state[0][0], KEY_SIZE, VALUE_SIZE, MIN(step, SCAN_ROWS - row),
+                                     c->queries[row], c->keys[row], c->values[row], c->decays + row, c->betas + row,
+                                     corrects});
 }
 
-static void expect_true_column(const struct scan_case *before, const struct scan_case *after, int column)
+static void expect_true_column(const struct scan_case *before, const struct scan_case *after, bool corrects, int column)
 {
     double state[KEY_SIZE];
     for (int k = 0; k < KEY_SIZE; k++)
@@ -274,7 +275,7 @@ static void expect_true_column(const struct scan_case *before, const struct scan
         double recalled = 0, output = 0;
         for (int k = 0; k < KEY_SIZE; k++)
             recalled += (state[k] *= before->decays[row]) * before->keys[row][k];
-        double delta = before->betas[row] * (before->values[row][column] - recalled);
+        double delta = before->betas[row] * (before->values[row][column] - corrects * recalled);
         for (int k = 0; k < KEY_SIZE; k++)
             output += (state[k] += before->keys[row][k] * delta) * before->queries[row][k];
         expect_near(after->values[row][column], output, 1e-6);
@@ -283,25 +284,31 @@ static void expect_true_column(const struct scan_case *before, const struct scan
         expect_near(after->state[column / PANEL][k][column % PANEL], state[k], 1e-6);
 }
 
-static void delta_scan_is_exact_for_any_cut(void **state)
+static void check_scan(bool corrects)
 {
-    (void)state;
     struct scan_case start;
     fill((float *)&start, sizeof start / sizeof(float), 1, 0.6f);
     for (int row = 0; row < SCAN_ROWS; row++)
         start.decays[row] = 1 - fabsf(start.decays[row]) / 4;
     struct scan_case want = start;
-    scan_in_steps(kernel_set_at(0)->floats, &want, SCAN_ROWS);
+    scan_in_steps(kernel_set_at(0)->floats, &want, corrects, SCAN_ROWS);
     for (int column = 0; column < VALUE_SIZE; column++)
-        expect_true_column(&start, &want, column);
+        expect_true_column(&start, &want, corrects, column);
     const struct kernel_set *set;
     FOR_EACH_SET (set) {
         for (int step = 1; step <= SCAN_ROWS; step += 4) {
             struct scan_case got = start;
-            scan_in_steps(set->floats, &got, step);
+            scan_in_steps(set->floats, &got, corrects, step);
             assert_memory_equal(&got, &want, sizeof want);
         }
     }
+}
+
+static void scans_are_exact_for_any_cut(void **state)
+{
+    (void)state;
+    check_scan(true);
+    check_scan(false);
 }
 
 static void elementary_functions_agree_with_libm(void **state)
@@ -327,7 +334,7 @@ int main(void)
         print_message("kernels: %s\n", set->name);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(codings_repeat_the_layouts),           cmocka_unit_test(products_are_exact_in_every_layout),
-        cmocka_unit_test(row_kernels_are_exact_at_any_length),  cmocka_unit_test(delta_scan_is_exact_for_any_cut),
+        cmocka_unit_test(row_kernels_are_exact_at_any_length),  cmocka_unit_test(scans_are_exact_for_any_cut),
         cmocka_unit_test(elementary_functions_agree_with_libm),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -9,6 +9,7 @@ target_sources(roton_core PRIVATE
   maths.c
   packed.c
   project.c
+  recurrent.c
   sampler.c
   vocabulary.c
 )

@@ -43,20 +43,23 @@ struct float_product {
     bool resume; /* the sums go on from what they hold */
 };
 
-/* The gated delta rule for one head over consecutive rows. A state is [value_size / PANEL][key_size][PANEL]. */
-struct delta_scan {
+/* One head's recurrence over consecutive rows. A state S is [value_size / PANEL][key_size][PANEL]. For each row,
+ * S = decay * S + key * (beta * value)' and the output is S'query. */
+struct state_scan {
     const float *from;
     float *to;                      /* may be `from` */
     int key_size, value_size, rows; /* value_size is a multiple of PANEL */
     const float *queries, *keys;    /* [rows][key_size] */
     float *values;                  /* [rows][value_size]; replaced by the outputs */
     const float *decays, *betas;    /* [rows] */
+    bool corrects;                  /* the delta rule: the value is first reduced by decay * S'key */
 };
 
 /* What becomes of a panel's sums. */
 enum delivery {
     DELIVER_STORE,
     DELIVER_ADD,
+    DELIVER_RELU_SQUARED,
     DELIVER_GATED, /* out = silu(sums) * the sums of a second panel */
 };
 
@@ -77,11 +80,11 @@ struct float_kernels {
     float (*exponentiate)(float *out, const float *x, float shift, float divisor, int count);
     void (*times_sigmoid)(float *out, const float *x, const float *gate, int count);
     void (*times_silu)(float *out, const float *x, const float *gate, int count);
-    /* out = silu(sum of rows[tap] * weights[tap]) */
-    void (*convolve)(float *out, const float *const *rows, const float *weights, size_t weights_stride, int taps,
-                     int count);
+    /* out = silu(bias + sum of rows[tap] * weights[tap]) */
+    void (*convolve)(float *out, const float *bias, const float *const *rows, const float *weights,
+                     size_t weights_stride, int taps, int count);
     void (*to_halves)(uint16_t *out, const float *x, int count); /* saturates */
-    void (*delta_scan)(const struct delta_scan *scan);
+    void (*scan)(const struct state_scan *scan);
 };
 
 struct kernel_set {

@@ -1,15 +1,15 @@
 /* All the float kernels, for the vector type that was included before this. */
 #pragma once
 
-#include "backend/cpu/kernels/delta_scan.h"
 #include "backend/cpu/kernels/float_product.h"
 #include "backend/cpu/kernels/quantize.h"
 #include "backend/cpu/kernels/row_kernels.h"
+#include "backend/cpu/kernels/state_scan.h"
 
 #define FLOAT_KERNELS                                                                                                  \
     {                                                                                                                  \
         .multiply = multiply_floats, .deliver = deliver, .quantize = quantize, .sum_of_squares = sum_of_squares,       \
         .highest = highest, .scale = scale, .blend = blend, .exponentiate = exponentiate,                              \
         .times_sigmoid = times_sigmoid, .times_silu = times_silu, .convolve = convolve, .to_halves = to_halves,        \
-        .delta_scan = delta_scan,                                                                                      \
+        .scan = scan_state,                                                                                            \
     }

@@ -89,11 +89,11 @@ static void times_silu(float *out, const float *x, const float *gate, int count)
         vec_store_some(out + i, left, vec_load_some(x + i, left, 0) * vec_silu(vec_load_some(gate + i, left, 0)));
 }
 
-static void convolve(float *out, const float *const *rows, const float *weights, size_t weights_stride, int taps,
-                     int count)
+static void convolve(float *out, const float *bias, const float *const *rows, const float *weights,
+                     size_t weights_stride, int taps, int count)
 {
     for (int i = 0, left = count; left > 0; i += LANES, left -= LANES) {
-        vec sum = vec_splat(0);
+        vec sum = vec_load_some(bias + i, left, 0);
         for (int tap = 0; tap < taps; tap++)
             sum = vec_fma(vec_load_some(rows[tap] + i, left, 0),
                           vec_load_some(weights + (size_t)tap * weights_stride + i, left, 0), sum);
@@ -123,6 +123,8 @@ static void deliver(enum delivery how, const float *sums, const float *second, i
             vec value = vec_load(sums + row * PANEL + i);
             if (how == DELIVER_ADD)
                 value += vec_load(out + i);
+            else if (how == DELIVER_RELU_SQUARED)
+                value = vec_zero_if_less(value * value, value, vec_splat(0));
             else if (how == DELIVER_GATED)
                 value = vec_silu(value) * vec_load(second + row * PANEL + i);
             vec_store(out + i, value);

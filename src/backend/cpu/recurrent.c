@@ -1,0 +1,183 @@
+#include "backend/cpu/recurrent.h"
+
+#include <string.h>
+
+#include "backend/cpu/maths.h"
+
+enum { PREFETCH_ROWS = 4, WINDOW_TASK_CHANNELS = 2048 };
+
+struct job {
+    const struct cpu *cpu;
+    const struct recurrent *layer;
+    int window_tasks; /* for each span */
+};
+
+/* Rows of a span, up to one after which the state is wanted. Either slot may be NO_STATE. */
+struct stretch {
+    int first_row, end_row;
+    int slot, second_slot;
+};
+
+static size_t head_floats(const struct recurrent *r)
+{
+    return (size_t)r->key_size * (size_t)whole_panels(r->value_size);
+}
+
+/* The head past the last is the window. */
+static float *state_at(const struct cpu *cpu, const struct recurrent *r, int slot, int head)
+{
+    return (float *)(slot_at(cpu, SLOT_STATE, slot) + r->state_offset) + (size_t)head * head_floats(r);
+}
+
+static float *window_row(const struct cpu *cpu, const struct recurrent *r, int slot, int row)
+{
+    return state_at(cpu, r, slot, r->heads) + (size_t)row * (size_t)r->channels;
+}
+
+/* A row of channels, which comes from the window of `slot` when it is before `first_row`. */
+static const float *conv_input(const struct cpu *cpu, const struct recurrent *r, int slot, int first_row, int row)
+{
+    if (row >= first_row)
+        return row_at(cpu->scratch.projected, row) + r->first_channel;
+    return slot == NO_STATE ? r->zeros : window_row(cpu, r, slot, row - first_row + r->taps - 1);
+}
+
+/* Returns room for a state that no slot wants. */
+static float *carve_block(struct head_block *block, struct carver *carver)
+{
+    const struct recurrent *r = block->layer;
+    block->queries = carve(carver, SCAN_ROWS * (size_t)r->key_size, sizeof(float));
+    block->keys = carve(carver, SCAN_ROWS * (size_t)r->key_size, sizeof(float));
+    block->values = carve(carver, SCAN_ROWS * (size_t)whole_panels(r->value_size), sizeof(float));
+    block->decays = carve(carver, SCAN_ROWS, sizeof(float));
+    block->betas = carve(carver, SCAN_ROWS, sizeof(float));
+    block->taps = carve(carver, (size_t)r->taps, sizeof(const float *));
+    return carve(carver, head_floats(r), sizeof(float));
+}
+
+/* Steps through a span's stretches. Start with one that ends at the span's first row. */
+static bool next_stretch(const struct cpu *cpu, int span_index, struct stretch *stretch)
+{
+    const struct step_span *span = &cpu->step->spans[span_index];
+    const struct step_row *rows = cpu->step->rows;
+    int end = cpu->scratch.first_rows[span_index] + span->row_count;
+    stretch->first_row = stretch->end_row;
+    for (int row = stretch->first_row; row < end; row++) {
+        bool commits = rows[row].role != ROW_DRAFT && (row + 1 == end || rows[row + 1].role == ROW_DRAFT);
+        int checkpoint = rows[row].checkpoint, out = commits ? span->state_out : NO_STATE;
+        if (checkpoint != NO_STATE || out != NO_STATE || row + 1 == end) {
+            stretch->end_row = row + 1;
+            stretch->slot = out != NO_STATE ? out : checkpoint;
+            stretch->second_slot = stretch->slot != checkpoint ? checkpoint : NO_STATE;
+            return true;
+        }
+    }
+    return false;
+}
+
+static void convolve(const struct head_block *block, int row, int channel, int count, float *out)
+{
+    const struct cpu *cpu = block->cpu;
+    const struct recurrent *r = block->layer;
+    int span = cpu->scratch.spans[row], slot = cpu->step->spans[span].state_in;
+    if (row + PREFETCH_ROWS < cpu->row_count)
+        prefetch_floats(row_at(cpu->scratch.projected, row + PREFETCH_ROWS) + r->first_channel + channel, count);
+    for (int tap = 0; tap < r->taps; tap++)
+        block->taps[tap] = conv_input(cpu, r, slot, cpu->scratch.first_rows[span], row - r->taps + 1 + tap) + channel;
+    cpu->floats->convolve(out, (r->conv_bias ? r->conv_bias : r->zeros) + channel, block->taps, r->conv + channel,
+                          (size_t)r->channels, r->taps, count);
+}
+
+void recurrent_convolve(const struct head_block *block, int i, int query_channel, int key_channel, int value_channel)
+{
+    const struct recurrent *r = block->layer;
+    int row = block->first_row + i;
+    float *value = recurrent_value(block, i);
+    convolve(block, row, query_channel, r->key_size, block->queries + i * r->key_size);
+    convolve(block, row, key_channel, r->key_size, block->keys + i * r->key_size);
+    convolve(block, row, value_channel, r->value_size, value);
+    memset(value + r->value_size, 0, (size_t)(whole_panels(r->value_size) - r->value_size) * sizeof(float));
+}
+
+void recurrent_scan(const struct head_block *b, bool corrects)
+{
+    b->cpu->floats->scan(&(struct state_scan){b->from, b->to, b->layer->key_size, whole_panels(b->layer->value_size),
+                                              b->rows, b->queries, b->keys, b->values, b->decays, b->betas, corrects});
+}
+
+float recurrent_decay(float rate, double step)
+{
+    return rate * step < -EXP_LIMIT ? 0 : (float)exact_exp(rate * step);
+}
+
+static void head_task(void *context, int task, int thread)
+{
+    const struct job *job = context;
+    const struct cpu *cpu = job->cpu;
+    const struct recurrent *r = job->layer;
+    int span = task / r->heads, slot = cpu->step->spans[span].state_in;
+    struct head_block block = {.cpu = cpu, .layer = r, .head = task % r->heads};
+    float *spare = carve_block(&block, &(struct carver){.base = thread_scratch(cpu, thread)});
+    size_t head_bytes = head_floats(r) * sizeof(float);
+    block.from = slot == NO_STATE ? memset(spare, 0, head_bytes) : state_at(cpu, r, slot, block.head);
+    for (struct stretch s = {.end_row = cpu->scratch.first_rows[span]}; next_stretch(cpu, span, &s);) {
+        block.to = s.slot == NO_STATE ? spare : state_at(cpu, r, s.slot, block.head);
+        for (block.first_row = s.first_row; block.first_row < s.end_row; block.first_row += SCAN_ROWS) {
+            block.rows = MIN(SCAN_ROWS, s.end_row - block.first_row);
+            r->run_block(&block);
+            block.from = block.to;
+        }
+        if (s.second_slot != NO_STATE)
+            memcpy(state_at(cpu, r, s.second_slot, block.head), block.to, head_bytes);
+    }
+}
+
+/* Several heads read the same channels, so windows move on only after all the heads are done. */
+static void window_task(void *context, int task, int thread)
+{
+    (void)thread;
+    const struct job *job = context;
+    const struct cpu *cpu = job->cpu;
+    const struct recurrent *r = job->layer;
+    int span = task / job->window_tasks, channel = task % job->window_tasks * WINDOW_TASK_CHANNELS;
+    int from = cpu->step->spans[span].state_in, length = r->taps - 1;
+    size_t bytes = (size_t)MIN(WINDOW_TASK_CHANNELS, r->channels - channel) * sizeof(float);
+    struct stretch s = {.end_row = cpu->scratch.first_rows[span]};
+    for (; next_stretch(cpu, span, &s) && s.slot != NO_STATE; from = s.slot) {
+        for (int i = 0; i < length; i++) {
+            const float *source = conv_input(cpu, r, from, s.first_row, s.end_row - length + i) + channel;
+            memcpy(window_row(cpu, r, s.slot, i) + channel, source, bytes);
+            if (s.second_slot != NO_STATE)
+                memcpy(window_row(cpu, r, s.second_slot, i) + channel, source, bytes);
+        }
+    }
+}
+
+void recurrent_run(const struct cpu *cpu, const struct recurrent *layer)
+{
+    struct job job = {cpu, layer, DIVIDE_UP(layer->channels, WINDOW_TASK_CHANNELS)};
+    pool_for(cpu->pool, cpu->step->span_count * layer->heads, head_task, &job);
+    pool_for(cpu->pool, cpu->step->span_count * job.window_tasks, window_task, &job);
+}
+
+bool recurrent_load(struct cpu *cpu, struct recurrent *layer, const float *conv, const float *conv_bias,
+                    struct error *err)
+{
+    size_t channels = (size_t)layer->channels, taps = (size_t)layer->taps;
+    layer->conv = arena_take(&cpu->weights, (taps + 1) * channels * sizeof(float), err);
+    if (!layer->conv || !load_vector(cpu, &layer->conv_bias, conv_bias, layer->channels, err))
+        return false;
+    for (size_t channel = 0; channel < channels; channel++)
+        for (size_t tap = 0; tap < taps; tap++)
+            layer->conv[tap * channels + channel] = conv[channel * taps + tap];
+    layer->zeros = layer->conv + taps * channels;
+
+    struct carver measure = {0};
+    carve_block(&(struct head_block){.layer = layer}, &measure);
+    AT_LEAST(cpu->needs.thread_bytes, measure.used);
+    AT_LEAST(cpu->needs.mixed, layer->heads * layer->value_size);
+    layer->state_offset = cpu->backend.slot_bytes[SLOT_STATE];
+    cpu->backend.slot_bytes[SLOT_STATE] +=
+        ((size_t)layer->heads * head_floats(layer) + (taps - 1) * channels) * sizeof(float);
+    return true;
+}
