@@ -170,12 +170,12 @@ static bool remove_blobs_except(const char *repository, const struct listing *ke
     return ok;
 }
 
-/* An unfinished download does not say which file it will become, so any tag takes those with it. */
+/* An unfinished download does not say which file it will become, so a tag that names no finished file removes those. */
 static bool remove_tag(const struct hub_name *name, const char *repository_folder, struct error *err)
 {
     struct listing kept = {0}, blobs = list_blobs(name->repository);
     struct folder_list commits = store_commits(name->repository);
-    bool ok = true, found = listing_chosen_bytes(&blobs) > 0;
+    bool ok = true, found = false;
     for (size_t i = 0; i < commits.count && ok; i++) {
         char *folder = store_path(name->repository, "snapshots/%s", commits.names[i]);
         struct listing listing = listing_of_folder(folder, SNAPSHOT_DEPTH);
@@ -185,7 +185,10 @@ static bool remove_tag(const struct hub_name *name, const char *repository_folde
         listing_free(&listing);
         free(folder);
     }
-    if (ok && !found)
+    for (size_t i = 0; i < blobs.count && found; i++)
+        if (blobs.files[i].chosen)
+            listing_add(&kept, blobs.files[i].path, 0);
+    if (ok && !found && !listing_chosen_bytes(&blobs))
         ok = failure_as(err, ERROR_NOT_FOUND, "%s:%s is not in the cache; see 'roton list'", name->repository,
                         name->tag);
     ok = ok && (kept.count ? remove_blobs_except(name->repository, &kept, err) : remove_tree(repository_folder, err));

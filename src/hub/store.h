@@ -8,7 +8,7 @@
 
 #include "hub/listing.h"
 
-enum { SNAPSHOT_DEPTH = 4 };
+enum { SNAPSHOT_DEPTH = 16 };
 
 #define PARTIAL_ENDING ".incomplete" /* of a blob that is still arriving */
 

@@ -56,8 +56,8 @@ void add_embedding(struct reader *reader)
     description->tied = head_is_tied(reader, table);
 
     struct embedding_spec *spec = &begin_layer(reader, LAYER_EMBEDDING)->spec.embedding;
-    enum matrix_role role = description->tied ? ROLE_HEAD : ROLE_PLAIN;
-    take_matrix(reader, (struct matrix_request){embedding_name, description->vocabulary, role, &spec->table, 0},
+    enum q4_bits bits = description->tied ? BITS_6 : BITS_4;
+    take_matrix(reader, (struct matrix_request){embedding_name, description->vocabulary, bits, &spec->table, 0},
                 description->hidden);
 }
 
@@ -69,7 +69,7 @@ void add_head(struct reader *reader)
     if (description->tied)
         skip_tensors(reader, head_name);
     else
-        take_matrix(reader, (struct matrix_request){head_name, description->vocabulary, ROLE_HEAD, &spec->output, 0},
+        take_matrix(reader, (struct matrix_request){head_name, description->vocabulary, BITS_6, &spec->output, 0},
                     description->hidden);
 }
 
@@ -104,14 +104,14 @@ void add_attention(struct reader *reader, const struct attention_style *style)
         paired = style->paired_in_gguf && reading_gguf(reader) ? spec->head_size : 0;
     int width = spec->heads * spec->head_size, kv_width = spec->kv_heads * spec->head_size;
     const struct matrix_request inputs[] = {
-        {NAME("self_attn.q_proj.weight", "attn_q.weight"), spec->gated ? 2 * width : width, ROLE_PLAIN, &spec->query,
+        {NAME("self_attn.q_proj.weight", "attn_q.weight"), spec->gated ? 2 * width : width, BITS_4, &spec->query,
          paired},
-        {NAME("self_attn.k_proj.weight", "attn_k.weight"), kv_width, ROLE_PLAIN, &spec->key, paired},
-        {NAME("self_attn.v_proj.weight", "attn_v.weight"), kv_width, ROLE_SENSITIVE, &spec->value, 0},
+        {NAME("self_attn.k_proj.weight", "attn_k.weight"), kv_width, BITS_5, &spec->key, paired},
+        {NAME("self_attn.v_proj.weight", "attn_v.weight"), kv_width, BITS_6, &spec->value, 0},
     };
     take_matrices(reader, NAME(NULL, "attn_qkv.weight"), inputs, COUNT_OF(inputs), hidden);
     struct name output = NAME("self_attn.o_proj.weight", "attn_output.weight");
-    take_matrix(reader, (struct matrix_request){output, hidden, ROLE_PLAIN, &spec->output, 0}, width);
+    take_matrix(reader, (struct matrix_request){output, hidden, BITS_4, &spec->output, 0}, width);
 }
 
 static void read_delta_net_sizes(struct reader *reader, struct delta_net_spec *spec)
@@ -158,17 +158,17 @@ void add_delta_net(struct reader *reader)
     spec->output_norm = take_vector(reader, NAME("linear_attn.norm.weight", "ssm_norm.weight"), spec->value_size);
 
     const struct matrix_request wide[] = {
-        {NAME("linear_attn.in_proj_qkv.weight", "attn_qkv.weight"), channels, ROLE_SENSITIVE, &spec->qkv, 0},
-        {NAME("linear_attn.in_proj_z.weight", "attn_gate.weight"), width, ROLE_PLAIN, &spec->gate, 0},
+        {NAME("linear_attn.in_proj_qkv.weight", "attn_qkv.weight"), channels, BITS_5, &spec->qkv, 0},
+        {NAME("linear_attn.in_proj_z.weight", "attn_gate.weight"), width, BITS_4, &spec->gate, 0},
     };
     const struct matrix_request narrow[] = {
-        {NAME("linear_attn.in_proj_b.weight", "ssm_beta.weight"), heads, ROLE_SMALL, &spec->beta, 0},
-        {NAME("linear_attn.in_proj_a.weight", "ssm_alpha.weight"), heads, ROLE_SMALL, &spec->alpha, 0},
+        {NAME("linear_attn.in_proj_b.weight", "ssm_beta.weight"), heads, BITS_8, &spec->beta, 0},
+        {NAME("linear_attn.in_proj_a.weight", "ssm_alpha.weight"), heads, BITS_8, &spec->alpha, 0},
     };
     take_matrices(reader, NAME(NULL, "attn_qkv_gate.weight"), wide, COUNT_OF(wide), hidden);
     take_matrices(reader, NAME(NULL, "ssm_beta_alpha.weight"), narrow, COUNT_OF(narrow), hidden);
     struct name output = NAME("linear_attn.out_proj.weight", "ssm_out.weight");
-    take_matrix(reader, (struct matrix_request){output, hidden, ROLE_SENSITIVE, &spec->output, 0}, width);
+    take_matrix(reader, (struct matrix_request){output, hidden, BITS_5, &spec->output, 0}, width);
 }
 
 void add_gated_ffn(struct reader *reader)
@@ -180,7 +180,7 @@ void add_gated_ffn(struct reader *reader)
     struct name gate = NAME("mlp.gate_proj.weight", "ffn_gate.weight"),
                 up = NAME("mlp.up_proj.weight", "ffn_up.weight");
     struct name down = NAME("mlp.down_proj.weight", "ffn_down.weight");
-    take_matrix(reader, (struct matrix_request){gate, width, ROLE_PLAIN, &spec->gate, 0}, hidden);
-    take_matrix(reader, (struct matrix_request){up, width, ROLE_PLAIN, &spec->up, 0}, hidden);
-    take_matrix(reader, (struct matrix_request){down, hidden, ROLE_SENSITIVE, &spec->down, 0}, width);
+    take_matrix(reader, (struct matrix_request){gate, width, BITS_4, &spec->gate, 0}, hidden);
+    take_matrix(reader, (struct matrix_request){up, width, BITS_4, &spec->up, 0}, hidden);
+    take_matrix(reader, (struct matrix_request){down, hidden, BITS_5, &spec->down, 0}, width);
 }

@@ -112,12 +112,12 @@ static void describe(struct reader *reader)
         return;
     struct description *description = reader->description;
     description->family = family->name;
-    check_common_settings(reader);
     description->hidden = setting_size(reader, NAME("hidden_size", "embedding_length"), 0, MAX_WIDTH);
     description->max_context = setting_size(reader, NAME("max_position_embeddings", "context_length"), 0, INT_MAX / 2);
     find_root(reader);
     count_blocks(reader);
     family->prepare(reader);
+    check_common_settings(reader);
     add_layers(reader, family);
     refuse_leftovers(reader);
     if (!reader->failed && reader->quantize != QUANTIZE_NONE && !reader->quantized_any)

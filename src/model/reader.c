@@ -191,23 +191,22 @@ float *take_values(struct reader *reader, struct name name, int rows, int column
     return values;
 }
 
-/* For q4, the matrices whose error costs most get more bits, to about the size of a Q4_K_M file. Rows that
- * are no multiple of 256 take a layout of small blocks, and rows that are no multiple of 32 stay as they are. */
-static enum layout_id choose_layout(enum quantize quantize, enum matrix_role role, const struct matrix_source *source)
+/* Rows that are no multiple of 256 take small blocks, and rows that are no multiple of 32 stay as they are. */
+static enum layout_id choose_layout(enum quantize quantize, enum q4_bits bits, const struct matrix_source *source)
 {
     static const struct {
         enum layout_id large_blocks, small_blocks;
     } q4_layouts[] = {
-        [ROLE_PLAIN] = {LAYOUT_4_MIN_256, LAYOUT_5_ZERO_32},
-        [ROLE_SENSITIVE] = {LAYOUT_5_MIN_256, LAYOUT_5_MIN_32},
-        [ROLE_HEAD] = {LAYOUT_6_ZERO_256, LAYOUT_8_ZERO_32},
-        [ROLE_SMALL] = {LAYOUT_8_ZERO_32, LAYOUT_8_ZERO_32},
+        [BITS_4] = {LAYOUT_4_MIN_256, LAYOUT_5_ZERO_32},
+        [BITS_5] = {LAYOUT_5_MIN_256, LAYOUT_5_MIN_32},
+        [BITS_6] = {LAYOUT_6_ZERO_256, LAYOUT_8_ZERO_32},
+        [BITS_8] = {LAYOUT_8_ZERO_32, LAYOUT_8_ZERO_32},
     };
     if (quantize == QUANTIZE_NONE || layouts[source->layout].block || source->columns % 32)
         return source->layout;
     if (quantize == QUANTIZE_Q8)
         return LAYOUT_8_ZERO_32;
-    return source->columns % 256 ? q4_layouts[role].small_blocks : q4_layouts[role].large_blocks;
+    return source->columns % 256 ? q4_layouts[bits].small_blocks : q4_layouts[bits].large_blocks;
 }
 
 /* X.scales or X.biases, for the tensor X.weight. */
@@ -250,7 +249,7 @@ static void add_matrix(struct reader *reader, const struct stored_weights *weigh
     struct layer_matrix *matrix = &layer->matrices[layer->matrix_count++];
     matrix->stored = stored_matrix_new(weights, first_row, request->rows, request->paired_head);
     matrix->original = stored_matrix_source(matrix->stored);
-    enum layout_id layout = choose_layout(reader->quantize, request->role, &matrix->original);
+    enum layout_id layout = choose_layout(reader->quantize, request->bits, &matrix->original);
     *request->out = layout == matrix->original.layout ? matrix->original : quantized_source(&matrix->original, layout);
     matrix->source = request->out;
     reader->quantized_any |= layout != matrix->original.layout;

@@ -79,13 +79,14 @@ static inline float *take_vector(struct reader *reader, struct name name, int co
     return take_values(reader, name, 1, count);
 }
 
-/* What a matrix does, which decides how many bits --quantize gives it. */
-enum matrix_role { ROLE_PLAIN, ROLE_SENSITIVE, ROLE_HEAD, ROLE_SMALL };
+/* What --quantize q4 gives a matrix. Those whose error costs most for their size get more, up to about the size of a
+ * Q4_K_M file in all. */
+enum q4_bits { BITS_4, BITS_5, BITS_6, BITS_8 };
 
 struct matrix_request {
     struct name name;
     int rows;
-    enum matrix_role role;
+    enum q4_bits bits;
     struct matrix_source *out;
     int paired_head; /* as in stored_matrix_new */
 };

@@ -141,7 +141,7 @@ def test_an_interrupted_pull_resumes(start, run, hub, damaged):
 
 
 @pytest.mark.parametrize("name", [SHARED, f"{SHARED}:Q4_K_M"])
-def test_rm_waits_for_no_pull_and_clears_a_killed_one(start, run, hub, name):
+def test_rm_refuses_during_a_pull_and_clears_a_killed_one(start, run, hub, name):
     process = start_held_pull(start, hub)
     assert "downloading" in run("rm", name, status=1)
     process.kill()
@@ -233,6 +233,15 @@ def test_rm_of_a_tag_leaves_the_others(run, hub):
     assert list(blobs(hub).values()) == [len(WEIGHTS)]
     run("rm", SHARED)
     assert listed(run) == [] and "not in the cache" in run("rm", SHARED, status=1)
+
+
+def test_rm_of_a_tag_leaves_an_unfinished_download(start, run, hub):
+    run("pull", f"{SHARED}:Q8_0")
+    process = start_held_pull(start, hub)
+    process.kill()
+    process.communicate()
+    run("rm", f"{SHARED}:Q8_0")
+    assert listed(run) == [[SHARED, "150", "kB", "unfinished"]]
 
 
 def test_a_terminal_gets_a_bar(start, hub):

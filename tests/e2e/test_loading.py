@@ -288,30 +288,46 @@ def test_the_published_27b_is_accepted_tensor_for_tensor(accepted, shared, tmp_p
     assert [layer["kind"] for layer in model["layers"][1:-1:2]] == (["delta_net"] * 3 + ["attention"]) * 16
 
 
-@pytest.mark.parametrize(
-    "name, root, shape, pairs, theta",
-    [
-        (
-            "Qwen3.5-0.8B",
-            "model.language_model.",
-            checkpoints.Shape("qwen3_5", 24, 1024, 3584, 8, 2, 256, 16, 16, 128, 4, 248320),
-            32,
-            1e7,
-        ),
-        (
-            "Qwen3-0.6B",
-            "model.",
-            replace(QWEN3, blocks=28, hidden=1024, ffn=3072, heads=16, kv_heads=8, vocabulary=151936),
-            64,
-            1e6,
-        ),
-    ],
-    ids=["Qwen3.5-0.8B", "Qwen3-0.6B"],
-)
-def test_published_configs_are_accepted(accepted, shared, tmp_path, name, root, shape, pairs, theta):
+SMALLEST = checkpoints.Shape("qwen3_5", 24, 1024, 3584, 8, 2, 256, 16, 16, 128, 4, 248320)
+PUBLISHED = {
+    "Qwen3.5-0.8B": ("model.language_model.", SMALLEST, 32, 1e7),
+    "mlx-community--Qwen3.5-4B-4bit": (
+        "language_model.model.",
+        replace(SMALLEST, blocks=32, hidden=2560, ffn=9216, heads=16, kv_heads=4, value_heads=32),
+        32,
+        1e7,
+    ),
+    "Qwen3-0.6B": (
+        "model.",
+        replace(QWEN3, blocks=28, hidden=1024, ffn=3072, heads=16, kv_heads=8, vocabulary=151936),
+        64,
+        1e6,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_published_configs_are_accepted(accepted, shared, tmp_path, name):
+    root, shape, pairs, theta = PUBLISHED[name]
     shutil.copy(shared / "real-configs" / name / "config.json", tmp_path)
     shapes = {name.replace("model.", root): size for name, size in checkpoints.tensor_shapes(shape).items()}
     write_hollow(tmp_path / "model.safetensors", shapes)
     model = accepted(tmp_path)
     assert model["tied"] and len(model["layers"]) == 2 * shape.blocks + 2
     assert np.allclose(model["layers"][7]["frequencies"], theta ** -(np.arange(pairs) / pairs), atol=0)
+
+
+@pytest.mark.parametrize(
+    "name, cause",
+    [
+        ("Qwen3.5-35B-A3B", "'qwen3_5_moe' is not supported"),
+        ("Qwen3-30B-A3B", "'qwen3_moe' is not supported"),
+        ("NVIDIA-Nemotron-3-Nano-30B-A3B-BF16", "'nemotron_h' is not supported"),
+        ("unsloth--Qwen3.8-27B-NVFP4", "compressed-tensors"),
+        ("Qwen3.8-27B-DFlash2", "drafter"),
+    ],
+)
+def test_other_published_configs_are_refused_by_name(refusal, shared, tmp_path, name, cause):
+    shutil.copy(shared / "real-configs" / name / "config.json", tmp_path)
+    write_hollow(tmp_path / "model.safetensors", {})
+    assert cause in refusal(tmp_path)
