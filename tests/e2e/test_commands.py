@@ -122,6 +122,19 @@ def test_run_chats_on_a_terminal(run_parrot):
     os.close(ours)
 
 
+def test_a_reply_cannot_steer_the_terminal(roton, tiny_model):
+    command = [roton, "run", tiny_model, "Hi", "--think=off", "--temperature=100", "--top-k=0", "--top-p=1", "--seed=1"]
+    command += ["--max-tokens=300", "--threads=1"]
+    piped = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True).stdout
+    controls = {byte for byte in piped if byte < 32} - set(b"\n\t")
+    ours, theirs = pty.openpty()
+    subprocess.run(command, stdin=subprocess.DEVNULL, stdout=theirs, check=True)
+    shown = os.read(ours, 4096).replace(b"\r\n", b"\n")
+    assert controls and not controls & set(shown) and b"\\x%02x" % min(controls) in shown
+    os.close(ours)
+    os.close(theirs)
+
+
 STAND_IN = """\
 import json, os, pathlib, sys
 files = [path.read_text() for path in pathlib.Path.home().rglob("*.json")]
