@@ -6,17 +6,10 @@
 #include "base/json_write.h"
 #include "chat/json_repair.h"
 #include "chat/scan.h"
+#include "constraint/demands.h"
 
 enum {
-    TYPE_NULL = 1 << json_type_null,
-    TYPE_BOOLEAN = 1 << json_type_boolean,
-    TYPE_FRACTION = 1 << json_type_double,
-    TYPE_INTEGER = 1 << json_type_int,
-    TYPE_OBJECT = 1 << json_type_object,
-    TYPE_ARRAY = 1 << json_type_array,
-    TYPE_STRING = 1 << json_type_string,
     TYPE_NUMBER = TYPE_INTEGER | TYPE_FRACTION,
-    TYPE_ANY = TYPE_NULL | TYPE_BOOLEAN | TYPE_NUMBER | TYPE_OBJECT | TYPE_ARRAY | TYPE_STRING,
     MAX_VISITS = 256, /* references may form cycles */
 };
 
@@ -24,11 +17,6 @@ struct walk {
     struct json_object *root;
     int visits;
 };
-
-static size_t list_length(struct json_object *list)
-{
-    return json_object_is_type(list, json_type_array) ? json_object_array_length(list) : 0;
-}
 
 static unsigned type_named(struct json_object *name)
 {
@@ -52,7 +40,7 @@ static unsigned type_of(struct json_object *value)
 static unsigned types_in_list(struct json_object *list, unsigned (*type_of_item)(struct json_object *))
 {
     unsigned types = 0;
-    for (size_t i = 0; i < list_length(list); i++)
+    for (size_t i = 0; i < json_length(list); i++)
         types |= type_of_item(json_object_array_get_idx(list, i));
     return types ? types : TYPE_ANY;
 }
@@ -72,7 +60,7 @@ static unsigned allowed_types(struct walk *walk, struct json_object *schema, con
 static unsigned types_of_alternatives(struct walk *walk, struct json_object *list, const char *name)
 {
     unsigned types = 0;
-    for (size_t i = 0; i < list_length(list); i++) {
+    for (size_t i = 0; i < json_length(list); i++) {
         unsigned branch = allowed_types(walk, json_object_array_get_idx(list, i), name);
         if (!name || branch != TYPE_ANY) /* a branch that lacks the property says nothing of it */
             types |= branch;
@@ -103,7 +91,7 @@ static unsigned allowed_types(struct walk *walk, struct json_object *schema, con
     types &= types_of_alternatives(walk, json_get(schema, "anyOf"), name);
     types &= types_of_alternatives(walk, json_get(schema, "oneOf"), name);
     struct json_object *all = json_get(schema, "allOf");
-    for (size_t i = 0; i < list_length(all); i++)
+    for (size_t i = 0; i < json_length(all); i++)
         types &= allowed_types(walk, json_object_array_get_idx(all, i), name);
     return types;
 }
