@@ -123,7 +123,7 @@ static bool bench_layout(struct bench *b, const struct options *options, enum la
     static const int usual_rows[] = {1, 8, 16, MAX_ROWS};
     struct arena arena = {0};
     struct matrix_source source = random_matrix(PANEL, options->columns, layout, 1);
-    if (!packed_matrix_load(&b->panel, &source, &arena, b->pool, err))
+    if (!packed_matrix_load(&b->panel, &source, 1, &arena, b->pool, err))
         return false;
     pool_for(b->pool, (int)panel_count(b), fill_task, b);
     for (size_t i = 0; i < (options->rows ? 1 : COUNT_OF(usual_rows)); i++)

@@ -57,7 +57,7 @@ static struct product_case *product_case_new(enum layout_id layout, int columns)
     struct pool *pool = pool_new(1, &err);
     struct matrix_source source = {
         .rows = PANEL - 1, .columns = columns, .layout = layout, .read_row = read_extreme_row};
-    assert_true(packed_matrix_load(&c->matrix, &source, &c->arena, pool, &err));
+    assert_true(packed_matrix_load(&c->matrix, &source, 1, &c->arena, pool, &err));
     struct matrix_row row = matrix_row_new(columns);
     for (int i = 0; i < source.rows; i++) {
         source.read_row(&source, i, &row);

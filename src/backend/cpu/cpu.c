@@ -34,7 +34,7 @@ bool load_vector(struct cpu *cpu, const float **copy, const float *values, int c
 bool load_matrix(struct cpu *cpu, struct packed_matrix *matrix, const struct matrix_source *source, struct error *err)
 {
     AT_LEAST(cpu->needs.slabs, DIVIDE_UP(source->columns, SLAB));
-    return packed_matrix_load(matrix, source, &cpu->weights, cpu->pool, err);
+    return packed_matrix_load(matrix, source, 1, &cpu->weights, cpu->pool, err);
 }
 
 static struct layer *load_layer(struct backend *backend, const struct layer_spec *spec, struct error *err)

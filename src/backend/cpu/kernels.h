@@ -15,11 +15,14 @@ enum {
 /* Up to 256 activations of one row as int8, in the blocks of the layout that they will meet. */
 struct input_slab {
     alignas(CACHE_LINE) int8_t codes[SLAB];
-    float scales[SLAB_RUNS]; /* by block */
-    /* Sums of each group's codes, in the form that the layout and the kernel set want:
-     * with sub-mins, as int16 pairs of groups (0, 2), (1, 3), (4, 6), (5, 7); with a min alone, as they are;
+
+    /* Each block's scale, and the sum of each group's codes. The sums are in the form that the layout and the kernel
+     * set want: with sub-mins, as int16 pairs of groups (0, 2), (1, 3), (4, 6), (5, 7); with a min alone, as they are;
      * with a zero, times minus that zero, which is what an unsigned dot product must start from. */
-    int32_t sums[MAX_GROUPS];
+    struct {
+        float scale;
+        int32_t sum;
+    } parts[MAX_GROUPS];
 };
 
 /* sums[row][0..31] = input[row] * panel */
@@ -92,7 +95,7 @@ struct kernel_set {
     unsigned needs; /* CPU features */
     const struct float_kernels *floats;
     void (*multiply_coded)(const struct coded_product *product);
-    /* Its dot products gather in two int16 halves of a lane, so `sums` for a zero are such halves too. */
+    /* Its dot products gather in two int16 halves of a lane, so its sums for a zero are such halves too. */
     bool narrow_sums;
 };
 

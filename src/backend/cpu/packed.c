@@ -27,10 +27,11 @@ static inline void put_word(uint8_t *lines, int line, int lane, uint32_t word)
     memcpy(lines + line * LINE_BYTES + lane * 4, &word, sizeof word);
 }
 
-INLINE void pack_run(int bits, const uint8_t *codes, uint8_t *lines, int lane)
+INLINE void pack_run(struct coding coding, const uint8_t *codes, uint8_t *lines, int lane)
 {
-    uint32_t words[RUN_QUADS] = {0}, high_bits = (uint32_t)bits - 4, high_mask = ((1u << high_bits) - 1) * EACH_BYTE;
-    UNROLLED (quad, RUN_QUADS) {
+    int bits = coding.bits;
+    uint32_t words[RUN / 4] = {0}, high_bits = (uint32_t)bits - 4, high_mask = ((1u << high_bits) - 1) * EACH_BYTE;
+    UNROLLED (quad, run_columns(coding) / 4) {
         uint32_t word = load_word(codes + quad * 4), place = (uint32_t)quad * high_bits;
         if (bits == 8) {
             words[quad] = word;
@@ -39,14 +40,15 @@ INLINE void pack_run(int bits, const uint8_t *codes, uint8_t *lines, int lane)
         words[quad / 2] |= (word & 0x0fu * EACH_BYTE) << quad % 2 * 4;
         words[4 + place / 8] |= (word >> 4 & high_mask) << place % 8;
     }
-    UNROLLED (line, bits)
+    UNROLLED (line, run_bytes(coding) / LINE_BYTES)
         put_word(lines, line, lane, words[line]);
 }
 
-static void unpack_run(int bits, const uint8_t *lines, int lane, uint8_t *codes)
+static void unpack_run(struct coding coding, const uint8_t *lines, int lane, uint8_t *codes)
 {
+    int bits = coding.bits;
     uint32_t high_bits = (uint32_t)bits - 4, high_mask = ((1u << high_bits) - 1) * EACH_BYTE;
-    for (int quad = 0; quad < RUN_QUADS; quad++) {
+    for (int quad = 0; quad < run_columns(coding) / 4; quad++) {
         uint32_t place = (uint32_t)quad * high_bits;
         uint32_t word = bits == 8 ? get_word(lines, quad, lane)
                                   : get_word(lines, quad / 2, lane) >> quad % 2 * 4 & 0x0fu * EACH_BYTE;
@@ -78,7 +80,7 @@ static void unpack_sub_scales(struct coding coding, const uint8_t *lines, int la
         }
     }
     memcpy(scales, words, sizeof words);
-    memcpy(mins, words + 2, SLAB_RUNS);
+    memcpy(mins, words + 2, SLAB / RUN);
 }
 
 INLINE void pack_coded_row(struct coding coding, const struct matrix_row *row, int columns, uint8_t *block, int lane)
@@ -89,8 +91,8 @@ INLINE void pack_coded_row(struct coding coding, const struct matrix_row *row, i
         if (coding.has_min)
             halves[PANEL + lane] = float_to_f16(row->mins[i]);
         pack_sub_scales(coding, row, i * (coding.block / coding.group), block + sub_scales_offset(coding), lane);
-        for (int run = 0; run < coding.block / RUN; run++)
-            pack_run(coding.bits, row->codes + i * coding.block + run * RUN,
+        for (int run = 0; run < block_runs(coding); run++)
+            pack_run(coding, row->codes + i * coding.block + run * RUN,
                      block + codes_offset(coding) + run * run_bytes(coding), lane);
     }
 }
@@ -101,6 +103,7 @@ INLINE void pack_float_row(size_t size, const uint8_t *values, int columns, uint
         memcpy(panel + (i * PANEL + (size_t)lane) * size, values + i * size, size);
 }
 
+/* `index` counts the lanes of all panels. */
 static void pack_row(const struct packed_matrix *matrix, const struct matrix_row *row, int index)
 {
     uint8_t *panel = matrix->panels + (size_t)(index / PANEL) * matrix->panel_bytes;
@@ -129,31 +132,32 @@ static void load_task(void *context, int task, int thread)
     (void)thread;
     const struct load_job *job = context;
     const struct matrix_source *source = job->source;
+    const struct packed_matrix *matrix = job->matrix;
     int first = task * job->task_rows, count = MIN(job->task_rows, source->rows - first);
     struct matrix_row row = matrix_row_new(source->columns);
     for (int i = first; i < first + count; i++) {
         source->read_row(source, i, &row);
-        pack_row(job->matrix, &row, i);
+        pack_row(matrix, &row, i / matrix->rows * matrix->panel_count * PANEL + i % matrix->rows);
     }
     matrix_row_free(&row);
     if (source->release_rows)
         source->release_rows(source, first, count);
 }
 
-bool packed_matrix_load(struct packed_matrix *matrix, const struct matrix_source *source, struct arena *arena,
-                        struct pool *pool, struct error *err)
+bool packed_matrix_load(struct packed_matrix *matrix, const struct matrix_source *source, int stack,
+                        struct arena *arena, struct pool *pool, struct error *err)
 {
     struct coding coding = coding_of(source->layout);
     size_t columns = (size_t)source->columns;
     *matrix = (struct packed_matrix){
         .layout = source->layout,
-        .rows = source->rows,
+        .rows = source->rows / stack,
         .columns = source->columns,
-        .panel_count = DIVIDE_UP(source->rows, PANEL),
+        .panel_count = DIVIDE_UP(source->rows / stack, PANEL),
         .panel_bytes = coding.block ? columns / (size_t)coding.block * (size_t)block_bytes(coding)
                                     : columns * PANEL * (size_t)layouts[source->layout].bits / 8,
     };
-    matrix->panels = arena_take(arena, (size_t)matrix->panel_count * matrix->panel_bytes, err);
+    matrix->panels = arena_take(arena, (size_t)stack * (size_t)matrix->panel_count * matrix->panel_bytes, err);
     if (!matrix->panels)
         return false;
     struct load_job job = {matrix, source, (int)DIVIDE_UP(LOAD_TASK_BYTES, matrix->panel_bytes) * PANEL};
@@ -172,8 +176,8 @@ void unpack_block(enum layout_id layout, const uint8_t *block, int lane, struct 
     const int8_t *table = layouts[layout].table;
     for (int first = 0; first < coding.block; first += RUN) {
         uint8_t codes[RUN];
-        unpack_run(coding.bits, block + codes_offset(coding) + first / RUN * run_bytes(coding), lane, codes);
-        for (int start = 0; start < RUN; start += RUN / 2) {
+        unpack_run(coding, block + codes_offset(coding) + first / RUN * run_bytes(coding), lane, codes);
+        for (int start = 0; start < run_columns(coding); start += RUN / 2) {
             int8_t sub_scale = sub_scales[(first + start) / coding.group];
             for (int i = start; i < start + RUN / 2; i++)
                 out->products[first + i] = (int16_t)(sub_scale * (table ? table[codes[i]] : codes[i] - coding.zero));

@@ -14,14 +14,13 @@ enum {
     LINE_BYTES = PANEL * 4,
     HALVES_BYTES = PANEL * 2,
     RUN = 32,
-    RUN_QUADS = RUN / 4,
-    SLAB = 256, /* the columns that a kernel takes at a time: one large block, or up to eight small ones */
-    SLAB_RUNS = SLAB / RUN,
+    SLAB = 256, /* the columns that a kernel takes at a time: one large block, or several small ones */
+    SLAB_QUADS = SLAB / 4,
     MAX_GROUPS = 16, /* in a slab */
 };
 
-/* The coded entries of `layouts` again, as constants that specialise a kernel. A table's values are read as
- * unsigned bytes, so its zero is 128. */
+/* The coded entries of `layouts` again, as constants that specialise a kernel. A table's values are raised
+ * by its `zero`, to be read as unsigned bytes. */
 struct coding {
     int bits, block, group, zero;
     bool has_min, has_table;
@@ -74,33 +73,45 @@ INLINE int codes_offset(struct coding coding)
     return sub_scales_offset(coding) + sub_scale_lines(coding) * LINE_BYTES;
 }
 
+INLINE int run_columns(struct coding coding)
+{
+    return coding.block < RUN ? coding.block : RUN;
+}
+
+INLINE int block_runs(struct coding coding)
+{
+    return coding.block / run_columns(coding);
+}
+
 /* Of a run's lines, with 8 bits each holds a quad. With fewer, the first four hold the low nibbles of two quads each,
  * and the rest hold the quads' high bits side by side. */
 INLINE int run_bytes(struct coding coding)
 {
-    return coding.bits * LINE_BYTES;
+    return coding.bits * run_columns(coding) * PANEL / 8;
 }
 
 INLINE int block_bytes(struct coding coding)
 {
-    return codes_offset(coding) + coding.block / RUN * run_bytes(coding);
+    return codes_offset(coding) + block_runs(coding) * run_bytes(coding);
 }
 
+/* It may be a stack of experts' matrices. `rows` and `panel_count` are those of one. */
 struct packed_matrix {
     enum layout_id layout;
     int rows, columns;
     int panel_count; /* the last is filled up with zeros */
     size_t panel_bytes;
     uint8_t *panels;
+    float *row_scales; /* for each lane of each panel; NULL when all are 1 */
 };
 
-bool packed_matrix_load(struct packed_matrix *matrix, const struct matrix_source *source, struct arena *arena,
-                        struct pool *pool, struct error *err);
+bool packed_matrix_load(struct packed_matrix *matrix, const struct matrix_source *source, int stack,
+                        struct arena *arena, struct pool *pool, struct error *err);
 
 /* One output's share of a coded block, unpacked: weight i is scale * products[i] - min * sub_mins[i / group]. */
 struct unpacked_block {
     int16_t products[SLAB];
-    uint8_t sub_mins[SLAB_RUNS];
+    uint8_t sub_mins[SLAB / RUN];
     float scale, min;
 };
 

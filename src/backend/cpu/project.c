@@ -2,14 +2,13 @@
 
 #include <assert.h>
 #include <math.h>
+#include <string.h>
 
 enum {
-    /* A task is one panel times a chunk of rows. A thread's next task has the same chunk, which so stays in its cache.
-     */
-    MAX_CHUNK_ROWS = 256,
+
     MIN_CHUNK_ROWS = 96,
     CHUNK_ROW_STEP = 16,
-    CHUNK_BYTES = 1 << 20,
+    CHUNK_BYTES = 1 << 20, /* a thread's next task has the same chunk, which should stay in its cache */
     PREPARE_ROWS = 8,
 };
 
@@ -21,7 +20,10 @@ struct job {
     const struct cpu *cpu;
     const struct cpu_layer *normed_by; /* or NULL */
     struct rows source, input;         /* before and after the norm */
-    int rows, columns;
+    int input_rows;
+    const struct routing *routing; /* or NULL */
+    bool spreads;                  /* each input row is copied to its experts' places */
+    int rows, columns;             /* of the products' input */
     const struct projection *projections;
     struct input_slab *quantized[LAYOUT_COUNT]; /* for each coded layout among the matrices */
     int prepare_rows, chunk_rows, panel_count;
@@ -38,51 +40,86 @@ void rms_norm(const struct float_kernels *floats, float *out, const float *x, co
     floats->scale(out, x, 1 / sqrtf(floats->sum_of_squares(x, count) / (float)count + epsilon), weights, count);
 }
 
+static bool has_float_matrix(const struct projection *projection)
+{
+    return !layouts[projection->matrix->layout].block ||
+           (projection->second && !layouts[projection->second->layout].block);
+}
+
+static void spread_row(const struct job *job, int row, const int *places)
+{
+    for (int i = 0; i < job->routing->fan_out && has_float_matrix(job->projections); i++)
+        memcpy(row_at(job->routing->spread, places[i]), row_at(job->input, row), (size_t)job->columns * sizeof(float));
+    for (enum layout_id layout = 0; layout < LAYOUT_COUNT; layout++) {
+        for (int slab = 0; job->quantized[layout] && slab * SLAB < job->columns; slab++) {
+            struct input_slab *slabs = job->quantized[layout] + slab * job->rows;
+            for (int i = 1; i < job->routing->fan_out; i++)
+                slabs[places[i]] = slabs[places[0]];
+        }
+    }
+}
+
 static void prepare_task(void *context, int task, int thread)
 {
     (void)thread;
     const struct job *job = context;
     const struct kernel_set *kernels = job->cpu->kernels;
-    for (int row = task * job->prepare_rows; row < MIN((task + 1) * job->prepare_rows, job->rows); row++) {
+    for (int row = task * job->prepare_rows; row < MIN((task + 1) * job->prepare_rows, job->input_rows); row++) {
         float *input = row_at(job->input, row);
+        const int *places = job->spreads ? job->routing->places + row * job->routing->fan_out : &row;
         if (job->normed_by)
             rms_norm(kernels->floats, input, row_at(job->source, row), job->normed_by->norm, job->columns,
                      job->normed_by->epsilon);
         for (enum layout_id layout = 0; layout < LAYOUT_COUNT; layout++)
             if (job->quantized[layout])
                 kernels->floats->quantize(layout, kernels->narrow_sums, input, job->columns,
-                                          job->quantized[layout] + row, (size_t)job->rows);
+                                          job->quantized[layout] + places[0], (size_t)job->rows);
+        if (job->spreads)
+            spread_row(job, row, places);
     }
 }
 
-static void multiply(const struct job *job, const struct packed_matrix *matrix, int panel, int first_row, int rows,
+static void multiply(const struct job *job, const struct packed_matrix *matrix, int panel, struct chunk chunk,
                      float *sums)
 {
-    const uint8_t *bytes = matrix->panels + (size_t)panel * matrix->panel_bytes;
+    const struct cpu *cpu = job->cpu;
+    size_t index = (size_t)chunk.expert * (size_t)matrix->panel_count + (size_t)panel;
+    const uint8_t *bytes = matrix->panels + index * matrix->panel_bytes;
     const struct input_slab *quantized = job->quantized[matrix->layout];
+    struct rows input = job->spreads ? job->routing->spread : job->input;
     if (quantized)
-        job->cpu->kernels->multiply_coded(&(struct coded_product){matrix->layout, bytes, job->columns, rows,
-                                                                  quantized + first_row, (size_t)job->rows, sums});
+        cpu->kernels->multiply_coded(&(struct coded_product){matrix->layout, bytes, job->columns, chunk.rows,
+                                                             quantized + chunk.first_row, (size_t)job->rows, sums});
     else
-        job->cpu->floats->multiply(&(struct float_product){matrix->layout, bytes, job->columns, rows,
-                                                           row_at(job->input, first_row), job->input.stride, sums,
-                                                           PANEL, false});
+        cpu->floats->multiply(&(struct float_product){matrix->layout, bytes, job->columns, chunk.rows,
+                                                      row_at(input, chunk.first_row), input.stride, sums, PANEL,
+                                                      false});
+    for (int row = 0; matrix->row_scales && row < chunk.rows; row++)
+        cpu->floats->scale(sums + row * PANEL, sums + row * PANEL, 1, matrix->row_scales + index * PANEL, PANEL);
 }
 
+static struct chunk chunk_at(const struct job *job, int index)
+{
+    if (job->routing)
+        return job->routing->chunks[index];
+    return (struct chunk){index * job->chunk_rows, MIN(job->chunk_rows, job->rows - index * job->chunk_rows), 0};
+}
+
+/* One panel times one chunk. */
 static void multiply_task(void *context, int task, int thread)
 {
     const struct job *job = context;
-    int first_row = task / job->panel_count * job->chunk_rows, rows = MIN(job->chunk_rows, job->rows - first_row);
+    struct chunk chunk = chunk_at(job, task / job->panel_count);
     int panel = task % job->panel_count;
     const struct projection *projection = job->projections;
     for (; panel >= projection->matrix->panel_count; projection++)
         panel -= projection->matrix->panel_count;
     struct panel_sums *sums = thread_scratch(job->cpu, thread);
-    multiply(job, projection->matrix, panel, first_row, rows, sums->first);
+    multiply(job, projection->matrix, panel, chunk, sums->first);
     if (projection->second)
-        multiply(job, projection->second, panel, first_row, rows, sums->second);
-    job->cpu->floats->deliver(projection->delivery, sums->first, sums->second, rows,
-                              row_at(projection->out, first_row) + panel * PANEL, projection->out.stride);
+        multiply(job, projection->second, panel, chunk, sums->second);
+    job->cpu->floats->deliver(projection->delivery, sums->first, sums->second, chunk.rows,
+                              row_at(projection->out, chunk.first_row) + panel * PANEL, projection->out.stride);
 }
 
 /* Returns the slabs that are still free. */
@@ -106,17 +143,19 @@ static void project(struct job *job, int count)
 {
     struct pool *pool = job->cpu->pool;
     struct input_slab *slabs = job->cpu->scratch.slabs;
+    job->rows = job->input_rows * (job->spreads ? job->routing->fan_out : 1);
     job->columns = job->projections->matrix->columns;
     for (const struct projection *p = job->projections; p < job->projections + count; p++) {
         assert(p->matrix->columns == job->columns);
         slabs = plan_input(job, p->second, plan_input(job, p->matrix, slabs));
         job->panel_count += p->matrix->panel_count;
     }
-    job->prepare_rows = MIN(DIVIDE_UP(job->rows, pool_threads(pool)), PREPARE_ROWS);
+    job->prepare_rows = MIN(DIVIDE_UP(job->input_rows, pool_threads(pool)), PREPARE_ROWS);
     job->chunk_rows = chunk_rows(job);
-    if (job->normed_by || slabs != job->cpu->scratch.slabs)
-        pool_for(pool, DIVIDE_UP(job->rows, job->prepare_rows), prepare_task, job);
-    pool_for(pool, DIVIDE_UP(job->rows, job->chunk_rows) * job->panel_count, multiply_task, job);
+    if (job->normed_by || job->spreads || slabs != job->cpu->scratch.slabs)
+        pool_for(pool, DIVIDE_UP(job->input_rows, job->prepare_rows), prepare_task, job);
+    int chunks = job->routing ? job->routing->chunk_count : DIVIDE_UP(job->rows, job->chunk_rows);
+    pool_for(pool, chunks * job->panel_count, multiply_task, job);
 }
 
 void project_normed(struct cpu *cpu, const struct cpu_layer *layer, int first_row, int row_count,
@@ -128,7 +167,7 @@ void project_normed(struct cpu *cpu, const struct cpu_layer *layer, int first_ro
         .normed_by = layer,
         .source = {row_at(residual, first_row), residual.stride},
         .input = cpu->scratch.normed,
-        .rows = row_count,
+        .input_rows = row_count,
         .projections = projections,
     };
     project(&job, count);
@@ -137,5 +176,27 @@ void project_normed(struct cpu *cpu, const struct cpu_layer *layer, int first_ro
 void project_to_residual(struct cpu *cpu, const struct packed_matrix *matrix, struct rows input)
 {
     struct projection projection = {.matrix = matrix, .out = cpu->scratch.residual, .delivery = DELIVER_ADD};
-    project(&(struct job){.cpu = cpu, .input = input, .rows = cpu->row_count, .projections = &projection}, 1);
+    project_rows(cpu, NULL, input, &projection);
+}
+
+void project_to_experts(struct cpu *cpu, const struct routing *routing, const struct projection *projection)
+{
+    struct job job = {
+        .cpu = cpu,
+        .input = cpu->scratch.normed,
+        .input_rows = cpu->row_count,
+        .routing = routing,
+        .spreads = true,
+        .projections = projection,
+    };
+    project(&job, 1);
+}
+
+void project_rows(struct cpu *cpu, const struct routing *routing, struct rows input,
+                  const struct projection *projection)
+{
+    int rows = cpu->row_count * (routing ? routing->fan_out : 1);
+    project(
+        &(struct job){.cpu = cpu, .input = input, .input_rows = rows, .routing = routing, .projections = projection},
+        1);
 }

@@ -3,6 +3,8 @@
 
 #include "backend/cpu/internal.h"
 
+enum { MAX_CHUNK_ROWS = 256 };
+
 struct projection {
     const struct packed_matrix *matrix;
     struct rows out; /* with room for whole panels */
@@ -10,9 +12,30 @@ struct projection {
     const struct packed_matrix *second; /* for DELIVER_GATED */
 };
 
+/* Consecutive rows that meet the same matrix of a stack. */
+struct chunk {
+    int first_row, rows, expert;
+};
+
+/* Each of the step's rows goes to `fan_out` experts. The pairs of a row and an expert are sorted by expert. */
+struct routing {
+    int fan_out;
+    int *places; /* [row][fan_out]: where the pair is in that order */
+    struct chunk *chunks;
+    int chunk_count;
+    struct rows spread; /* room for each pair's input */
+};
+
 /* The input is residual rows from `first_row`, after the layer's norm. They are left in scratch.normed from row 0. */
 void project_normed(struct cpu *cpu, const struct cpu_layer *layer, int first_row, int row_count,
                     const struct projection *projections, int count);
+
+/* The input is what project_normed left, and the output has a row for each pair. */
+void project_to_experts(struct cpu *cpu, const struct routing *routing, const struct projection *projection);
+
+/* Input and output have a row for each pair, or with no `routing` for each of the step's rows. */
+void project_rows(struct cpu *cpu, const struct routing *routing, struct rows input,
+                  const struct projection *projection);
 
 /* residual += matrix * input */
 void project_to_residual(struct cpu *cpu, const struct packed_matrix *matrix, struct rows input);

@@ -10,7 +10,7 @@ enum {
     TILE_ROWS = 16,
     TILES_FROM_ROWS = 12, /* with fewer, VNNI keeps up with memory */
     STEPS = 4,            /* of 64 columns in a large block */
-    SLAB_QUADS = SLAB / 4,
+
 };
 
 /* Tiles 0 to 3 hold sums, 4 and 5 inputs, and 6 and 7 weights. */
@@ -70,13 +70,13 @@ INLINE void expand(struct coding coding, const uint8_t *bytes, int runs, struct 
 {
     for (int run = 0; run < runs; run++) {
         UNROLLED (v, PANEL_VECTORS) {
-            UNROLLED (half, 2) {
+            UNROLLED (half, run_columns(coding) / 16) {
                 ivec sub_scale = {0};
                 if (coding.block == SLAB)
                     sub_scale =
                         slab->scales.sub_scales[run * (RUN / coding.group) + half * (RUN / coding.group - 1)][v];
-                UNROLLED (i, RUN_QUADS / 2) {
-                    int quad = half * RUN_QUADS / 2 + i, at = run * RUN_QUADS + quad;
+                UNROLLED (i, 4) {
+                    int quad = half * 4 + i, at = run * (run_columns(coding) / 4) + quad;
                     ivec codes = read_quad(coding, slab->table, run_lines(coding, bytes, run), quad, v);
                     if (coding.block == SLAB)
                         split_products(coding, codes, sub_scale, &slab->planes[0][v][at], &slab->planes[1][v][at]);
@@ -90,39 +90,32 @@ INLINE void expand(struct coding coding, const uint8_t *bytes, int runs, struct 
     __asm__ volatile("" : : "r"(slab) : "memory"); /* GCC's tile loads do not say that they read memory */
 }
 
-/* Tile numbers must be literals, hence macros. */
-#define MULTIPLY_SIGNED(sums, inputs, weights, quads)                                                                  \
+/* Tile numbers must be literals, hence the macros. */
+#define MULTIPLY(sums, inputs, weights, quads, is_signed)                                                              \
     do {                                                                                                               \
         _tile_loadd(weights, quads, sizeof(ivec));                                                                     \
-        _tile_dpbssd(sums, inputs, weights);                                                                           \
-    } while (0)
-
-#define MULTIPLY_UNSIGNED(sums, inputs, weights, quads)                                                                \
-    do {                                                                                                               \
-        _tile_loadd(weights, quads, sizeof(ivec));                                                                     \
-        _tile_dpbsud(sums, inputs, weights);                                                                           \
+        if (is_signed)                                                                                                 \
+            _tile_dpbssd(sums, inputs, weights);                                                                       \
+        else                                                                                                           \
+            _tile_dpbsud(sums, inputs, weights);                                                                       \
     } while (0)
 
 /* Inputs are read once for a panel, and the streaming load leaves the L1 cache to the weights. */
 #define LARGE_STEP(inputs)                                                                                             \
     do {                                                                                                               \
         _tile_stream_loadd(inputs, round->input->codes + step * 64, sizeof *round->input);                             \
-        MULTIPLY_UNSIGNED(0, inputs, 6, &slab->planes[0][0][step * 16]);                                               \
-        MULTIPLY_UNSIGNED(1, inputs, 7, &slab->planes[0][1][step * 16]);                                               \
-        if (coding.has_min) {                                                                                          \
-            MULTIPLY_UNSIGNED(2, inputs, 6, &slab->planes[1][0][step * 16]);                                           \
-            MULTIPLY_UNSIGNED(3, inputs, 7, &slab->planes[1][1][step * 16]);                                           \
-        } else {                                                                                                       \
-            MULTIPLY_SIGNED(2, inputs, 6, &slab->planes[1][0][step * 16]);                                             \
-            MULTIPLY_SIGNED(3, inputs, 7, &slab->planes[1][1][step * 16]);                                             \
-        }                                                                                                              \
+        MULTIPLY(0, inputs, 6, &slab->planes[0][0][step * 16], false);                                                 \
+        MULTIPLY(1, inputs, 7, &slab->planes[0][1][step * 16], false);                                                 \
+        MULTIPLY(2, inputs, 6, &slab->planes[1][0][step * 16], coding.zero);                                           \
+        MULTIPLY(3, inputs, 7, &slab->planes[1][1][step * 16], coding.zero);                                           \
     } while (0)
 
-#define SMALL_STEP(sums, inputs, weights, block, v)                                                                    \
+#define SMALL_STEP(sums, inputs, weights)                                                                              \
     do {                                                                                                               \
-        if ((v) == 0)                                                                                                  \
-            _tile_loadd(inputs, round->input->codes + (block)*RUN, sizeof *round->input);                              \
-        MULTIPLY_SIGNED(sums, inputs, weights, &slab->planes[0][v][(block)*RUN_QUADS]);                                \
+        int column = (round->first_block + step / 2) * coding.block;                                                   \
+        if (step % 2 == 0)                                                                                             \
+            _tile_loadd(inputs, round->input->codes + column, sizeof *round->input);                                   \
+        MULTIPLY(sums, inputs, weights, &slab->planes[0][step % 2][column / 4], coding.zero);                          \
     } while (0)
 
 INLINE void multiply_step(struct coding coding, const struct slab *slab, const struct round *round, int step)
@@ -132,13 +125,13 @@ INLINE void multiply_step(struct coding coding, const struct slab *slab, const s
     else if (coding.block == SLAB)
         LARGE_STEP(5);
     else if (step == 0)
-        SMALL_STEP(0, 4, 6, round->first_block, 0);
+        SMALL_STEP(0, 4, 6);
     else if (step == 1)
-        SMALL_STEP(1, 4, 7, round->first_block, 1);
+        SMALL_STEP(1, 4, 7);
     else if (step == 2)
-        SMALL_STEP(2, 5, 6, round->first_block + 1, 0);
+        SMALL_STEP(2, 5, 6);
     else
-        SMALL_STEP(3, 5, 7, round->first_block + 1, 1);
+        SMALL_STEP(3, 5, 7);
 }
 
 /* A quarter of a finished round's rows, from integers to floats. */
@@ -153,7 +146,7 @@ INLINE void finish_step(struct coding coding, const struct slab *restrict slab, 
             if (coding.block == SLAB)
                 first += second << high_plane_shift(coding);
             vec sum = add_block(coding, &slab->scales, round->first_block, v, first, input, vec_load(sums));
-            if (coding.block == RUN && round->blocks == 2)
+            if (coding.block < SLAB && round->blocks == 2)
                 sum = add_block(coding, &slab->scales, round->first_block + 1, v, second, input, sum);
             vec_store(sums, sum);
         }
@@ -205,12 +198,12 @@ INLINE void multiply_panel(enum layout_id layout, const struct coded_product *p)
     struct slab slab;
     read_table(layout, slab.table);
     memset(p->sums, 0, (size_t)ROUND_UP(p->rows, TILE_ROWS) * PANEL * sizeof(float));
-    configure_tiles(coding.block == SLAB ? SLAB / STEPS : RUN);
+    configure_tiles(coding.block == SLAB ? SLAB / STEPS : coding.block);
     const uint8_t *bytes = p->panel;
     for (int i = 0; i * SLAB < p->columns; i++, bytes += slab_bytes(coding)) {
-        int blocks = coding.block == SLAB ? 1 : MIN(SLAB, p->columns - i * SLAB) / RUN;
+        int blocks = coding.block == SLAB ? 1 : MIN(SLAB, p->columns - i * SLAB) / coding.block;
         read_scales(coding, true, bytes, blocks, &slab.scales);
-        expand(coding, bytes, blocks * (coding.block / RUN), &slab);
+        expand(coding, bytes, blocks * block_runs(coding), &slab);
         multiply_slab(coding, &slab, blocks, p->input + (size_t)i * p->input_stride, p->rows, p->sums,
                       bytes + slab_bytes(coding));
     }

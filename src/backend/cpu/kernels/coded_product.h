@@ -13,22 +13,27 @@ enum {
     EXPAND_FROM_ROWS = 12,
 };
 
+INLINE bool fills_a_byte(struct coding coding)
+{
+    return coding.bits == 8 || coding.zero == 128;
+}
+
 /* Narrow sums would overflow on whole bytes, so those go in two planes: the high nibbles, then the low. */
 INLINE int plane_count(struct coding coding)
 {
-    return NARROW_SUMS && coding.zero == 128 ? 2 : 1;
+    return NARROW_SUMS && fills_a_byte(coding) ? 2 : 1;
 }
 
 /* The quads between two widenings. Each half of a narrow lane must end within int16: sixteen products of 127 and
  * a value up to 16, or eight with one up to 32. It may wrap on the way there. */
 INLINE int span_quads(struct coding coding)
 {
-    return NARROW_SUMS && coding.bits == 5 && !coding.zero ? 4 : coding.group / 4;
+    return NARROW_SUMS && coding.bits == 5 && !coding.zero ? 4 : MIN(coding.group, RUN) / 4;
 }
 
 struct slab {
     struct slab_scales scales;
-    ivec expanded[SLAB_RUNS][1 + NARROW_SUMS][RUN_QUADS][PANEL_VECTORS];
+    ivec expanded[1 + NARROW_SUMS][SLAB_QUADS][PANEL_VECTORS];
     uint8_t table[16];
     const uint8_t *bytes;
     int blocks;
@@ -42,17 +47,18 @@ INLINE ivec read_plane(struct coding coding, const struct slab *slab, const uint
     ivec codes = read_quad(coding, slab->table, lines, quad, v);
     if (plane_count(coding) == 2)
         return (plane ? codes : codes >> 4) & each_byte(15);
-    return SIGNED_CODES && coding.zero == 128 ? codes ^ each_byte(128) : codes;
+    return SIGNED_CODES && fills_a_byte(coding) ? codes ^ each_byte(128) : codes;
 }
 
 INLINE void expand(struct coding coding, struct slab *slab)
 {
-    for (int run = 0; run < slab->blocks * (coding.block / RUN); run++) {
+    for (int run = 0; run < slab->blocks * block_runs(coding); run++) {
         const uint8_t *lines = run_lines(coding, slab->bytes, run);
         for (int v = 0; v < PANEL_VECTORS; v++)
-            UNROLLED (quad, RUN_QUADS)
+            UNROLLED (quad, run_columns(coding) / 4)
                 UNROLLED (plane, plane_count(coding))
-                    slab->expanded[run][plane][quad][v] = read_plane(coding, slab, lines, plane, quad, v);
+                    slab->expanded[plane][run * run_columns(coding) / 4 + quad][v] =
+                        read_plane(coding, slab, lines, plane, quad, v);
     }
 }
 
@@ -68,26 +74,35 @@ typedef ivec tile_sums[TILE_ROWS][MAX_TILE_VECTORS];
 
 /* Quads of one run and plane whose products are summed before they are widened. They lie in one group. */
 struct span {
-    int run, plane, first_quad, group;
+    int run, plane, first_quad;
+    int first_column;
+    int group; /* in the slab; used only where groups are no longer than runs */
 };
 
 INLINE ivec span_codes(struct tile tile, const struct slab *slab, struct span span, int i, int v)
 {
-    int quad = span.first_quad + i, vector = tile.first_vector + v;
+    int vector = tile.first_vector + v;
     if (tile.expanded)
-        return slab->expanded[span.run][span.plane][quad][vector];
-    return read_plane(tile.coding, slab, run_lines(tile.coding, slab->bytes, span.run), span.plane, quad, vector);
+        return slab->expanded[span.plane][span.run * (run_columns(tile.coding) / 4) + span.first_quad + i][vector];
+    return read_plane(tile.coding, slab, run_lines(tile.coding, slab->bytes, span.run), span.plane, span.first_quad + i,
+                      vector);
 }
 
 INLINE const int8_t *span_inputs(const struct input_slab *input, struct span span, int i)
 {
-    return input->codes + span.run * RUN + (span.first_quad + i) * 4;
+    return input->codes + span.first_column + i * 4;
 }
 
-/* Whether its sums start from the input's, to make up for the zero of the codes. */
+/* Whether its sums start from an offset, to make up for the zero of the codes or for reading them as signed. */
 INLINE bool span_has_offset(struct coding coding, struct span span)
 {
-    return span.plane == 0 && coding.zero && !(SIGNED_CODES && coding.zero == 128);
+    return SIGNED_CODES && fills_a_byte(coding) ? !coding.zero : span.plane == 0 && coding.zero;
+}
+
+INLINE ivec span_offset(struct coding coding, const struct input_slab *input, struct span span)
+{
+    ivec sum = ivec_load_splat(&input->parts[span.group].sum);
+    return coding.zero ? sum : sum * 128;
 }
 
 #ifdef HAS_SQUARE_DOT
@@ -103,8 +118,9 @@ INLINE void sum_span_by_squares(struct tile tile, const struct slab *slab, const
                     span_inputs(input + 2 * pair, span, 2 * i), span_inputs(input + 2 * pair + 1, span, 2 * i));
     UNROLLED (r, tile.rows)
         UNROLLED (v, tile.vectors)
-            partials[r][v] = squares_row(sums[r / 2][v], r % 2) +
-                             (span_has_offset(tile.coding, span) ? (uint32_t)input[r].sums[span.group] : 0);
+            partials[r][v] =
+                squares_row(sums[r / 2][v], r % 2) +
+                (span_has_offset(tile.coding, span) ? span_offset(tile.coding, input + r, span) : ivec_splat(0));
 }
 #endif
 
@@ -127,7 +143,7 @@ INLINE void sum_span(struct tile tile, const struct slab *slab, const struct inp
                 if (i > 0)
                     partials[r][v] = ivec_dot_bytes(partials[r][v], codes[v], inputs);
                 else if (span_has_offset(tile.coding, span))
-                    partials[r][v] = ivec_dot_bytes(ivec_load_splat(&input[r].sums[span.group]), codes[v], inputs);
+                    partials[r][v] = ivec_dot_bytes(span_offset(tile.coding, input + r, span), codes[v], inputs);
                 else
                     partials[r][v] = ivec_first_dot_bytes(codes[v], inputs);
             }
@@ -149,7 +165,9 @@ INLINE ivec widen(struct tile tile, const struct slab *slab, struct span span, i
 INLINE void add_span(struct tile tile, const struct slab *slab, const struct input_slab *input, int run, int plane,
                      int first_quad, tile_sums totals)
 {
-    struct span span = {run, plane, first_quad, run * (RUN / tile.coding.group) + first_quad * 4 / tile.coding.group};
+    int columns = run_columns(tile.coding), group = tile.coding.group;
+    struct span span = {run, plane, first_quad, run * columns + first_quad * 4,
+                        run * (columns / group) + first_quad * 4 / group};
     tile_sums partials;
     sum_span(tile, slab, input, span, partials);
     UNROLLED (r, tile.rows)
@@ -160,17 +178,17 @@ INLINE void add_span(struct tile tile, const struct slab *slab, const struct inp
 INLINE void multiply_tile(struct tile tile, struct slab *slab, const struct input_slab *input, float *sums)
 {
     struct coding coding = tile.coding;
-    int block_runs = coding.block / RUN, blocks = coding.block == SLAB ? 1 : slab->blocks;
-    int prefetch_bytes = tile.expanded ? CACHE_LINE : slab_bytes(coding) / SLAB_RUNS * tile.vectors / PANEL_VECTORS;
+    int runs = block_runs(coding), blocks = coding.block == SLAB ? 1 : slab->blocks;
+    int prefetch_bytes = tile.expanded ? CACHE_LINE : block_bytes(coding) / runs * tile.vectors / PANEL_VECTORS;
     const uint8_t *ahead = slab->ahead;
     for (int block = 0; block < blocks; block++) {
         tile_sums totals = {0};
 #pragma GCC unroll 1
-        for (int run = block * block_runs; run < (block + 1) * block_runs; run++) {
+        for (int run = block * runs; run < (block + 1) * runs; run++) {
             prefetch(ahead, prefetch_bytes);
             ahead += slab->ahead_step;
             UNROLLED (plane, plane_count(coding))
-                UNROLLED (span, RUN_QUADS / span_quads(coding))
+                UNROLLED (span, run_columns(coding) / 4 / span_quads(coding))
                     add_span(tile, slab, input, run, plane, span * span_quads(coding), totals);
         }
         UNROLLED (r, tile.rows)
@@ -223,7 +241,7 @@ INLINE void multiply_panel(enum layout_id layout, const struct coded_product *p)
     int tiles = DIVIDE_UP(p->rows, TILE_ROWS) * (PANEL_VECTORS / tile_vectors(p->rows));
     struct slab slab;
     read_table(layout, slab.table);
-    slab.ahead_step = DIVIDE_UP(slab_bytes(coding), tiles * SLAB_RUNS);
+    slab.ahead_step = DIVIDE_UP(block_bytes(coding), tiles * block_runs(coding));
     memset(p->sums, 0, (size_t)p->rows * PANEL * sizeof(float));
     for (int i = 0; i * SLAB < p->columns; i++) {
         slab.bytes = p->panel + (size_t)i * (size_t)slab_bytes(coding);

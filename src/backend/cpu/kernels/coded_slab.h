@@ -27,7 +27,7 @@ INLINE ivec load_line(const uint8_t *lines, int line, int vector)
 
 /* What a slab needs beside its codes, unpacked once for all rows. */
 struct slab_scales {
-    vec scales[SLAB_RUNS][PANEL_VECTORS], negated_mins[SLAB_RUNS][PANEL_VECTORS]; /* by block */
+    vec scales[MAX_GROUPS][PANEL_VECTORS], negated_mins[SLAB / RUN][PANEL_VECTORS]; /* by block */
     ivec sub_scales[MAX_GROUPS][PANEL_VECTORS];
     ivec sub_mins[4][PANEL_VECTORS]; /* paired like an input's sums */
 };
@@ -68,7 +68,8 @@ INLINE void read_scales(struct coding coding, bool doubled, const uint8_t *slab,
 
 INLINE const uint8_t *run_lines(struct coding coding, const uint8_t *slab, int run)
 {
-    return slab + codes_offset(coding) + run * (coding.block == SLAB ? run_bytes(coding) : block_bytes(coding));
+    int headers = coding.block == SLAB ? 1 : run / block_runs(coding) + 1;
+    return slab + headers * codes_offset(coding) + run * run_bytes(coding);
 }
 
 INLINE int slab_bytes(struct coding coding)
@@ -96,7 +97,7 @@ INLINE void read_table(enum layout_id layout, uint8_t table[16])
 {
     if (coding_of(layout).has_table)
         for (int i = 0; i < 16; i++)
-            table[i] = (uint8_t)(layouts[layout].table[i] + 128);
+            table[i] = (uint8_t)(layouts[layout].table[i] + coding_of(layout).zero);
 }
 
 /* The only float arithmetic of a coded product. `total` is the block's sum of sub-scale * value * input code. */
@@ -108,10 +109,11 @@ INLINE vec add_block(struct coding coding, const struct slab_scales *scales, int
         ivec min_total = {0};
         if (coding.block == SLAB)
             UNROLLED (pair, 4)
-                min_total = ivec_dot_halves(min_total, scales->sub_mins[pair][v], ivec_load_splat(&input->sums[pair]));
+                min_total =
+                    ivec_dot_halves(min_total, scales->sub_mins[pair][v], ivec_load_splat(&input->parts[pair].sum));
         else
-            min_total = ivec_load_splat(&input->sums[block]);
+            min_total = ivec_load_splat(&input->parts[block].sum);
         term = vec_fma(scales->negated_mins[block][v], ivec_to_vec(min_total), term);
     }
-    return vec_fma(term, vec_splat(input->scales[block]), sum);
+    return vec_fma(term, vec_splat(input->parts[block].scale), sum);
 }

@@ -50,15 +50,15 @@ INLINE void sum_groups(struct coding coding, bool narrow_sums, int count, struct
         struct half_sums sums = sum_group(slab->codes + group * coding.group, coding.group);
         totals[group] = sums.first + sums.second;
         if (coding.has_min)
-            slab->sums[group] = totals[group];
+            slab->parts[group].sum = totals[group];
         else if (narrow_sums)
-            slab->sums[group] = int16_pair(-narrow_zero * sums.first, -narrow_zero * sums.second);
+            slab->parts[group].sum = int16_pair(-narrow_zero * sums.first, -narrow_zero * sums.second);
         else
-            slab->sums[group] = -coding.zero * totals[group];
+            slab->parts[group].sum = -coding.zero * totals[group];
     }
     if (coding.has_min && coding.block == SLAB)
         for (int pair = 0; pair < 4; pair++)
-            slab->sums[pair] = int16_pair(totals[pair / 2 * 4 + pair % 2], totals[pair / 2 * 4 + pair % 2 + 2]);
+            slab->parts[pair].sum = int16_pair(totals[pair / 2 * 4 + pair % 2], totals[pair / 2 * 4 + pair % 2 + 2]);
 }
 
 INLINE void quantize_row(struct coding coding, bool narrow_sums, const float *x, int count, struct input_slab *out,
@@ -67,7 +67,7 @@ INLINE void quantize_row(struct coding coding, bool narrow_sums, const float *x,
     for (int first = 0; first < count; first += SLAB, out += out_stride) {
         int columns = MIN(SLAB, count - first);
         for (int i = 0; i < columns; i += coding.block)
-            out->scales[i / coding.block] = quantize_block(x + first + i, coding.block, out->codes + i);
+            out->parts[i / coding.block].scale = quantize_block(x + first + i, coding.block, out->codes + i);
         sum_groups(coding, narrow_sums, columns, out);
     }
 }

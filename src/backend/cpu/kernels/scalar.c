@@ -8,11 +8,13 @@ const struct float_kernels scalar_floats = FLOAT_KERNELS;
 static float block_term(struct coding coding, const struct unpacked_block *block, const int8_t *codes)
 {
     int32_t total = 0, min_total = 0;
-    for (int run = 0; run < coding.block / RUN; run++) {
+    for (int run = 0; run < block_runs(coding); run++) {
         int32_t code_total = 0;
-        for (int i = 0; i < RUN; i++) {
-            total += block->products[run * RUN + i] * codes[run * RUN + i];
-            code_total += codes[run * RUN + i];
+        for (int half = 0; half < run_columns(coding); half += RUN / 2) {
+            for (int i = 0, first = run * RUN + half; i < RUN / 2; i++) {
+                total += block->products[first + i] * codes[first + i];
+                code_total += codes[first + i];
+            }
         }
         min_total += block->sub_mins[run] * code_total;
     }
@@ -34,7 +36,7 @@ void scalar_multiply(const struct coded_product *product)
             for (int row = 0; row < product->rows; row++) {
                 float *sum = &product->sums[row * PANEL + lane];
                 float term = block_term(coding, &block, input[row].codes + first);
-                *sum = vec_fma(term, input[row].scales[first / coding.block], *sum);
+                *sum = vec_fma(term, input[row].parts[first / coding.block].scale, *sum);
             }
         }
     }
