@@ -9,9 +9,9 @@ static const struct attention_style attention = {
 
 static void prepare(struct reader *reader)
 {
-    setting_require(reader, NAME("use_sliding_window", NULL), "false");
     if (setting(reader, NAME("dflash_config.mask_token_id", NULL)))
         reader_fail(reader, "this is a DFlash drafter, which cannot run as a model by itself");
+    setting_require(reader, NAME("use_sliding_window", NULL), "false");
 }
 
 static void add_block(struct reader *reader)
