@@ -16,6 +16,8 @@ enum layer_kind {
     LAYER_GATED_FFN,
     LAYER_HEAD,
     LAYER_DRAFT_INPUT,
+    LAYER_EXPERTS,
+    LAYER_MAMBA,
 };
 
 /* A loaded layer. Each back end puts this first in a struct of its own. */
@@ -36,7 +38,8 @@ struct attention_spec {
     bool gated; /* each head's query rows are followed by as many gate rows; the result is scaled by sigmoid(gate) */
     struct matrix_source query, key, value, output;
     const float *query_norm, *key_norm; /* [head_size] RMS norms, applied before the rotation; or NULL */
-    /* Value j < rotary_pairs turns with value j + rotary_pairs, by the float32 product position * frequencies[j]. */
+    /* Value j < rotary_pairs turns with value j + rotary_pairs, by the float32 product position * frequencies[j].
+     * There may be no pairs. */
     int rotary_pairs;
     const float *frequencies;
 };
@@ -56,9 +59,39 @@ struct delta_net_spec {
     const float *output_norm;             /* [value_size] */
 };
 
-/* down(silu(gate n) * up n) */
+/* Mamba-2. `input` gives z, x, B, C and dt in turn, of which x, B and C pass a causal depthwise convolution with a
+ * bias, and SiLU. Then for each head h, with state S[head_size][state_size] and the B and C of group h / (heads /
+ * groups): dt = clamp(softplus(dt + dt_bias), dt_min, dt_max) S = S * exp(decay_rate * dt) + dt * x B' y = (S C + skip
+ * * x) * silu(z) and out = rms_norm(y) * output_norm, where each group's heads are normed together. */
+struct mamba_spec {
+    int heads, head_size, state_size, groups, conv_taps;
+    /* With inner = heads * head_size and channels = inner + 2 * groups * state_size: */
+    struct matrix_source input;               /* [inner + channels + heads, hidden] */
+    struct matrix_source output;              /* [hidden, inner] */
+    const float *conv, *conv_bias;            /* [channels][conv_taps], the newest tap last; [channels] */
+    const float *decay_rate, *dt_bias, *skip; /* [heads]; the rate is negative */
+    const float *output_norm;                 /* [inner] */
+    float dt_min, dt_max;                     /* usually 0 and infinity */
+};
+
+/* down(silu(gate n) * up n), or down(relu(up n)^2) when the gate has no rows. */
 struct gated_ffn_spec {
     struct matrix_source gate, up, down;
+};
+
+/* A mixture of experts. With r = router n, an expert's weight is softmax(r), or sigmoid(r) when there is a choice bias.
+ * The `used` experts with the highest weight + choice_bias are chosen, and ties go to the lower index. When `normalize`
+ * is set, their weights are divided by their sum + 1e-20; then they are multiplied by `scale`.
+ * The weighted experts are added in order of rank, and the shared one last. */
+struct experts_spec {
+    int count, used;
+    struct matrix_source router; /* [count, hidden] */
+    const float *choice_bias;    /* [count], or NULL */
+    bool normalize;
+    float scale;
+    struct gated_ffn_spec experts; /* each expert's rows in turn: [count * width, hidden] and [count * hidden, width] */
+    struct gated_ffn_spec shared;  /* absent when `up` has no rows */
+    const float *shared_gate;      /* [hidden]: the shared expert is scaled by sigmoid(shared_gate . n); or NULL */
 };
 
 /* logits = output n, then sampling, for the rows that a step's outputs name. */
@@ -93,5 +126,7 @@ struct layer_spec {
         struct gated_ffn_spec gated_ffn;
         struct head_spec head;
         struct draft_input_spec draft_input;
+        struct experts_spec experts;
+        struct mamba_spec mamba;
     };
 };

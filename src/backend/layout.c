@@ -6,6 +6,7 @@
 #include "base/half.h"
 
 static const int8_t nonlinear_values[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
+static const int8_t doubled_fp4_values[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
 
 const struct layout layouts[LAYOUT_COUNT] = {
     [LAYOUT_F32] = {.name = "f32", .bits = 32},
@@ -19,6 +20,12 @@ const struct layout layouts[LAYOUT_COUNT] = {
     [LAYOUT_5_MIN_256] = {.name = "5-min-256", .bits = 5, .block = 256, .group = 32, .has_min = true},
     [LAYOUT_6_ZERO_256] = {.name = "6-zero-256", .bits = 6, .block = 256, .group = 16, .zero = 32},
     [LAYOUT_4_TABLE_256] = {.name = "4-table-256", .bits = 4, .block = 256, .group = 32, .table = nonlinear_values},
+    [LAYOUT_4_MIN_32] = {.name = "4-min-32", .bits = 4, .block = 32, .group = 32, .has_min = true},
+    [LAYOUT_4_MIN_64] = {.name = "4-min-64", .bits = 4, .block = 64, .group = 64, .has_min = true},
+    [LAYOUT_8_MIN_32] = {.name = "8-min-32", .bits = 8, .block = 32, .group = 32, .has_min = true},
+    [LAYOUT_4_TABLE_32] = {.name = "4-table-32", .bits = 4, .block = 32, .group = 32, .table = nonlinear_values},
+    [LAYOUT_4_FP4_32] = {.name = "4-fp4-32", .bits = 4, .block = 32, .group = 32, .table = doubled_fp4_values},
+    [LAYOUT_4_FP4_16] = {.name = "4-fp4-16", .bits = 4, .block = 16, .group = 16, .table = doubled_fp4_values},
 };
 
 struct matrix_row matrix_row_new(int columns)
@@ -30,6 +37,7 @@ struct matrix_row matrix_row_new(int columns)
         .sub_mins = xcalloc(groups, 1),
         .scales = xcalloc(groups, sizeof(float)),
         .mins = xcalloc(groups, sizeof(float)),
+        .row_scale = 1,
     };
 }
 
@@ -66,4 +74,6 @@ void matrix_row_values(const struct matrix_row *row, enum layout_id layout, int 
     else
         for (int i = 0; i < columns; i++)
             values[i] = layout == LAYOUT_F16 ? f16_to_float(halves[i]) : bf16_to_float(halves[i]);
+    for (int i = 0; i < columns && row->row_scale != 1; i++)
+        values[i] *= row->row_scale;
 }

@@ -5,7 +5,8 @@
  *
  *     scales[i / block] * sub_scales[i / group] * value(codes[i]) - mins[i / block] * sub_mins[i / group]
  *
- * where value(code) is table[code], or code - zero when there is no table. */
+ * where value(code) is table[code], or code - zero when there is no table. In any layout, it is then multiplied by
+ * the row's `row_scale`. */
 #pragma once
 
 #include <stdbool.h>
@@ -25,6 +26,12 @@ enum layout_id {
     LAYOUT_5_MIN_256,   /* likewise */
     LAYOUT_6_ZERO_256,  /* sub-scales in -128..127, one for every 16 codes */
     LAYOUT_4_TABLE_256, /* sub-scales in -32..31 */
+    LAYOUT_4_MIN_32,
+    LAYOUT_4_MIN_64,
+    LAYOUT_8_MIN_32,
+    LAYOUT_4_TABLE_32,
+    LAYOUT_4_FP4_32, /* the table is twice the values of E2M1 */
+    LAYOUT_4_FP4_16, /* likewise; `columns` is a multiple of 32 */
     LAYOUT_COUNT,
 };
 
@@ -46,6 +53,9 @@ struct matrix_row {
     int8_t *sub_scales;
     uint8_t *sub_mins;
     float *scales, *mins;
+    /* Brings a format's wider scales into float16's range, and leaves the weights before it under 2^13.
+     * It is 1 unless the source has `row_scales`. */
+    float row_scale;
 };
 
 /* A matrix of [rows, columns] = [outputs, inputs], readable in any order and from any thread.
@@ -57,6 +67,7 @@ struct matrix_source {
     /* Says that these rows are packed, so that the weights are never resident twice. May be NULL. */
     void (*release_rows)(const struct matrix_source *source, int first, int count);
     const void *context;
+    bool row_scales;
 };
 
 /* Room for a row of any layout. */

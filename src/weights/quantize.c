@@ -250,6 +250,7 @@ static void read_row(const struct matrix_source *source, int row, struct matrix_
     matrix_row_free(&stored);
 
     const struct layout *layout = &layouts[source->layout];
+    out->row_scale = 1;
     int blocks = source->columns / layout->block;
     for (int block = 0; block < blocks; block += SPAN / layout->block) {
         if (layout->block == SPAN)

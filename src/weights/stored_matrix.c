@@ -68,6 +68,7 @@ static void read_row(const struct matrix_source *source, int row, struct matrix_
         row += 2 * (within % half) + within / half - within;
     }
     hash_row(matrix, row);
+    out->row_scale = 1;
     if (matrix->weights.mlx.scales)
         mlx_unpack(&matrix->weights.mlx, row_in(matrix, CODES, row), row_in(matrix, SCALES, row),
                    row_in(matrix, BIASES, row), source->columns, out);

@@ -7,7 +7,7 @@
 #include "base/alloc.h"
 #include "base/half.h"
 
-enum { DELTA_HEAD_SIZE = 128, CONV_TAPS = 4 };
+enum { DELTA_HEAD_SIZE = 128, MAMBA_STATE_SIZE = 128, CONV_TAPS = 4 };
 
 static uint64_t next(uint64_t *state)
 {
@@ -43,7 +43,8 @@ static void fill_codes(const struct matrix_source *source, uint64_t *state, stru
     int sub_range = layout->group == layout->block ? 1 : layout->group == 16 ? 256 : 64;
     int lowest_sub = sub_range == 1 ? 1 : layout->has_min ? 0 : -sub_range / 2;
     float sub_size = sub_range == 1 ? 1 : (float)sub_range * (layout->has_min ? 0.6f : 0.3f);
-    float step = 3.5f / ((float)(layout->table ? 240 : levels) * sub_size * sqrtf((float)source->columns));
+    float step = 3.5f / ((float)(layout->table ? (layout->table[0] ? 240 : 24) : levels) * sub_size *
+                         sqrtf((float)source->columns));
 
     for (int i = 0; i < source->columns; i++)
         out->codes[i] = (uint8_t)(next(state) & (unsigned)(levels - 1));
@@ -62,6 +63,7 @@ static void fill_codes(const struct matrix_source *source, uint64_t *state, stru
 static void read_random_row(const struct matrix_source *source, int row, struct matrix_row *out)
 {
     uint64_t state = sample_mix((uint64_t)(uintptr_t)source->context << 32 | (uint32_t)row);
+    out->row_scale = source->row_scales ? uniform(&state, 0.5f, 1.5f) : 1;
     if (layouts[source->layout].block)
         fill_codes(source, &state, out);
     else
@@ -70,7 +72,7 @@ static void read_random_row(const struct matrix_source *source, int row, struct 
 
 struct matrix_source random_matrix(int rows, int columns, enum layout_id layout, uint32_t seed)
 {
-    return (struct matrix_source){rows, columns, layout, read_random_row, NULL, (const void *)(uintptr_t)seed};
+    return (struct matrix_source){rows, columns, layout, read_random_row, NULL, (const void *)(uintptr_t)seed, false};
 }
 
 /* Hands out seeds, and keeps a layer's vectors until it is loaded. */
@@ -91,7 +93,9 @@ static float *vector(struct builder *b, int count, float low, float high)
 
 static struct matrix_source matrix(struct builder *b, int rows, int columns, enum layout_id layout)
 {
-    return random_matrix(rows, columns, layout, (uint32_t)next(&b->state));
+    struct matrix_source source = random_matrix(rows, columns, layout, (uint32_t)next(&b->state));
+    source.row_scales = b->shape->row_scales;
+    return source;
 }
 
 static void describe_attention(struct builder *b, struct attention_spec *spec)
@@ -107,7 +111,7 @@ static void describe_attention(struct builder *b, struct attention_spec *spec)
         spec->query_norm = vector(b, s->head_size, 1, 2);
         spec->key_norm = vector(b, s->head_size, 1, 2);
     }
-    spec->rotary_pairs = s->head_size / (s->plain_attention ? 2 : 8);
+    spec->rotary_pairs = s->no_rope ? 0 : s->head_size / (s->plain_attention ? 2 : 8);
     spec->frequencies = vector(b, spec->rotary_pairs, 0, 1);
 }
 
@@ -129,6 +133,46 @@ static void describe_delta_net(struct builder *b, struct delta_net_spec *spec)
     spec->output_norm = vector(b, DELTA_HEAD_SIZE, 0.5f, 1.5f);
 }
 
+static void describe_mamba(struct builder *b, struct mamba_spec *spec)
+{
+    const struct random_shape *s = b->shape;
+    int inner = s->mamba_heads * s->mamba_head_size, channels = inner + 2 * s->mamba_groups * MAMBA_STATE_SIZE;
+    *spec = (struct mamba_spec){s->mamba_heads, s->mamba_head_size, MAMBA_STATE_SIZE, s->mamba_groups,
+                                CONV_TAPS,      .dt_min = 0.1f,     .dt_max = 2};
+    spec->input = matrix(b, inner + channels + s->mamba_heads, s->hidden, s->layout);
+    spec->output = matrix(b, s->hidden, inner, s->other_layout);
+    spec->conv = vector(b, channels * CONV_TAPS, -0.8f, 0.8f);
+    spec->conv_bias = vector(b, channels, -0.5f, 0.5f);
+    spec->decay_rate = vector(b, s->mamba_heads, -0.3f, -0.01f);
+    spec->dt_bias = vector(b, s->mamba_heads, -2, 1);
+    spec->skip = vector(b, s->mamba_heads, 0.5f, 1.5f);
+    spec->output_norm = vector(b, inner, 0.5f, 1.5f);
+}
+
+static struct gated_ffn_spec describe_ffns(struct builder *b, int count, int width, bool gated)
+{
+    const struct random_shape *s = b->shape;
+    struct gated_ffn_spec spec = {0};
+    if (gated)
+        spec.gate = matrix(b, count * width, s->hidden, s->layout);
+    spec.up = matrix(b, count * width, s->hidden, s->other_layout);
+    spec.down = matrix(b, count * s->hidden, width, s->layout);
+    return spec;
+}
+
+static void describe_experts(struct builder *b, bool as_qwen, struct experts_spec *spec)
+{
+    const struct random_shape *s = b->shape;
+    *spec = (struct experts_spec){s->experts, s->experts_used, .normalize = true, .scale = as_qwen ? 1 : 2.5f};
+    spec->router = matrix(b, s->experts, s->hidden, as_qwen ? LAYOUT_BF16 : LAYOUT_F32);
+    spec->choice_bias = as_qwen ? NULL : vector(b, s->experts, -0.1f, 0.1f);
+    spec->experts = describe_ffns(b, s->experts, s->ffn, as_qwen);
+    if (s->shared_ffn)
+        spec->shared = describe_ffns(b, 1, s->shared_ffn, as_qwen);
+    if (s->shared_ffn && as_qwen)
+        spec->shared_gate = vector(b, s->hidden, -0.1f, 0.1f);
+}
+
 static struct layer_spec describe(struct builder *b, int letter, const struct layer *embedding)
 {
     const struct random_shape *s = b->shape;
@@ -143,11 +187,15 @@ static struct layer_spec describe(struct builder *b, int letter, const struct la
     } else if (letter == 'd') {
         spec.kind = LAYER_DELTA_NET;
         describe_delta_net(b, &spec.delta_net);
-    } else if (letter == 'f') {
+    } else if (letter == 'm') {
+        spec.kind = LAYER_MAMBA;
+        describe_mamba(b, &spec.mamba);
+    } else if (letter == 'f' || letter == 'u') {
         spec.kind = LAYER_GATED_FFN;
-        spec.gated_ffn.gate = matrix(b, s->ffn, s->hidden, s->layout);
-        spec.gated_ffn.up = matrix(b, s->ffn, s->hidden, s->other_layout);
-        spec.gated_ffn.down = matrix(b, s->hidden, s->ffn, s->layout);
+        spec.gated_ffn = describe_ffns(b, 1, s->ffn, letter == 'f');
+    } else if (letter == 'x' || letter == 'n') {
+        spec.kind = LAYER_EXPERTS;
+        describe_experts(b, letter == 'x', &spec.experts);
     } else {
         spec.kind = LAYER_HEAD;
         spec.head.output = matrix(b, s->vocabulary, s->hidden, s->layout);

@@ -9,7 +9,9 @@
 struct matrix_source random_matrix(int rows, int columns, enum layout_id layout, uint32_t seed);
 
 struct random_shape {
-    const char *layers; /* between the embedding and the head: a for attention, d for DeltaNet, f for feed-forward */
+    /* Between the embedding and the head: a for attention, d for DeltaNet, m for Mamba-2, f for feed-forward, u for an
+     * ungated one, x for experts as Qwen has them, n for experts as Nemotron has them (ungated, with a choice bias). */
+    const char *layers;
     enum layout_id layout;
     enum layout_id other_layout; /* of values, DeltaNet gates and up projections, as real files mix them */
     int vocabulary, hidden, ffn;
@@ -17,6 +19,9 @@ struct random_shape {
     bool plain_attention; /* as Llama's: no gate, no norms, and every value turns */
     int key_heads, value_heads;
     bool heads_tiled, tied;
+    int experts, experts_used, shared_ffn; /* an expert's width is `ffn`; a shared width of 0 is none */
+    int mamba_heads, mamba_head_size, mamba_groups;
+    bool no_rope, row_scales;
 };
 
 enum { RANDOM_MODEL_MAX_LAYERS = 32 };

@@ -44,6 +44,10 @@ static struct layer *load_layer(struct backend *backend, const struct layer_spec
         [LAYER_GATED_FFN] = feed_forward_load, [LAYER_HEAD] = head_load,
     };
     struct cpu *cpu = cpu_of(backend);
+    if (spec->kind >= COUNT_OF(loaders) || !loaders[spec->kind]) {
+        error_set(err, ERROR_FAILED, "the CPU back end has no layer of kind %d", (int)spec->kind);
+        return NULL;
+    }
     struct cpu_layer *layer = loaders[spec->kind](cpu, spec, err);
     if (!layer || !load_vector(cpu, &layer->norm, spec->norm, spec->hidden, err))
         return NULL;

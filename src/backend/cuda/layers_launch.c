@@ -130,6 +130,8 @@ static int run_layer(struct device *device, const struct device_layer *layer, in
         run_head(device, layer);
         break;
     case LAYER_DRAFT_INPUT:
+    case LAYER_EXPERTS:
+    case LAYER_MAMBA:
         break;
     }
     return 0;

@@ -182,6 +182,8 @@ static bool load_parts(struct device *device, struct device_layer *layer, const 
     case LAYER_HEAD:
         return load_head(device, layer, &spec->head, err);
     case LAYER_DRAFT_INPUT:
+    case LAYER_EXPERTS:
+    case LAYER_MAMBA:
         break;
     }
     return failure(err, "the CUDA back end has no layer of kind %d", (int)spec->kind);
