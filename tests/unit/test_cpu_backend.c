@@ -20,7 +20,7 @@ enum {
     MAX_LENGTH = 600,
     MAX_SPAN = 70,
     MAX_DRAFTS = 3,
-    MAX_ROWS = SEQUENCES * (MAX_SPAN + MAX_DRAFTS),
+    MAX_ROWS = 290,
     SEQUENCE_PAGES = MAX_LENGTH / PAGE_TOKENS + 2,
     SEQUENCE_SLOTS = 3,
 };
@@ -155,7 +155,7 @@ static void run_plainly(struct runner *r, const struct model_case *c)
 {
     for (int s = 0; s < SEQUENCES; s++) {
         while (r->positions[s] < c->lengths[s]) {
-            int rows = MIN(PAGE_TOKENS, c->lengths[s] - r->positions[s]);
+            int rows = MIN(MAX_ROWS, c->lengths[s] - r->positions[s]);
             for (int i = 0; i < rows; i++)
                 add_row(r, s, r->positions[s] + i, ROW_PROMPT, true);
             add_span(r, s, rows, 0, s);
@@ -263,9 +263,15 @@ static void odd_sizes_and_long_contexts(void **state)
         .odd_taps = 7,
     };
     check_case(&c);
-    c.shape = (struct random_shape){"aa",          LAYOUT_BF16,     LAYOUT_F32,
-                                    VOCABULARY,    .hidden = 19,    .heads = 2,
-                                    .kv_heads = 2, .head_size = 34, .plain_attention = true,
+    c.shape = (struct random_shape){.layers = "aa",
+                                    .layout = LAYOUT_BF16,
+                                    .other_layout = LAYOUT_F32,
+                                    .vocabulary = VOCABULARY,
+                                    .hidden = 19,
+                                    .heads = 2,
+                                    .kv_heads = 2,
+                                    .head_size = 34,
+                                    .plain_attention = true,
                                     .tied = true};
     c.lengths[0] = 300;
     c.odd_taps = 1;
@@ -276,7 +282,7 @@ static void every_coded_layout(void **state)
 {
     (void)state;
     for (enum layout_id layout = LAYOUT_4_ZERO_32; layout < LAYOUT_COUNT; layout += 2) {
-        int block = layouts[layout].block, hidden = block == 32 ? 96 : block;
+        int block = MAX(layouts[layout + 1].block, 32), hidden = block < 256 ? 3 * block : block;
         struct model_case c = {
             .shape = {"daf", layout, layout + 1, VOCABULARY, hidden, .ffn = 2 * block, .heads = 4, .kv_heads = 1,
                       .head_size = 64, .key_heads = 1, .value_heads = 2, .tied = layout % 4 == 1},
@@ -284,6 +290,47 @@ static void every_coded_layout(void **state)
         };
         check_case(&c);
     }
+}
+
+static void experts_and_mamba(void **state)
+{
+    (void)state;
+    struct model_case c = {
+        .shape =
+            {
+                .layers = "mnaux",
+                .layout = LAYOUT_F16,
+                .other_layout = LAYOUT_4_ZERO_32,
+                .vocabulary = VOCABULARY,
+                .hidden = 32,
+                .ffn = 21,
+                .heads = 2,
+                .kv_heads = 1,
+                .head_size = 16,
+                .experts = 3,
+                .experts_used = 3,
+                .shared_ffn = 40,
+                .mamba_heads = 4,
+                .mamba_head_size = 8,
+                .mamba_groups = 2,
+                .no_rope = true,
+                .row_scales = true,
+            },
+        .lengths = {MAX_ROWS, 17, 3},
+    };
+    check_case(&c);
+    c.shape = (struct random_shape){
+        .layers = "xn",
+        .layout = LAYOUT_4_MIN_256,
+        .other_layout = LAYOUT_6_ZERO_256,
+        .vocabulary = VOCABULARY,
+        .hidden = 512,
+        .ffn = 256,
+        .experts = 5,
+        .experts_used = 2,
+    };
+    c.lengths[0] = 40;
+    check_case(&c);
 }
 
 static void impossible_requests_are_refused(void **state)
@@ -304,6 +351,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(odd_sizes_and_long_contexts),
         cmocka_unit_test(every_coded_layout),
+        cmocka_unit_test(experts_and_mamba),
         cmocka_unit_test(impossible_requests_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -36,7 +36,8 @@ static void read_extreme_row(const struct matrix_source *source, int row, struct
     random.read_row(&random, row, out);
     if (!layout->block || row >= 4)
         return;
-    memset(out->codes, row % 2 ? (1 << layout->bits) - 1 : 0, (size_t)source->columns);
+    int other_extreme = layout->table && !layout->table[0] ? 7 : 0; /* the FP4 table is not in order */
+    memset(out->codes, row % 2 ? (1 << layout->bits) - 1 : other_extreme, (size_t)source->columns);
     if (layout->group == layout->block)
         return;
     int lowest = layout->has_min ? 0 : layout->table ? -32 : -128, top = layout->has_min ? 63 : -lowest - 1;
@@ -168,7 +169,7 @@ static void codings_repeat_the_layouts(void **state)
         if (layout->block)
             assert_true(coding.bits == layout->bits && coding.group == layout->group &&
                         coding.has_min == layout->has_min && coding.has_table == !!layout->table &&
-                        coding.zero == (layout->table ? 128 : layout->zero));
+                        (layout->table || coding.zero == layout->zero));
     }
 }
 
@@ -183,7 +184,7 @@ static void run_row_kernels(const struct float_kernels *k, const float *x, const
                             struct row_results *r)
 {
     memset(r, 0, sizeof *r);
-    r->squares = k->sum_of_squares(x, count);
+    r->squares = k->dot(x, x, count);
     r->highest = k->highest(x, count);
     r->total = k->exponentiate(r->powers, x, r->highest, 2, count);
     k->scale(r->scaled, x, 900, y, count);

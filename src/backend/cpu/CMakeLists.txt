@@ -3,9 +3,11 @@ target_sources(roton_core PRIVATE
   attention.c
   cpu.c
   delta_net.c
+  experts.c
   feed_forward.c
   kernels.c
   kernels/scalar.c
+  mamba.c
   maths.c
   packed.c
   project.c

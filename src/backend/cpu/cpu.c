@@ -31,17 +31,25 @@ bool load_vector(struct cpu *cpu, const float **copy, const float *values, int c
     return room != NULL;
 }
 
-bool load_matrix(struct cpu *cpu, struct packed_matrix *matrix, const struct matrix_source *source, struct error *err)
+bool load_stack(struct cpu *cpu, struct packed_matrix *matrix, const struct matrix_source *source, int stack,
+                struct error *err)
 {
     AT_LEAST(cpu->needs.slabs, DIVIDE_UP(source->columns, SLAB));
-    return packed_matrix_load(matrix, source, 1, &cpu->weights, cpu->pool, err);
+    return packed_matrix_load(matrix, source, stack, &cpu->weights, cpu->pool, err);
+}
+
+bool load_matrix(struct cpu *cpu, struct packed_matrix *matrix, const struct matrix_source *source, struct error *err)
+{
+    return load_stack(cpu, matrix, source, 1, err);
 }
 
 static struct layer *load_layer(struct backend *backend, const struct layer_spec *spec, struct error *err)
 {
     static struct cpu_layer *(*const loaders[])(struct cpu *, const struct layer_spec *, struct error *) = {
-        [LAYER_EMBEDDING] = embedding_load,    [LAYER_ATTENTION] = attention_load, [LAYER_DELTA_NET] = delta_net_load,
-        [LAYER_GATED_FFN] = feed_forward_load, [LAYER_HEAD] = head_load,
+        [LAYER_EMBEDDING] = embedding_load, [LAYER_ATTENTION] = attention_load,
+        [LAYER_DELTA_NET] = delta_net_load, [LAYER_GATED_FFN] = feed_forward_load,
+        [LAYER_HEAD] = head_load,           [LAYER_EXPERTS] = experts_load,
+        [LAYER_MAMBA] = mamba_load,
     };
     struct cpu *cpu = cpu_of(backend);
     if (spec->kind >= COUNT_OF(loaders) || !loaders[spec->kind]) {
@@ -76,6 +84,7 @@ static struct scratch carve_scratch(const struct cpu *cpu, const struct memory_p
     scratch.first_rows = carve(carver, (size_t)plan->max_spans, sizeof(int));
     scratch.threads = carve(carver, threads, needs->thread_bytes);
     scratch.attention = carve(carver, 1, attention_scratch_bytes(needs, plan));
+    scratch.experts = carve(carver, rows, needs->expert_bytes);
     scratch.logits = carve_rows(carver, batch, needs->vocabulary);
     scratch.samplers = carve(carver, MIN(threads, (size_t)batch), sampler_bytes(needs->vocabulary));
     return scratch;
@@ -160,6 +169,11 @@ static void keep_output_rows(struct cpu *cpu)
         memmove(row_at(residual, i), row_at(residual, cpu->step->outputs[i].row), residual.stride * sizeof(float));
 }
 
+static bool takes_rows_alone(const struct layer *layer)
+{
+    return layer->kind == LAYER_HEAD || layer->kind == LAYER_GATED_FFN || layer->kind == LAYER_EXPERTS;
+}
+
 static void run_layers(struct cpu *cpu, int first, int end)
 {
     for (int i = first; i < end && cpu->row_count; i++) {
@@ -175,7 +189,7 @@ static bool submit(struct backend *backend, struct error *err)
     struct cpu *cpu = cpu_of(backend);
     /* After the last mixer rows no longer meet, so only those with an output go on. */
     int tail = cpu->layer_count;
-    while (tail > 0 && (cpu->layers[tail - 1]->kind == LAYER_HEAD || cpu->layers[tail - 1]->kind == LAYER_GATED_FFN))
+    while (tail > 0 && takes_rows_alone(cpu->layers[tail - 1]))
         tail--;
     index_rows(cpu);
     run_layers(cpu, 0, tail);

@@ -28,7 +28,7 @@ static struct projected projected_parts(const struct cpu *cpu, const struct delt
 
 static void normalize(const struct float_kernels *floats, float *x, int count, float length)
 {
-    floats->scale(x, x, length / sqrtf(floats->sum_of_squares(x, count) + 1e-6f), NULL, count);
+    floats->scale(x, x, length / sqrtf(floats->dot(x, x, count) + 1e-6f), NULL, count);
 }
 
 static void run_block(const struct head_block *block)

@@ -61,6 +61,7 @@ struct needs {
     int slabs;                                /* for one row's quantised inputs */
     int kv_heads;
     size_t partial_bytes; /* for one row's attention over one segment */
+    size_t expert_bytes;  /* for one row */
     size_t thread_bytes;
 };
 
@@ -72,7 +73,7 @@ struct scratch {
     struct input_slab *slabs;
     int *positions, *spans; /* of each row */
     int *first_rows;        /* of each span */
-    char *attention, *samplers;
+    char *attention, *experts, *samplers;
     char *threads;
 };
 
@@ -117,6 +118,8 @@ static inline void *thread_scratch(const struct cpu *cpu, int thread)
 
 /* For the loaders below. `copy` stays NULL when `values` is. */
 bool load_vector(struct cpu *cpu, const float **copy, const float *values, int count, struct error *err);
+bool load_stack(struct cpu *cpu, struct packed_matrix *matrix, const struct matrix_source *source, int stack,
+                struct error *err);
 bool load_matrix(struct cpu *cpu, struct packed_matrix *matrix, const struct matrix_source *source, struct error *err);
 
 /* Each returns a layer in the weights' arena with `run` set, and raises the needs and slot sizes. */
@@ -124,6 +127,8 @@ struct cpu_layer *embedding_load(struct cpu *cpu, const struct layer_spec *spec,
 struct cpu_layer *attention_load(struct cpu *cpu, const struct layer_spec *spec, struct error *err);
 struct cpu_layer *delta_net_load(struct cpu *cpu, const struct layer_spec *spec, struct error *err);
 struct cpu_layer *feed_forward_load(struct cpu *cpu, const struct layer_spec *spec, struct error *err);
+struct cpu_layer *mamba_load(struct cpu *cpu, const struct layer_spec *spec, struct error *err);
+struct cpu_layer *experts_load(struct cpu *cpu, const struct layer_spec *spec, struct error *err);
 struct cpu_layer *head_load(struct cpu *cpu, const struct layer_spec *spec, struct error *err);
 
 size_t attention_scratch_bytes(const struct needs *needs, const struct memory_plan *plan);

@@ -73,7 +73,7 @@ struct float_kernels {
     /* `out_stride` is from slab to slab. */
     void (*quantize)(enum layout_id layout, bool narrow_sums, const float *x, int count, struct input_slab *out,
                      size_t out_stride);
-    float (*sum_of_squares)(const float *x, int count);
+    float (*dot)(const float *x, const float *y, int count);
     float (*highest)(const float *x, int count); /* passes over NaN */
     /* out = x * factor * weights, which may be NULL */
     void (*scale)(float *out, const float *x, float factor, const float *weights, int count);

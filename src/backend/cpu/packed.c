@@ -107,6 +107,8 @@ INLINE void pack_float_row(size_t size, const uint8_t *values, int columns, uint
 static void pack_row(const struct packed_matrix *matrix, const struct matrix_row *row, int index)
 {
     uint8_t *panel = matrix->panels + (size_t)(index / PANEL) * matrix->panel_bytes;
+    if (matrix->row_scales)
+        matrix->row_scales[index] = row->row_scale;
     switch (matrix->layout) {
 #define PACK_CASE(id, ...)                                                                                             \
     case id:                                                                                                           \
@@ -157,8 +159,11 @@ bool packed_matrix_load(struct packed_matrix *matrix, const struct matrix_source
         .panel_bytes = coding.block ? columns / (size_t)coding.block * (size_t)block_bytes(coding)
                                     : columns * PANEL * (size_t)layouts[source->layout].bits / 8,
     };
-    matrix->panels = arena_take(arena, (size_t)stack * (size_t)matrix->panel_count * matrix->panel_bytes, err);
-    if (!matrix->panels)
+    size_t panels = (size_t)stack * (size_t)matrix->panel_count;
+    matrix->panels = arena_take(arena, panels * matrix->panel_bytes, err);
+    if (matrix->panels && source->row_scales)
+        matrix->row_scales = arena_take(arena, panels * PANEL * sizeof(float), err);
+    if (!matrix->panels || (source->row_scales && !matrix->row_scales))
         return false;
     struct load_job job = {matrix, source, (int)DIVIDE_UP(LOAD_TASK_BYTES, matrix->panel_bytes) * PANEL};
     pool_for(pool, DIVIDE_UP(source->rows, job.task_rows), load_task, &job);
@@ -198,18 +203,21 @@ static void coded_row(const struct packed_matrix *matrix, const uint8_t *block, 
     }
 }
 
-void packed_matrix_row(const struct packed_matrix *matrix, int row, float *values)
+static void float_row(const struct packed_matrix *matrix, const uint8_t *panel, int lane, float *values)
 {
-    const uint8_t *panel = matrix->panels + (size_t)(row / PANEL) * matrix->panel_bytes;
-    if (layouts[matrix->layout].block) {
-        coded_row(matrix, panel, row % PANEL, values);
-        return;
-    }
     const uint16_t *halves = (const uint16_t *)panel;
-    for (size_t i = 0, at = (size_t)row % PANEL; i < (size_t)matrix->columns; i++, at += PANEL) {
+    for (size_t i = 0, at = (size_t)lane; i < (size_t)matrix->columns; i++, at += PANEL) {
         if (matrix->layout == LAYOUT_F32)
             values[i] = ((const float *)panel)[at];
         else
             values[i] = matrix->layout == LAYOUT_F16 ? f16_to_float(halves[at]) : bf16_to_float(halves[at]);
     }
+}
+
+void packed_matrix_row(const struct packed_matrix *matrix, int row, float *values)
+{
+    const uint8_t *panel = matrix->panels + (size_t)(row / PANEL) * matrix->panel_bytes;
+    (layouts[matrix->layout].block ? coded_row : float_row)(matrix, panel, row % PANEL, values);
+    for (int i = 0; matrix->row_scales && i < matrix->columns; i++)
+        values[i] *= matrix->row_scales[row];
 }

@@ -34,7 +34,13 @@ struct coding {
     X(LAYOUT_4_MIN_256, 4, 256, 32, 0, true, false)                                                                    \
     X(LAYOUT_5_MIN_256, 5, 256, 32, 0, true, false)                                                                    \
     X(LAYOUT_6_ZERO_256, 6, 256, 16, 32, false, false)                                                                 \
-    X(LAYOUT_4_TABLE_256, 4, 256, 32, 128, false, true)
+    X(LAYOUT_4_TABLE_256, 4, 256, 32, 128, false, true)                                                                \
+    X(LAYOUT_4_MIN_32, 4, 32, 32, 0, true, false)                                                                      \
+    X(LAYOUT_4_MIN_64, 4, 64, 64, 0, true, false)                                                                      \
+    X(LAYOUT_8_MIN_32, 8, 32, 32, 0, true, false)                                                                      \
+    X(LAYOUT_4_TABLE_32, 4, 32, 32, 128, false, true)                                                                  \
+    X(LAYOUT_4_FP4_32, 4, 32, 32, 12, false, true)                                                                     \
+    X(LAYOUT_4_FP4_16, 4, 16, 16, 12, false, true)
 
 /* Kernels are specialised by inlining constants, and their loops are written out so that arrays can live in
  * registers. With a sanitizer's checks in every copy, that would take minutes to compile. */

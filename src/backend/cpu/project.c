@@ -37,7 +37,7 @@ size_t projection_thread_bytes(void)
 void rms_norm(const struct float_kernels *floats, float *out, const float *x, const float *weights, int count,
               float epsilon)
 {
-    floats->scale(out, x, 1 / sqrtf(floats->sum_of_squares(x, count) / (float)count + epsilon), weights, count);
+    floats->scale(out, x, 1 / sqrtf(floats->dot(x, x, count) / (float)count + epsilon), weights, count);
 }
 
 static bool has_float_matrix(const struct projection *projection)

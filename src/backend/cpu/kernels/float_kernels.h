@@ -8,8 +8,7 @@
 
 #define FLOAT_KERNELS                                                                                                  \
     {                                                                                                                  \
-        .multiply = multiply_floats, .deliver = deliver, .quantize = quantize, .sum_of_squares = sum_of_squares,       \
-        .highest = highest, .scale = scale, .blend = blend, .exponentiate = exponentiate,                              \
-        .times_sigmoid = times_sigmoid, .times_silu = times_silu, .convolve = convolve, .to_halves = to_halves,        \
-        .scan = scan_state,                                                                                            \
+        .multiply = multiply_floats, .deliver = deliver, .quantize = quantize, .dot = dot, .highest = highest,         \
+        .scale = scale, .blend = blend, .exponentiate = exponentiate, .times_sigmoid = times_sigmoid,                  \
+        .times_silu = times_silu, .convolve = convolve, .to_halves = to_halves, .scan = scan_state,                    \
     }

@@ -18,14 +18,13 @@ INLINE float add_strands(const vec *strands)
     return sums[0];
 }
 
-static float sum_of_squares(const float *x, int count)
+static float dot(const float *x, const float *y, int count)
 {
     vec strands[STRAND_VECTORS] = {0};
     for (int first = 0; first < count; first += STRANDS) {
         UNROLLED (v, STRAND_VECTORS) {
             int i = first + v * LANES;
-            vec value = vec_load_some(x + i, count - i, 0);
-            strands[v] = vec_fma(value, value, strands[v]);
+            strands[v] = vec_fma(vec_load_some(x + i, count - i, 0), vec_load_some(y + i, count - i, 0), strands[v]);
         }
     }
     return add_strands(strands);
