@@ -158,7 +158,7 @@ static void carve_bench(struct bench *b, int columns, struct carver *carver)
     b->memory = carve(carver, MEMORY_BYTES, 1);
     b->sums = carve(carver, (size_t)pool_threads(b->pool) * sums_floats, sizeof(float));
     b->input = carve_rows(carver, MAX_ROWS, columns);
-    b->quantized = carve(carver, (size_t)(MAX_ROWS * columns / SLAB + SPARE_ROWS), sizeof *b->quantized);
+    b->quantized = carve(carver, MAX_ROWS * (size_t)columns / SLAB + SPARE_ROWS, sizeof *b->quantized);
 }
 
 static bool run(const struct options *options, struct error *err)

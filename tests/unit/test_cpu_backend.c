@@ -48,7 +48,7 @@ struct runner {
 
 static int below(struct runner *r, int bound)
 {
-    return (int)(sample_mix(++r->random) % (unsigned)bound);
+    return (int)((sample_mix(++r->random) >> 32) * (unsigned)bound >> 32);
 }
 
 static int32_t token_at(int sequence, int position)

@@ -209,7 +209,7 @@ static void expect_true_rows(const float *x, const float *y, int count, const st
 {
     double squares = 0, highest = -INFINITY, total = 0;
     for (int i = 0; i < count; i++) {
-        double power = exp((x[i] - r->highest) / 2), conv = y[i];
+        double power = exp((x[i] - r->highest) / 2.0), conv = y[i];
         for (int tap = 0; tap < 3; tap++)
             conv += (double)x[i + tap] * y[i + tap];
         squares += (double)x[i] * x[i];

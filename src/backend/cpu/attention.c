@@ -15,8 +15,8 @@
 enum {
     SEGMENT = 4 * PAGE_TOKENS,
     TILE_QUERIES = 96,  /* that share one read of the keys */
-    SPLIT_QUERIES = 32, /* a span with no more than these for each key head has its segments shared out */
-    PARTIAL_BYTES = 16 << 20,
+    SPLIT_QUERIES = 32, /* a tile with no more than these has its segments shared out */
+
 };
 
 struct attention {
@@ -49,6 +49,7 @@ struct job {
     int place_rows;
     struct tile *tiles;
     int tile_count, task_count;
+    size_t partials_used;
 };
 
 struct workspace {
@@ -70,6 +71,11 @@ static struct partial *partial_at(const struct attention *a, char *partials, int
 static int tile_rows(const struct attention *a)
 {
     return MAX(TILE_QUERIES / a->group, 1);
+}
+
+static int split_rows(const struct attention *a)
+{
+    return MAX(SPLIT_QUERIES / a->group, 1);
 }
 
 static struct workspace carve_workspace(const struct attention *a, struct carver *carver)
@@ -210,33 +216,30 @@ static void attend_segment(const struct job *job, const struct tile *tile, const
     }
 }
 
-static void merge_segment(const struct job *job, const struct tile *tile, int segment, char *merged, char *partials)
+static void merge_segment(const struct job *job, const struct tile *tile, int query, int segment, char *merged,
+                          char *partials)
 {
     const struct attention *a = job->layer;
-    for (int query = 0; query < tile->rows * a->group; query++) {
-        if (!visible_keys(job, tile, query / a->group, segment))
-            continue;
-        struct partial *sum = partial_at(a, merged, query), *next = partial_at(a, partials, query);
-        float gap = next->highest - sum->highest;
-        float fade = fabsf(gap) > EXP_LIMIT ? 0 : (float)exact_exp(-fabsf(gap));
-        float sum_factor = gap > 0 ? fade : 1, next_factor = gap > 0 ? 1 : fade;
-        job->cpu->floats->blend(sum->values, sum_factor, next->values, next_factor, a->head_size);
-        sum->total = sum->total * sum_factor + next->total * next_factor;
-        sum->highest = MAX(sum->highest, next->highest);
-    }
+    if (!visible_keys(job, tile, query / a->group, segment))
+        return;
+    struct partial *sum = partial_at(a, merged, query), *next = partial_at(a, partials, query);
+    float gap = next->highest - sum->highest;
+    float fade = fabsf(gap) > EXP_LIMIT ? 0 : (float)exact_exp(-fabsf(gap));
+    float sum_factor = gap > 0 ? fade : 1, next_factor = gap > 0 ? 1 : fade;
+    job->cpu->floats->blend(sum->values, sum_factor, next->values, next_factor, a->head_size);
+    sum->total = sum->total * sum_factor + next->total * next_factor;
+    sum->highest = MAX(sum->highest, next->highest);
 }
 
-static void finish_tile(const struct job *job, const struct tile *tile, char *merged)
+static void finish_query(const struct job *job, const struct tile *tile, int query, char *merged)
 {
     const struct attention *a = job->layer;
-    for (int query = 0; query < tile->rows * a->group; query++) {
-        int row = tile->first_row + query / a->group, head = tile->kv_head * a->group + query % a->group;
-        const struct partial *sum = partial_at(a, merged, query);
-        float *out = row_at(job->cpu->scratch.mixed, row) + head * a->head_size;
-        job->cpu->floats->scale(out, sum->values, 1 / sum->total, NULL, a->head_size);
-        if (a->gated)
-            job->cpu->floats->times_sigmoid(out, out, query_at(job, row, head) + a->head_size, a->head_size);
-    }
+    int row = tile->first_row + query / a->group, head = tile->kv_head * a->group + query % a->group;
+    const struct partial *sum = partial_at(a, merged, query);
+    float *out = row_at(job->cpu->scratch.mixed, row) + head * a->head_size;
+    job->cpu->floats->scale(out, sum->values, 1 / sum->total, NULL, a->head_size);
+    if (a->gated)
+        job->cpu->floats->times_sigmoid(out, out, query_at(job, row, head) + a->head_size, a->head_size);
 }
 
 static char *segment_partials(const struct job *job, const struct tile *tile, int segment)
@@ -273,28 +276,31 @@ static void attend_task(void *context, int task, int thread)
     attend_segment(job, tile, &w, 0, w.merged);
     for (int segment = 1; segment < segment_count(job, tile); segment++) {
         attend_segment(job, tile, &w, segment, w.partials);
-        merge_segment(job, tile, segment, w.merged, w.partials);
+        for (int query = 0; query < tile->rows * a->group; query++)
+            merge_segment(job, tile, query, segment, w.merged, w.partials);
     }
-    finish_tile(job, tile, w.merged);
+    for (int query = 0; query < tile->rows * a->group; query++)
+        finish_query(job, tile, query, w.merged);
 }
 
+/* Takes one head of a tile's rows. */
 static void merge_task(void *context, int task, int thread)
 {
     (void)thread;
     const struct job *job = context;
-    const struct tile *tile = &job->tiles[task];
-    if (!tile->partials)
-        return;
-    for (int segment = 1; segment < segment_count(job, tile); segment++)
-        merge_segment(job, tile, segment, tile->partials, segment_partials(job, tile, segment));
-    finish_tile(job, tile, tile->partials);
+    int group = job->layer->group;
+    const struct tile *tile = &job->tiles[task / group];
+    for (int query = task % group; tile->partials && query < tile->rows * group; query += group) {
+        for (int segment = 1; segment < segment_count(job, tile); segment++)
+            merge_segment(job, tile, query, segment, tile->partials, segment_partials(job, tile, segment));
+        finish_query(job, tile, query, tile->partials);
+    }
 }
 
-/* Room to share out at least one row's whole context. */
+/* Room to share out any one tile over the whole context. */
 static size_t partials_capacity(const struct needs *needs, const struct memory_plan *plan)
 {
-    size_t row_bytes = (size_t)DIVIDE_UP(plan->context, SEGMENT) * needs->partial_bytes;
-    return MIN(row_bytes * (size_t)plan->max_rows, MAX(row_bytes, PARTIAL_BYTES));
+    return (size_t)DIVIDE_UP(plan->context, SEGMENT) * needs->partial_bytes;
 }
 
 size_t attention_scratch_bytes(const struct needs *needs, const struct memory_plan *plan)
@@ -302,36 +308,46 @@ size_t attention_scratch_bytes(const struct needs *needs, const struct memory_pl
     return partials_capacity(needs, plan) + (size_t)plan->max_rows * (size_t)needs->kv_heads * sizeof(struct tile);
 }
 
-static void add_tile(struct job *job, struct tile tile, struct carver *partials, size_t capacity)
+static void run_tiles(struct job *job)
 {
-    int queries = tile.rows * job->layer->group, segments = segment_count(job, &tile);
-    size_t bytes = (size_t)segments * (size_t)queries * partial_bytes(job->layer);
-    if (segments > 1 && queries <= SPLIT_QUERIES && partials->used + bytes <= capacity)
-        tile.partials = carve(partials, 1, bytes);
+    pool_for(job->cpu->pool, job->task_count, attend_task, job);
+    if (job->partials_used)
+        pool_for(job->cpu->pool, job->tile_count * job->layer->group, merge_task, job);
+    job->task_count = job->tile_count = 0;
+    job->partials_used = 0;
+}
+
+static void add_tile(struct job *job, struct tile tile)
+{
+    const struct cpu *cpu = job->cpu;
+    int segments = segment_count(job, &tile);
+    if (segments > 1 && tile.rows <= split_rows(job->layer)) {
+        size_t bytes = (size_t)segments * (size_t)tile.rows * (size_t)job->layer->group * partial_bytes(job->layer);
+        if (job->partials_used + bytes > partials_capacity(&cpu->needs, &cpu->plan))
+            run_tiles(job);
+        tile.partials = cpu->scratch.attention + job->partials_used;
+        job->partials_used += bytes;
+    }
     tile.first_task = job->task_count;
     job->task_count += tile.partials ? segments : 1;
     job->tiles[job->tile_count++] = tile;
 }
 
-/* Returns whether any tile is shared out by segment. */
-static bool plan_tiles(struct job *job)
+static void attend(struct job *job)
 {
     const struct cpu *cpu = job->cpu;
     const struct attention *a = job->layer;
-    size_t capacity = partials_capacity(&cpu->needs, &cpu->plan);
-    struct carver partials = {.base = cpu->scratch.attention};
-    job->tiles = (struct tile *)(cpu->scratch.attention + capacity);
+    job->tiles = (struct tile *)(cpu->scratch.attention + partials_capacity(&cpu->needs, &cpu->plan));
     /* Smaller tiles, when full ones would leave threads without work. */
     int most_rows = MIN(tile_rows(a), DIVIDE_UP(cpu->row_count * a->kv_heads, pool_threads(cpu->pool)));
-    most_rows = MAX(most_rows, SPLIT_QUERIES / a->group);
+    most_rows = MAX(most_rows, split_rows(a));
     for (int i = 0; i < cpu->step->span_count; i++) {
         int first = cpu->scratch.first_rows[i], end = first + cpu->step->spans[i].row_count;
         for (int head = 0; head < a->kv_heads; head++)
             for (int row = first; row < end; row += most_rows)
-                add_tile(job, (struct tile){.first_row = row, .rows = MIN(most_rows, end - row), .kv_head = head},
-                         &partials, capacity);
+                add_tile(job, (struct tile){.first_row = row, .rows = MIN(most_rows, end - row), .kv_head = head});
     }
-    return partials.used > 0;
+    run_tiles(job);
 }
 
 static void run(struct cpu *cpu, const struct cpu_layer *layer)
@@ -348,10 +364,7 @@ static void run(struct cpu *cpu, const struct cpu_layer *layer)
     project_normed(cpu, layer, 0, cpu->row_count, projections, COUNT_OF(projections));
     job.place_rows = MIN(DIVIDE_UP(cpu->row_count, pool_threads(cpu->pool)), PANEL);
     pool_for(cpu->pool, DIVIDE_UP(cpu->row_count, job.place_rows), place_task, &job);
-    bool any_split = plan_tiles(&job);
-    pool_for(cpu->pool, job.task_count, attend_task, &job);
-    if (any_split)
-        pool_for(cpu->pool, job.tile_count, merge_task, &job);
+    attend(&job);
     project_to_residual(cpu, &a->output, cpu->scratch.mixed);
 }
 
@@ -363,7 +376,7 @@ static void raise_needs(struct cpu *cpu, struct attention *a)
     AT_LEAST(cpu->needs.projected, whole_panels(a->query.rows) + 2 * whole_panels(a->key.rows));
     AT_LEAST(cpu->needs.mixed, a->output.columns);
     AT_LEAST(cpu->needs.kv_heads, a->kv_heads);
-    AT_LEAST(cpu->needs.partial_bytes, ROUND_UP((size_t)a->heads * partial_bytes(a), LINE_BYTES));
+    AT_LEAST(cpu->needs.partial_bytes, (size_t)split_rows(a) * (size_t)a->group * partial_bytes(a));
     a->page_offset = cpu->backend.slot_bytes[SLOT_PAGE];
     cpu->backend.slot_bytes[SLOT_PAGE] += (size_t)a->kv_heads * (size_t)head_halves(a) * sizeof(uint16_t);
 }

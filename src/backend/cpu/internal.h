@@ -45,7 +45,7 @@ struct carver {
 
 static inline void *carve(struct carver *carver, size_t count, size_t size)
 {
-    void *start = carver->base ? carver->base + carver->used : NULL;
+    void *start = (void *)((uintptr_t)carver->base + carver->used);
     carver->used += ROUND_UP(count * size, LINE_BYTES);
     return start;
 }
@@ -60,7 +60,7 @@ struct needs {
     int hidden, projected, mixed, vocabulary; /* floats in a row */
     int slabs;                                /* for one row's quantised inputs */
     int kv_heads;
-    size_t partial_bytes; /* for one row's attention over one segment */
+    size_t partial_bytes; /* for the attention of one shared-out tile over one segment */
     size_t expert_bytes;  /* for one row */
     size_t thread_bytes;
 };

@@ -197,8 +197,8 @@ static void coded_row(const struct packed_matrix *matrix, const uint8_t *block, 
         struct unpacked_block unpacked;
         unpack_block(matrix->layout, block, lane, &unpacked);
         for (int i = 0; i < coding.block; i++) {
-            float min = coding.has_min ? unpacked.min * (float)unpacked.sub_mins[i / RUN] : 0;
-            values[first + i] = unpacked.scale * (float)unpacked.products[i] - min;
+            uint8_t sub_min = unpacked.sub_mins[i / RUN];
+            values[first + i] = unpacked.scale * (float)unpacked.products[i] - unpacked.min * (float)sub_min;
         }
     }
 }

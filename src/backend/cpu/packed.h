@@ -44,6 +44,7 @@ struct coding {
 
 /* Kernels are specialised by inlining constants, and their loops are written out so that arrays can live in
  * registers. With a sanitizer's checks in every copy, that would take minutes to compile. */
+// NOLINTBEGIN(bugprone-macro-parentheses): `i` is declared
 #ifdef __SANITIZE_ADDRESS__
 #define INLINE static __attribute__((unused, noinline))
 #define UNROLLED(i, count) for (int i = 0; (i) < (count); (i)++)
@@ -51,6 +52,7 @@ struct coding {
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED(i, count) _Pragma("GCC unroll 32") for (int i = 0; (i) < (count); (i)++)
 #endif
+// NOLINTEND(bugprone-macro-parentheses)
 
 INLINE struct coding coding_of(enum layout_id layout)
 {
@@ -86,7 +88,7 @@ INLINE int run_columns(struct coding coding)
 
 INLINE int block_runs(struct coding coding)
 {
-    return coding.block / run_columns(coding);
+    return coding.block < RUN ? 1 : coding.block / RUN;
 }
 
 /* Of a run's lines, with 8 bits each holds a quad. With fewer, the first four hold the low nibbles of two quads each,

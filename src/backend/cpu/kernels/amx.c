@@ -176,7 +176,7 @@ INLINE void multiply_slab(struct coding coding, const struct slab *slab, int blo
                           int rows, float *sums, const uint8_t *ahead)
 {
     ivec results[2][2][PANEL_VECTORS][TILE_ROWS];
-    int rounds = DIVIDE_UP(rows, TILE_ROWS) * DIVIDE_UP(blocks, 2), turn = 0;
+    int rounds = MAX(DIVIDE_UP(rows, TILE_ROWS) * DIVIDE_UP(blocks, 2), 1), turn = 0;
     int ahead_lines = DIVIDE_UP(slab_bytes(coding) / CACHE_LINE, rounds);
     struct round last = {0};
     for (int row = 0; row < rows; row += TILE_ROWS) {
