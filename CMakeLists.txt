@@ -13,11 +13,13 @@ set(CMAKE_C_FLAGS_RELEASE "-O2") # assertions stay on
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON) # the program and the shared library are linked from the same objects
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 # Exactness needs every rounding to be the one in the source, so the compiler may not fuse a multiply and an add.
 set(c_flags -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -ffp-contract=off -fno-math-errno)
+list(APPEND c_flags -fno-semantic-interposition) # no name of ours can be replaced at run time, so any may be inlined
 if(ROTON_WERROR)
   list(APPEND c_flags -Werror)
 endif()
@@ -35,9 +37,10 @@ target_include_directories(roton_core PUBLIC src)
 target_compile_definitions(roton_core PUBLIC _GNU_SOURCE ROTON_VERSION="${PROJECT_VERSION}")
 target_link_libraries(roton_core PUBLIC roton_dependencies)
 
-foreach(part base backend weights model tokenizer hub cache engine check chat constraint api server cli)
+foreach(part base backend weights model tokenizer hub cache engine check chat constraint api server cli library)
   add_subdirectory(src/${part})
 endforeach()
+include(cmake/Packaging.cmake)
 
 if(ROTON_TESTS)
   enable_testing()
