@@ -3,6 +3,7 @@ project(roton VERSION 0.1.0 DESCRIPTION "An LLM inference engine and server for 
 
 option(ROTON_CUDA "Build the CUDA back end when nvcc is found" ON)
 option(ROTON_TESTS "Build the unit tests (needs cmocka) and the benchmarks" OFF)
+option(ROTON_FUZZ "Build the fuzz targets (needs clang); scripts/fuzz runs them" OFF)
 option(ROTON_WERROR "Treat warnings as errors" OFF)
 set(ROTON_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -46,4 +47,7 @@ if(ROTON_TESTS)
   enable_testing()
   add_subdirectory(tests)
   add_subdirectory(bench)
+endif()
+if(ROTON_FUZZ)
+  add_subdirectory(tests/fuzz)
 endif()

@@ -1,0 +1,38 @@
+/* The input is a route's path, a NUL, and a request's body. It is read, rendered and constrained, but not answered. */
+#include "api/job.h"
+#include "fuzz/fuzz.h"
+
+static struct api *the_api(void)
+{
+    static struct model model = {.family = "fuzz"};
+    static struct service service = {.name = "fuzz", .path = "model", .context = 4096, .model = &model};
+    static struct api api = {.service = &service};
+    if (!api.responses) {
+        service.text = (struct model_text *)fuzz_text();
+        service.renderer = prompt_renderer_new(service.text, &service.why_no_chat);
+        model.vocabulary = tokenizer_size(service.text->tokenizer);
+        api.responses = response_store_new();
+    }
+    return &api;
+}
+
+void fuzz(struct str input)
+{
+    struct str path = fuzz_take_part(&input);
+    const struct route *route = api_routes;
+    while (*route->method && !str_equal(str_from(route->path), path))
+        route++;
+    if (route->handle != job_handle)
+        return;
+    struct job job;
+    struct prompt prompt;
+    struct error err;
+    const struct conversation *conversation = &job.request.conversation;
+    if (job_open(&job, route->data, the_api(), input) && service_render(job.service, conversation, &prompt, &err)) {
+        fuzz_follow(constraint_new(fuzz_token_index(), &job.request.format, conversation, CALL_FORM_QWEN35,
+                                   prompt.reasoning, &err),
+                    input.length);
+        prompt_free(&prompt);
+    }
+    job_close(&job);
+}
