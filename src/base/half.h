@@ -50,3 +50,8 @@ static inline uint16_t float_to_f16(float value)
         return (uint16_t)(sign | (float_bits(float_from_bits(magnitude) + 0.5f) - float_bits(0.5f)));
     return (uint16_t)(sign | (magnitude - (112u << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13);
 }
+
+static inline float round_to_f16(float value)
+{
+    return f16_to_float(float_to_f16(value));
+}

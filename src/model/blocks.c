@@ -1,13 +1,13 @@
 #include "model/blocks.h"
 
 #include "base/alloc.h"
-#include "model/portable_math.h"
 
-static const struct name embedding_name = {"embed_tokens.weight", "token_embd.weight"};
+const struct name final_norm_name = {"norm.weight|norm_f.weight", "output_norm.weight"};
+const struct name embedding_name = {"embed_tokens.weight|embeddings.weight", "token_embd.weight"};
 static const struct name head_name = {"/lm_head.weight|/language_model.lm_head.weight", "output.weight"};
-static const struct name mixer_norm_name = {"input_layernorm.weight", "attn_norm.weight"};
+const struct name block_norm_name = {"input_layernorm.weight|norm.weight", "attn_norm.weight"};
 
-static const float *take_norm(struct reader *reader, struct name name, int size)
+const float *take_norm(struct reader *reader, struct name name, int size)
 {
     float *weights = take_vector(reader, name, size);
     for (int i = 0; i < size; i++)
@@ -15,12 +15,11 @@ static const float *take_norm(struct reader *reader, struct name name, int size)
     return weights;
 }
 
-static struct described_layer *begin_normed_layer(struct reader *reader, enum layer_kind kind, struct name norm)
+struct described_layer *begin_normed_layer(struct reader *reader, enum layer_kind kind, struct name norm)
 {
     struct described_layer *layer = begin_layer(reader, kind);
     layer->spec.norm = take_norm(reader, norm, layer->spec.hidden);
-    layer->spec.epsilon =
-        (float)setting_positive(reader, NAME("rms_norm_eps", "attention.layer_norm_rms_epsilon"), 1e-6);
+    layer->spec.epsilon = reader->epsilon;
     return layer;
 }
 
@@ -64,8 +63,7 @@ void add_embedding(struct reader *reader)
 void add_head(struct reader *reader)
 {
     struct description *description = reader->description;
-    struct head_spec *spec =
-        &begin_normed_layer(reader, LAYER_HEAD, NAME("norm.weight", "output_norm.weight"))->spec.head;
+    struct head_spec *spec = &begin_normed_layer(reader, LAYER_HEAD, final_norm_name)->spec.head;
     if (description->tied)
         skip_tensors(reader, head_name);
     else
@@ -89,10 +87,11 @@ static void read_attention_sizes(struct reader *reader, int usual_head_size, str
 
 void add_attention(struct reader *reader, const struct attention_style *style)
 {
-    struct attention_spec *spec = &begin_normed_layer(reader, LAYER_ATTENTION, mixer_norm_name)->spec.attention;
+    struct attention_spec *spec = &begin_normed_layer(reader, LAYER_ATTENTION, block_norm_name)->spec.attention;
     spec->gated = style->gated;
     read_attention_sizes(reader, style->head_size, spec);
-    rope_read(reader, style->rope, spec);
+    if (style->rope.theta > 0)
+        rope_read(reader, style->rope, spec);
     if (style->head_norms) {
         spec->query_norm = take_norm(reader, NAME("self_attn.q_norm.weight", "attn_q_norm.weight"), spec->head_size);
         spec->key_norm = take_norm(reader, NAME("self_attn.k_norm.weight", "attn_k_norm.weight"), spec->head_size);
@@ -104,83 +103,12 @@ void add_attention(struct reader *reader, const struct attention_style *style)
         paired = style->paired_in_gguf && reading_gguf(reader) ? spec->head_size : 0;
     int width = spec->heads * spec->head_size, kv_width = spec->kv_heads * spec->head_size;
     const struct matrix_request inputs[] = {
-        {NAME("self_attn.q_proj.weight", "attn_q.weight"), spec->gated ? 2 * width : width, BITS_4, &spec->query,
-         paired},
-        {NAME("self_attn.k_proj.weight", "attn_k.weight"), kv_width, BITS_5, &spec->key, paired},
-        {NAME("self_attn.v_proj.weight", "attn_v.weight"), kv_width, BITS_6, &spec->value, 0},
+        {NAME("self_attn.q_proj.weight|mixer.q_proj.weight", "attn_q.weight"), spec->gated ? 2 * width : width, BITS_4,
+         &spec->query, paired},
+        {NAME("self_attn.k_proj.weight|mixer.k_proj.weight", "attn_k.weight"), kv_width, BITS_5, &spec->key, paired},
+        {NAME("self_attn.v_proj.weight|mixer.v_proj.weight", "attn_v.weight"), kv_width, BITS_6, &spec->value, 0},
     };
     take_matrices(reader, NAME(NULL, "attn_qkv.weight"), inputs, COUNT_OF(inputs), hidden);
-    struct name output = NAME("self_attn.o_proj.weight", "attn_output.weight");
+    struct name output = NAME("self_attn.o_proj.weight|mixer.o_proj.weight", "attn_output.weight");
     take_matrix(reader, (struct matrix_request){output, hidden, BITS_4, &spec->output, 0}, width);
-}
-
-static void read_delta_net_sizes(struct reader *reader, struct delta_net_spec *spec)
-{
-    spec->key_heads = setting_size(reader, NAME("linear_num_key_heads", "ssm.group_count"), 0, MAX_HEADS);
-    spec->value_heads = setting_size(reader, NAME("linear_num_value_heads", "ssm.time_step_rank"), 0, MAX_HEADS);
-    spec->key_size = setting_size(reader, NAME("linear_key_head_dim", "ssm.state_size"), 0, MAX_HEAD_SIZE);
-    spec->conv_taps = setting_size(reader, NAME("linear_conv_kernel_dim", "ssm.conv_kernel"), 0, MAX_HEAD_SIZE);
-    if (reading_gguf(reader))
-        spec->value_size = MAX(1, setting_size(reader, NAME(NULL, "ssm.inner_size"), 0, MAX_WIDTH) / spec->value_heads);
-    else
-        spec->value_size = setting_size(reader, NAME("linear_value_head_dim", NULL), 0, MAX_HEAD_SIZE);
-    if (spec->value_heads % spec->key_heads)
-        reader_fail(reader, "%d DeltaNet value heads cannot share %d key heads", spec->value_heads, spec->key_heads);
-
-    /* Converters to GGUF tile the value heads. Only Ollama's says whether it did. */
-    struct json_object *reordered = setting(reader, NAME(NULL, "ssm.v_head_reordered"));
-    spec->heads_tiled = reordered ? json_object_get_boolean(reordered) : reading_gguf(reader);
-}
-
-/* A folder stores the logarithm of the rate's magnitude, and GGUF the rate. */
-static const float *take_decay_rates(struct reader *reader, int heads)
-{
-    float *rates = take_vector(reader, NAME("linear_attn.A_log", "ssm_a"), heads);
-    for (int i = 0; i < heads; i++) {
-        if (!reading_gguf(reader))
-            rates[i] = -(float)portable_exp(fmin(rates[i], 88));
-        if (rates[i] > 0)
-            reader_fail(reader, "tensor %sssm_a holds a positive decay rate", reader->scope);
-    }
-    return rates;
-}
-
-void add_delta_net(struct reader *reader)
-{
-    struct delta_net_spec *spec = &begin_normed_layer(reader, LAYER_DELTA_NET, mixer_norm_name)->spec.delta_net;
-    read_delta_net_sizes(reader, spec);
-    int hidden = reader->description->hidden, heads = spec->value_heads;
-    int width = heads * spec->value_size, channels = 2 * spec->key_heads * spec->key_size + width;
-
-    spec->conv = take_values(reader, NAME("linear_attn.conv1d.weight", "ssm_conv1d.weight"), channels, spec->conv_taps);
-    spec->decay_rate = take_decay_rates(reader, heads);
-    spec->alpha_bias = take_vector(reader, NAME("linear_attn.dt_bias", "ssm_dt.bias|ssm_dt"), heads);
-    spec->output_norm = take_vector(reader, NAME("linear_attn.norm.weight", "ssm_norm.weight"), spec->value_size);
-
-    const struct matrix_request wide[] = {
-        {NAME("linear_attn.in_proj_qkv.weight", "attn_qkv.weight"), channels, BITS_5, &spec->qkv, 0},
-        {NAME("linear_attn.in_proj_z.weight", "attn_gate.weight"), width, BITS_4, &spec->gate, 0},
-    };
-    const struct matrix_request narrow[] = {
-        {NAME("linear_attn.in_proj_b.weight", "ssm_beta.weight"), heads, BITS_8, &spec->beta, 0},
-        {NAME("linear_attn.in_proj_a.weight", "ssm_alpha.weight"), heads, BITS_8, &spec->alpha, 0},
-    };
-    take_matrices(reader, NAME(NULL, "attn_qkv_gate.weight"), wide, COUNT_OF(wide), hidden);
-    take_matrices(reader, NAME(NULL, "ssm_beta_alpha.weight"), narrow, COUNT_OF(narrow), hidden);
-    struct name output = NAME("linear_attn.out_proj.weight", "ssm_out.weight");
-    take_matrix(reader, (struct matrix_request){output, hidden, BITS_5, &spec->output, 0}, width);
-}
-
-void add_gated_ffn(struct reader *reader)
-{
-    struct name norm = NAME("post_attention_layernorm.weight", "ffn_norm.weight|post_attention_norm.weight");
-    struct gated_ffn_spec *spec = &begin_normed_layer(reader, LAYER_GATED_FFN, norm)->spec.gated_ffn;
-    int hidden = reader->description->hidden;
-    int width = setting_size(reader, NAME("intermediate_size", "feed_forward_length"), 0, MAX_WIDTH);
-    struct name gate = NAME("mlp.gate_proj.weight", "ffn_gate.weight"),
-                up = NAME("mlp.up_proj.weight", "ffn_up.weight");
-    struct name down = NAME("mlp.down_proj.weight", "ffn_down.weight");
-    take_matrix(reader, (struct matrix_request){gate, width, BITS_4, &spec->gate, 0}, hidden);
-    take_matrix(reader, (struct matrix_request){up, width, BITS_4, &spec->up, 0}, hidden);
-    take_matrix(reader, (struct matrix_request){down, hidden, BITS_5, &spec->down, 0}, width);
 }

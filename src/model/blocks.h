@@ -5,14 +5,30 @@
 
 struct attention_style {
     bool gated;
-    bool head_norms;     /* of queries and keys */
-    bool paired_in_gguf; /* GGUF orders query and key rows so that neighbours turn together */
-    int head_size;       /* where the settings give none; 0 is hidden / heads */
-    struct rope_defaults rope;
+    bool head_norms;           /* of queries and keys */
+    bool paired_in_gguf;       /* GGUF orders query and key rows so that neighbours turn together */
+    int head_size;             /* where the settings give none; 0 is hidden / heads */
+    struct rope_defaults rope; /* all 0 when nothing turns */
+};
+
+struct ffn_style {
+    bool whole_block; /* it is its block's only layer, and has a mixer's names */
+    bool ungated;
+    bool may_route; /* a block with a router is a mixture of experts, as the rest describes */
+    bool sigmoid_routing;
+    struct name normalize_setting; /* says whether the chosen weights are made to sum to 1 */
+    bool raw_weights_in_folders;   /* when that setting is absent; otherwise they are */
+    enum { SHARED_NONE, SHARED_PLAIN, SHARED_GATED } shared;
 };
 
 void add_embedding(struct reader *reader);
 void add_attention(struct reader *reader, const struct attention_style *style);
 void add_delta_net(struct reader *reader);
-void add_gated_ffn(struct reader *reader);
+void add_mamba(struct reader *reader);
+void add_feed_forward(struct reader *reader, const struct ffn_style *style);
 void add_head(struct reader *reader);
+
+/* For other parts. Stored norm weights get the family's offset. */
+extern const struct name embedding_name, block_norm_name, final_norm_name;
+const float *take_norm(struct reader *reader, struct name name, int size);
+struct described_layer *begin_normed_layer(struct reader *reader, enum layer_kind kind, struct name norm);

@@ -18,7 +18,7 @@ static const struct {
     {{"hidden_act", "hidden_activation"}, "silu|swish"},
     {{"attention_bias|mlp_bias", NULL}, "false"},
     {{"is_causal", "attention.causal"}, "true|1"},
-    {{NULL, "expert_count|pooling_type|adapters.count|attention.sliding_window|attention.max_alibi_bias"}, "0"},
+    {{NULL, "pooling_type|adapters.count|attention.sliding_window|attention.max_alibi_bias"}, "0"},
     {{NULL, "attention.clamp_kqv|attention.scale|attn_logit_softcapping|final_logit_softcapping"}, "0"},
     {{NULL, "logit_scale|embedding_scale|residual_scale"}, "0|1"},
     {{NULL, "prism.hadamard.version"}, ""},
@@ -44,25 +44,36 @@ static const struct family *choose_family(struct reader *reader)
     return NULL;
 }
 
-static void check_common_settings(struct reader *reader)
+/* Roton quantises activations and keys in its own way, so a checkpoint's scales for those go unused. */
+static void check_quantization(struct reader *reader)
 {
-    const char *method = setting_text(reader, NAME("quantization_config.quant_method", NULL), "");
-    if (*method)
+    const char *method = setting_text(reader, NAME("quantization_config.quant_method", NULL), "fp8");
+    if (!is_spelled(str_from(method), STR("fp8|modelopt|compressed-tensors")))
         reader_fail(reader,
                     "its quantization_config names the method '%.40s', which Roton cannot run; use the model's "
                     "BF16 folder with --quantize, or its Q4_K_M GGUF file",
                     method);
+    const char *transform = setting_under(reader, "quantization_config.transform_config.");
+    if (transform)
+        reader_fail(reader, "the setting %.200s rotates activations, which Roton does not do", transform);
+    setting_require(reader, NAME("quantization_config.weight_block_size", NULL), "[ 128, 128 ]");
+    skip_tensors(reader, NAME("/*.input_scale|/*.input_global_scale|/*.k_scale|/*.v_scale", NULL));
+}
+
+static void check_common_settings(struct reader *reader)
+{
+    check_quantization(reader);
     for (size_t i = 0; i < COUNT_OF(neutral_settings); i++)
         setting_require(reader, neutral_settings[i].name, neutral_settings[i].allowed);
 }
 
 static void find_root(struct reader *reader)
 {
-    static const char *const roots[] = {"model.language_model.", "language_model.model.", "model."};
+    static const char *const roots[] = {"model.language_model.", "language_model.model.", "backbone.", "model."};
     for (size_t i = 0; i < COUNT_OF(roots) && !reading_gguf(reader); i++) {
         reader->root = roots[i];
         leave_blocks(reader);
-        if (find_tensor(reader, NAME("embed_tokens.weight", NULL)))
+        if (find_tensor(reader, embedding_name))
             return;
     }
 }
@@ -70,7 +81,9 @@ static void find_root(struct reader *reader)
 /* GGUF counts the blocks of the multi-token predictor, which come last, with the model's own. */
 static void count_blocks(struct reader *reader)
 {
-    int stored = setting_size(reader, NAME("num_hidden_layers", "block_count"), 0, MAX_BLOCKS);
+    struct json_object *types = setting(reader, NAME("layers_block_type", NULL));
+    int listed = json_object_is_type(types, json_type_array) ? (int)json_object_array_length(types) : 0;
+    int stored = setting_size(reader, NAME("num_hidden_layers", "block_count"), listed, MAX_BLOCKS);
     int predicting = json_object_get_int(setting(reader, NAME(NULL, "nextn_predict_layers")));
     if (predicting < 0 || predicting >= stored) {
         reader_fail(reader, "nextn_predict_layers leaves no block for the model itself");
@@ -114,6 +127,7 @@ static void describe(struct reader *reader)
     description->family = family->name;
     description->hidden = setting_size(reader, NAME("hidden_size", "embedding_length"), 0, MAX_WIDTH);
     description->max_context = setting_size(reader, NAME("max_position_embeddings", "context_length"), 0, INT_MAX / 2);
+    reader->epsilon = (float)setting_positive(reader, NAME("rms_norm_eps", "attention.layer_norm_rms_epsilon"), 1e-6);
     find_root(reader);
     count_blocks(reader);
     family->prepare(reader);

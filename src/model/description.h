@@ -5,7 +5,7 @@
 #include "weights/checkpoint.h"
 #include "weights/stored_matrix.h"
 
-enum { MAX_LAYER_MATRICES = 5, MAX_LAYER_VECTORS = 5 };
+enum { MAX_LAYER_MATRICES = 7, MAX_LAYER_VECTORS = 7 };
 
 /* A spec and what it points to. */
 struct described_layer {

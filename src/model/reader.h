@@ -12,6 +12,7 @@ struct name {
 };
 
 #define NAME(folder, gguf) ((struct name){folder, gguf})
+#define NO_NAME NAME(NULL, NULL)
 
 enum { MAX_BLOCKS = 1024, MAX_HEADS = 4096, MAX_HEAD_SIZE = 4096, MAX_WIDTH = 1 << 24 };
 
@@ -22,6 +23,7 @@ struct reader {
     const char *root; /* what comes before the text model's tensors in a folder */
     char scope[64];   /* what comes before the tensor names now asked for */
     int block, block_count;
+    float epsilon;
     float norm_offset; /* added to stored RMS norm weights */
     bool *taken;       /* by tensor */
     bool quantized_any, failed;
@@ -52,6 +54,9 @@ struct json_object *block_setting(const struct reader *reader, struct name name)
 /* This block's entry in `layer_types`, which must be one of `allowed`; NULL when there is no such list. */
 const char *block_type(struct reader *reader, const char *allowed);
 
+/* The first setting whose name starts so, or NULL. */
+const char *setting_under(const struct reader *reader, const char *prefix);
+
 /* Fails unless every spelling is absent or has one of the `allowed` values, which '|' separates. */
 void setting_require(struct reader *reader, struct name name, const char *allowed);
 
@@ -59,11 +64,16 @@ void setting_require(struct reader *reader, struct name name, const char *allowe
 void enter_block(struct reader *reader, int block);
 void leave_blocks(struct reader *reader);
 
+/* Narrows the scope by a prefix, until the result is given to leave_module. */
+size_t enter_module(struct reader *reader, struct name prefix);
+void leave_module(struct reader *reader, size_t outer_scope);
+
 /* Starts the layer that owns the vectors and matrices taken from now on. */
 struct described_layer *begin_layer(struct reader *reader, enum layer_kind kind);
 
-/* NULL when absent. The tensor does not count as taken. */
+/* NULL when absent, which for the second is a failure. The tensor does not count as taken. */
 const struct tensor *find_tensor(const struct reader *reader, struct name name);
+const struct tensor *require_tensor(struct reader *reader, struct name name);
 
 /* Accepts, and leaves unread, the tensors whose names match these shell patterns. */
 void skip_tensors(struct reader *reader, struct name patterns);
@@ -81,7 +91,7 @@ static inline float *take_vector(struct reader *reader, struct name name, int co
 
 /* What --quantize q4 gives a matrix. Those whose error costs most for their size get more, up to about the size of a
  * Q4_K_M file in all. */
-enum q4_bits { BITS_4, BITS_5, BITS_6, BITS_8 };
+enum q4_bits { BITS_4, BITS_5, BITS_6, BITS_8, BITS_AS_STORED };
 
 struct matrix_request {
     struct name name;
@@ -91,8 +101,21 @@ struct matrix_request {
     int paired_head; /* as in stored_matrix_new */
 };
 
-void take_matrix(struct reader *reader, struct matrix_request request, int columns);
+/* Matrices over one input, each a stack of so many with the request's rows. A file may store their rows one after
+ * another under the name `fused`. */
+void take_stacks(struct reader *reader, struct name fused, const struct matrix_request *requests, int count,
+                 int columns, int stack);
 
-/* Matrices over one input. A file may store their rows one after another under the name `fused`. */
-void take_matrices(struct reader *reader, struct name fused, const struct matrix_request *requests, int count,
-                   int columns);
+static inline void take_matrices(struct reader *reader, struct name fused, const struct matrix_request *requests,
+                                 int count, int columns)
+{
+    take_stacks(reader, fused, requests, count, columns, 1);
+}
+
+static inline void take_matrix(struct reader *reader, struct matrix_request request, int columns)
+{
+    take_matrices(reader, NO_NAME, &request, 1, columns);
+}
+
+/* A stack from a folder's tensors MODULE.0.NAME, MODULE.1.NAME and so on. */
+void take_numbered(struct reader *reader, const char *module, struct matrix_request request, int columns, int stack);

@@ -31,6 +31,17 @@ struct json_object *setting(const struct reader *reader, struct name name)
     return find(reader, name, &spelling);
 }
 
+const char *setting_under(const struct reader *reader, const char *prefix)
+{
+    struct json_object_iter member;
+    json_object_object_foreachC(reader->checkpoint->settings, member)
+    {
+        if (str_starts_with(str_from(member.key), str_from(prefix)))
+            return member.key;
+    }
+    return NULL;
+}
+
 static bool is_number(struct json_object *value)
 {
     return json_object_is_type(value, json_type_int) || json_object_is_type(value, json_type_double);

@@ -1,9 +1,10 @@
 target_sources(roton_core PRIVATE
   checkpoint.c
+  encoding.c
   gguf.c
-  mlx.c
   quantize.c
   safetensors.c
+  scaled_codes.c
   stored_matrix.c
   tensor.c
   tensor_types.c

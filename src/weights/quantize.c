@@ -44,11 +44,6 @@ static inline float reciprocal(float value)
     return value != 0 ? 1 / value : 0;
 }
 
-static float round_to_f16(float value)
-{
-    return f16_to_float(float_to_f16(value));
-}
-
 static void load_batch(struct batch *batch, const struct layout *layout, const float *values, int groups)
 {
     float highest = (float)((1 << layout->bits) - 1 - layout->zero);

@@ -8,56 +8,60 @@
 
 #include "base/alloc.h"
 
-enum { CODES, SCALES, BIASES, MAX_PARTS };
+enum { TALLY_ROWS = 64 };
 
-/* One tensor's share of the rows. */
-struct part {
-    const uint8_t *data;
-    size_t row_bytes;
+/* A sum of rows' hashes, so that neither the order of reading nor a second reading changes it. */
+struct tally {
+    _Atomic uint64_t counted, sum; /* a bit for each row */
 };
 
 struct stored_matrix {
-    struct stored_weights weights;
-    struct part parts[MAX_PARTS];
-    int part_count, rows, paired_head;
-    _Atomic uint64_t *row_hashes; /* by stored row; 0 until it is read */
+    struct matrix_piece *pieces;
+    int piece_rows, rows, paired_head;
+    struct tally *tallies;
 };
 
-struct stored_matrix *stored_matrix_new(const struct stored_weights *weights, int first_row, int rows, int paired_head)
+struct stored_matrix *stored_matrix_new(const struct matrix_piece *pieces, int piece_count, int piece_rows,
+                                        int paired_head)
 {
+    int rows = piece_count * piece_rows;
     struct stored_matrix matrix = {
-        .weights = *weights,
-        .part_count = weights->mlx.scales ? MAX_PARTS : 1,
+        .pieces = xmemdup(pieces, (size_t)piece_count, sizeof *pieces),
+        .piece_rows = piece_rows,
         .rows = rows,
         .paired_head = paired_head,
-        .row_hashes = xcalloc((size_t)rows, sizeof(uint64_t)),
+        .tallies = xcalloc(DIVIDE_UP((size_t)rows, TALLY_ROWS), sizeof(struct tally)),
     };
-    const struct tensor *tensors[MAX_PARTS] = {weights->tensor, weights->mlx.scales, weights->mlx.biases};
-    for (int i = 0; i < matrix.part_count; i++) {
-        size_t row_bytes = tensors[i]->size / (size_t)weights->rows;
-        matrix.parts[i] = (struct part){tensors[i]->data + (size_t)first_row * row_bytes, row_bytes};
-    }
     return xmemdup(&matrix, 1, sizeof matrix);
 }
 
 void stored_matrix_free(struct stored_matrix *matrix)
 {
-    if (matrix)
-        free((void *)matrix->row_hashes);
+    if (!matrix)
+        return;
+    free(matrix->pieces);
+    free(matrix->tallies);
     free(matrix);
 }
 
-static const uint8_t *row_in(const struct stored_matrix *matrix, int part, int row)
+/* Returns the weights that hold a row, and turns `*row` into their own number for it. */
+static const struct stored_weights *locate(const struct stored_matrix *matrix, int *row)
 {
-    return matrix->parts[part].data + (size_t)row * matrix->parts[part].row_bytes;
+    const struct matrix_piece *piece = &matrix->pieces[*row / matrix->piece_rows];
+    *row = piece->first_row + *row % matrix->piece_rows;
+    return &piece->weights;
 }
 
-static void hash_row(const struct stored_matrix *matrix, int row)
+static void count_row(const struct stored_matrix *matrix, int row)
 {
-    uint64_t hash = 0;
-    for (int part = 0; part < matrix->part_count; part++)
-        hash = 31 * hash + XXH3_64bits(row_in(matrix, part, row), matrix->parts[part].row_bytes);
-    atomic_store_explicit(&matrix->row_hashes[row], hash, memory_order_relaxed);
+    struct tally *tally = &matrix->tallies[row / TALLY_ROWS];
+    uint64_t bit = (uint64_t)1 << row % TALLY_ROWS, hashes[MAX_PARTS + 1] = {[MAX_PARTS] = (uint64_t)row};
+    if (atomic_fetch_or_explicit(&tally->counted, bit, memory_order_relaxed) & bit)
+        return;
+    const struct stored_weights *weights = locate(matrix, &row);
+    for (enum part_role role = 0; role < MAX_PARTS && weights->parts[role].tensor; role++)
+        hashes[role] = XXH3_64bits(stored_row(weights, role, row), weights->parts[role].row_bytes);
+    atomic_fetch_add_explicit(&tally->sum, XXH3_64bits(hashes, sizeof hashes), memory_order_relaxed);
 }
 
 static void read_row(const struct matrix_source *source, int row, struct matrix_row *out)
@@ -67,46 +71,54 @@ static void read_row(const struct matrix_source *source, int row, struct matrix_
         int half = matrix->paired_head / 2, within = row % matrix->paired_head;
         row += 2 * (within % half) + within / half - within;
     }
-    hash_row(matrix, row);
-    out->row_scale = 1;
-    if (matrix->weights.mlx.scales)
-        mlx_unpack(&matrix->weights.mlx, row_in(matrix, CODES, row), row_in(matrix, SCALES, row),
-                   row_in(matrix, BIASES, row), source->columns, out);
-    else
-        matrix->weights.tensor->type->unpack(row_in(matrix, CODES, row), source->columns, out);
+    count_row(matrix, row);
+    const struct stored_weights *weights = locate(matrix, &row);
+    weights->unpack(weights, row, out);
 }
 
-static void release(const struct stored_matrix *matrix, int first, int count)
+static void release(const struct stored_matrix *matrix, int first, int end)
 {
-    for (int part = 0; part < matrix->part_count; part++)
-        file_release_pages(row_in(matrix, part, first), (size_t)count * matrix->parts[part].row_bytes);
+    for (int count; first < end; first += count) {
+        count = MIN(end - first, matrix->piece_rows - first % matrix->piece_rows);
+        int row = first;
+        const struct stored_weights *weights = locate(matrix, &row);
+        for (enum part_role role = 0; role < MAX_PARTS && weights->parts[role].tensor; role++) {
+            const uint8_t *start = stored_row(weights, role, row), *last = stored_row(weights, role, row + count - 1);
+            file_release_pages(start, (size_t)(last - start) + weights->parts[role].row_bytes);
+        }
+    }
 }
 
-/* With paired heads this may drop a page that is still needed, which costs one more fault and nothing else. */
+/* This may drop a page that is still needed, which costs one more fault and nothing else. */
 static void release_rows(const struct matrix_source *source, int first, int count)
 {
-    release(source->context, first, count);
+    release(source->context, first, first + count);
 }
 
 struct matrix_source stored_matrix_source(const struct stored_matrix *matrix)
 {
+    const struct stored_weights *weights = &matrix->pieces[0].weights;
     return (struct matrix_source){
         .rows = matrix->rows,
-        .columns = matrix->weights.columns,
-        .layout = matrix->weights.mlx.scales ? MLX_LAYOUT : matrix->weights.tensor->type->layout,
+        .columns = weights->columns,
+        .layout = weights->layout,
         .read_row = read_row,
         .release_rows = release_rows,
         .context = matrix,
+        .row_scales = weights->row_scales,
     };
 }
 
 uint64_t stored_matrix_finish(const struct stored_matrix *matrix)
 {
-    for (int row = 0; row < matrix->rows; row++)
-        if (!matrix->row_hashes[row])
-            hash_row(matrix, row);
+    const char *type = matrix->pieces[0].weights.parts[PART_CODES].tensor->type->name;
+    uint64_t hash = XXH3_64bits(type, strlen(type));
+    for (int first = 0; first < matrix->rows; first += TALLY_ROWS) {
+        const struct tally *tally = &matrix->tallies[first / TALLY_ROWS];
+        for (int row = first; row < MIN(first + TALLY_ROWS, matrix->rows) && ~tally->counted; row++)
+            count_row(matrix, row);
+        hash += tally->sum;
+    }
     release(matrix, 0, matrix->rows);
-    const char *type = matrix->weights.tensor->type->name;
-    return XXH3_64bits_withSeed((const void *)matrix->row_hashes, (size_t)matrix->rows * sizeof(uint64_t),
-                                XXH3_64bits(type, strlen(type)));
+    return hash;
 }

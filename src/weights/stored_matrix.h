@@ -1,20 +1,20 @@
-/* Rows of a tensor, as a source that a back end can pack. */
+/* Rows of stored weights, as a source that a back end can pack. */
 #pragma once
 
-#include "weights/mlx.h"
+#include "weights/encoding.h"
 
-/* A tensor that has been checked to hold [rows, columns] weights which unpack. */
-struct stored_weights {
-    const struct tensor *tensor;
-    int rows, columns;
-    struct mlx_format mlx; /* has no scales unless the tensor is MLX's codes */
+/* Consecutive rows, such as one expert's. */
+struct matrix_piece {
+    struct stored_weights weights;
+    int first_row;
 };
 
 struct stored_matrix;
 
-/* The tensors outlive the result.
+/* Copies the pieces, which have `piece_rows` each and the same columns and layout. Their tensors outlive the result.
  * When `paired_head` is not 0, the file interleaves the two halves of every run of so many rows; this undoes it. */
-struct stored_matrix *stored_matrix_new(const struct stored_weights *weights, int first_row, int rows, int paired_head);
+struct stored_matrix *stored_matrix_new(const struct matrix_piece *pieces, int piece_count, int piece_rows,
+                                        int paired_head);
 void stored_matrix_free(struct stored_matrix *matrix);
 
 struct matrix_source stored_matrix_source(const struct stored_matrix *matrix);

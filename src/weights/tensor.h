@@ -16,6 +16,7 @@ struct tensor_type {
     enum layout_id layout;
     /* NULL for a type that Roton cannot compute with. */
     void (*unpack)(const uint8_t *bytes, int columns, struct matrix_row *out);
+    bool row_scales; /* `unpack` sets the row's scale */
 };
 
 /* Never NULL: a type that Roton does not know has no size and no `unpack`. */

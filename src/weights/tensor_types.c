@@ -3,6 +3,7 @@
 
 #include "base/alloc.h"
 #include "base/half.h"
+#include "weights/scaled_codes.h"
 
 enum {
     Q4_0_BYTES = 18,
@@ -15,6 +16,7 @@ enum {
     Q5_K_BYTES = 176,
     Q6_K_BYTES = 210,
     IQ4_XS_BYTES = 136,
+    MXFP4_BYTES = 17,
 };
 
 static float read_half(const uint8_t *bytes)
@@ -171,8 +173,6 @@ static void unpack_iq4_xs(const uint8_t *bytes, int columns, struct matrix_row *
     }
 }
 
-/* The next three have no layout of their own size, and take a wider one that holds them exactly. */
-
 static void unpack_q4_1(const uint8_t *bytes, int columns, struct matrix_row *out)
 {
     for (int block = 0; block < columns / 32; block++, bytes += Q4_1_BYTES) {
@@ -184,15 +184,18 @@ static void unpack_q4_1(const uint8_t *bytes, int columns, struct matrix_row *ou
     memset(out->sub_mins, 1, (size_t)columns / 32);
 }
 
-static void unpack_iq4_nl(const uint8_t *bytes, int columns, struct matrix_row *out)
+static void unpack_mxfp4(const uint8_t *bytes, int columns, struct matrix_row *out)
 {
-    const int8_t *table = layouts[LAYOUT_4_TABLE_256].table;
-    unpack_q4_0(bytes, columns, out); /* the same bytes, but the codes index a table */
-    for (int i = 0; i < columns; i++)
-        out->codes[i] = (uint8_t)(table[out->codes[i]] + 128);
+    for (int block = 0; block < columns / 32; block++, bytes += MXFP4_BYTES) {
+        out->scales[block] = bytes[0];
+        split_nibbles(bytes + 1, 16, out->codes + 32 * block);
+    }
+    memset(out->sub_scales, 1, (size_t)columns / 32);
+    settle_mxfp4_scales(columns / 32, out);
 }
 
-/* A code is a high bit over two low ones, and its zero of 4 moves to the layout's 32. */
+/* Q3_K has no layout of its own size. A code is a high bit over two low ones, and its zero of 4 moves to the
+ * layout's 32. */
 static inline void join_three_bits(const uint8_t *restrict high, const uint8_t *restrict low, int run,
                                    uint8_t *restrict codes)
 {
@@ -216,31 +219,31 @@ static void unpack_q3_k(const uint8_t *bytes, int columns, struct matrix_row *ou
 
 /* By GGUF's id. Safetensors calls the float types by the same names. */
 static const struct tensor_type types[] = {
-    [0] = {"F32", 1, 4, LAYOUT_F32, unpack_32_bit},
-    [1] = {"F16", 1, 2, LAYOUT_F16, unpack_16_bit},
-    [2] = {"Q4_0", 32, Q4_0_BYTES, LAYOUT_4_ZERO_32, unpack_q4_0},
-    [3] = {"Q4_1", 32, Q4_1_BYTES, LAYOUT_5_MIN_32, unpack_q4_1},
-    [6] = {"Q5_0", 32, Q5_0_BYTES, LAYOUT_5_ZERO_32, unpack_q5_0},
-    [7] = {"Q5_1", 32, Q5_1_BYTES, LAYOUT_5_MIN_32, unpack_q5_1},
-    [8] = {"Q8_0", 32, Q8_0_BYTES, LAYOUT_8_ZERO_32, unpack_q8_0},
+    [0] = {"F32", 1, 4, LAYOUT_F32, unpack_32_bit, false},
+    [1] = {"F16", 1, 2, LAYOUT_F16, unpack_16_bit, false},
+    [2] = {"Q4_0", 32, Q4_0_BYTES, LAYOUT_4_ZERO_32, unpack_q4_0, false},
+    [3] = {"Q4_1", 32, Q4_1_BYTES, LAYOUT_4_MIN_32, unpack_q4_1, false},
+    [6] = {"Q5_0", 32, Q5_0_BYTES, LAYOUT_5_ZERO_32, unpack_q5_0, false},
+    [7] = {"Q5_1", 32, Q5_1_BYTES, LAYOUT_5_MIN_32, unpack_q5_1, false},
+    [8] = {"Q8_0", 32, Q8_0_BYTES, LAYOUT_8_ZERO_32, unpack_q8_0, false},
     [10] = {.name = "Q2_K"},
-    [11] = {"Q3_K", 256, Q3_K_BYTES, LAYOUT_6_ZERO_256, unpack_q3_k},
-    [12] = {"Q4_K", 256, Q4_K_BYTES, LAYOUT_4_MIN_256, unpack_q4_k},
-    [13] = {"Q5_K", 256, Q5_K_BYTES, LAYOUT_5_MIN_256, unpack_q5_k},
-    [14] = {"Q6_K", 256, Q6_K_BYTES, LAYOUT_6_ZERO_256, unpack_q6_k},
+    [11] = {"Q3_K", 256, Q3_K_BYTES, LAYOUT_6_ZERO_256, unpack_q3_k, false},
+    [12] = {"Q4_K", 256, Q4_K_BYTES, LAYOUT_4_MIN_256, unpack_q4_k, false},
+    [13] = {"Q5_K", 256, Q5_K_BYTES, LAYOUT_5_MIN_256, unpack_q5_k, false},
+    [14] = {"Q6_K", 256, Q6_K_BYTES, LAYOUT_6_ZERO_256, unpack_q6_k, false},
     [16] = {.name = "IQ2_XXS"},
     [17] = {.name = "IQ2_XS"},
     [18] = {.name = "IQ3_XXS"},
     [19] = {.name = "IQ1_S"},
-    [20] = {"IQ4_NL", 32, Q4_0_BYTES, LAYOUT_8_ZERO_32, unpack_iq4_nl},
+    [20] = {"IQ4_NL", 32, Q4_0_BYTES, LAYOUT_4_TABLE_32, unpack_q4_0, false},
     [21] = {.name = "IQ3_S"},
     [22] = {.name = "IQ2_S"},
-    [23] = {"IQ4_XS", 256, IQ4_XS_BYTES, LAYOUT_4_TABLE_256, unpack_iq4_xs},
+    [23] = {"IQ4_XS", 256, IQ4_XS_BYTES, LAYOUT_4_TABLE_256, unpack_iq4_xs, false},
     [29] = {.name = "IQ1_M"},
-    [30] = {"BF16", 1, 2, LAYOUT_BF16, unpack_16_bit},
+    [30] = {"BF16", 1, 2, LAYOUT_BF16, unpack_16_bit, false},
     [34] = {.name = "TQ1_0"},
     [35] = {.name = "TQ2_0"},
-    [39] = {.name = "MXFP4"},
+    [39] = {"MXFP4", 32, MXFP4_BYTES, LAYOUT_4_FP4_32, unpack_mxfp4, true},
     [40] = {.name = "NVFP4"},
 };
 
@@ -254,8 +257,14 @@ const struct tensor_type *tensor_type_from_gguf(uint32_t id)
 const struct tensor_type *tensor_type_from_safetensors(const char *dtype)
 {
     static const struct tensor_type packed[] = {
-        {.name = "U8"},  {.name = "I8"},      {.name = "U32", .block_values = 1, .block_bytes = 4},
-        {.name = "I32"}, {.name = "F8_E4M3"}, {.name = "F64"}};
+        {.name = "U8", .block_values = 1, .block_bytes = 1},
+        {.name = "F8_E4M3", .block_values = 1, .block_bytes = 1},
+        {.name = "U32", .block_values = 1, .block_bytes = 4},
+        {.name = "I8"},
+        {.name = "I32"},
+        {.name = "F8_E5M2"},
+        {.name = "F64"},
+    };
     for (size_t i = 0; i < COUNT_OF(types); i++)
         if (types[i].block_values == 1 && !strcmp(types[i].name, dtype))
             return &types[i];

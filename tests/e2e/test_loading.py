@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import re
 import shutil
 import subprocess
 from dataclasses import replace
@@ -48,7 +49,23 @@ def refusal(describe):
 
 @pytest.mark.parametrize(
     "kind",
-    ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS", "Q4_1", "Q3_K", "IQ4_NL"],
+    [
+        "F32",
+        "F16",
+        "BF16",
+        "Q8_0",
+        "Q4_0",
+        "Q5_0",
+        "Q5_1",
+        "Q4_K",
+        "Q5_K",
+        "Q6_K",
+        "IQ4_XS",
+        "Q4_1",
+        "Q3_K",
+        "IQ4_NL",
+        "MXFP4",
+    ],
 )
 def test_weights_equal_the_gguf_packages(describe, tmp_path, kind):
     path = write_gguf(tmp_path / "model.gguf", replace(QWEN3, blocks=1, hidden=768), kind)
@@ -167,6 +184,7 @@ def tensor(name, *size, value=1.0):
         (setting(layer_types=["linear_attention", "sliding_attention"]), "sliding_attention"),
         (setting(layer_types=["linear_attention"]), "layer 1 no type"),
         (setting(quantization_config={"quant_method": "gptq"}), "quantization_config"),
+        (setting(quantization_config={"transform_config": {"groups": [1]}}), "rotates activations"),
         (setting(hidden_size=None), "hidden_size is missing"),
         (setting(hidden_size="32"), "hidden_size is"),
         (setting(num_attention_heads=2**40), "num_attention_heads"),
@@ -190,7 +208,6 @@ def test_a_folder_that_would_compute_otherwise_is_refused(refusal, tmp_path, edi
     [
         (key("general.architecture", "clip"), "'clip' is not supported"),
         (key("general.type", "adapter"), "not a model"),
-        (key("expert_count", 8), "expert_count"),
         (key("attention.sliding_window", 512), "sliding_window"),
         (key("attention.causal", False), "causal"),
         (key("rope.scaling.type", "yarn"), "yarn"),
@@ -263,11 +280,13 @@ def test_damaged_headers_never_crash(describe, tmp_path, form):
     assert 1 in outcomes
 
 
-def write_hollow(path, shapes):
-    """A safetensors file of zeros that takes no room on the disk."""
+def write_hollow(path, shapes, dtypes=None):
+    """A safetensors file of zeros that takes no room on the disk. Tensors are BF16 unless `dtypes` says otherwise."""
     header, end = {}, 0
     for name, size in shapes.items():
-        header[name] = {"dtype": "BF16", "shape": size, "data_offsets": [end, end := end + 2 * math.prod(size)]}
+        dtype = (dtypes or {}).get(name, "BF16")
+        length = {"BF16": 2, "F32": 4, "U8": 1, "F8_E4M3": 1}[dtype] * math.prod(size)
+        header[name] = {"dtype": dtype, "shape": size, "data_offsets": [end, end := end + length]}
     text = json.dumps(header).encode()
     with path.open("wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
@@ -317,17 +336,54 @@ def test_published_configs_are_accepted(accepted, shared, tmp_path, name):
     assert np.allclose(model["layers"][7]["frequencies"], theta ** -(np.arange(pairs) / pairs), atol=0)
 
 
+def expand(listing, stand_ins):
+    """The shapes and types in a list of tensors in which block stand_ins[i] stands for block i."""
+    shapes, dtypes = {}, {}
+    for name, dtype, size in (line.split("\t") for line in listing.read_text().splitlines() if line[0] != "#"):
+        block = None if name.startswith("mtp") else re.search(r"layers\.(\d+)\.", name)
+        names = (
+            [name.replace(block[0], f"layers.{i}.") for i, n in enumerate(stand_ins) if n == int(block[1])]
+            if block
+            else [name]
+        )
+        for full in (each.format(E=expert) for each in names for expert in range(128 if "{E}" in name else 1)):
+            shapes[full], dtypes[full] = json.loads(size), dtype
+    return shapes, dtypes
+
+
+NEMOTRON_30B = "MEMEM*EMEMEM*EMEMEM*EMEMEM*EMEMEM*EMEMEMEM*EMEMEMEME"
+LISTED = {
+    "Qwen3.5-35B-A3B": ("Qwen3.6-35B-A3B", [0, 0, 0, 11] * 10, 34.7),
+    "nvidia--Qwen3.6-35B-A3B-NVFP4": ("Qwen3.6-35B-A3B", [0, 0, 0, 11] * 10, 34.7),
+    "unsloth--Qwen3.8-27B-NVFP4": ("unsloth--Qwen3.8-27B-NVFP4", [0, 0, 0, 11] * 16, 26.9),
+    "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16": (
+        "NVIDIA-Nemotron-3.5-Lightning-30B-A3B-NVFP4",
+        [{"M": 0, "E": 1, "*": 12}[letter] for letter in NEMOTRON_30B],
+        31.6,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LISTED)
+def test_published_configs_accept_published_tensor_lists(accepted, shared, tmp_path, name):
+    listing, stand_ins, billions = LISTED[name]
+    shutil.copy(shared / "real-configs" / name / "config.json", tmp_path)
+    shapes, dtypes = expand(shared / "real-configs" / listing / "tensors.tsv", stand_ins)
+    if name.startswith("unsloth"):  # the list is an excerpt
+        shapes["model.language_model.norm.weight"] = [5120]
+    write_hollow(tmp_path / "model.safetensors", shapes, dtypes)
+    assert round(accepted(tmp_path)["parameters"] / 1e9, 1) == billions
+
+
 @pytest.mark.parametrize(
     "name, cause",
     [
-        ("Qwen3.5-35B-A3B", "'qwen3_5_moe' is not supported"),
-        ("Qwen3-30B-A3B", "'qwen3_moe' is not supported"),
-        ("NVIDIA-Nemotron-3-Nano-30B-A3B-BF16", "'nemotron_h' is not supported"),
-        ("unsloth--Qwen3.8-27B-NVFP4", "compressed-tensors"),
+        ("Qwen3-30B-A3B", "embed_tokens.weight is missing"),
+        ("Qwen3.5-122B-A10B-FP8", "embed_tokens.weight is missing"),
         ("Qwen3.8-27B-DFlash2", "drafter"),
     ],
 )
-def test_other_published_configs_are_refused_by_name(refusal, shared, tmp_path, name, cause):
+def test_published_configs_without_a_tensor_list(refusal, shared, tmp_path, name, cause):
     shutil.copy(shared / "real-configs" / name / "config.json", tmp_path)
     write_hollow(tmp_path / "model.safetensors", {})
     assert cause in refusal(tmp_path)

@@ -16,6 +16,7 @@ import safetensors.torch
 import tokenizers
 from helpers import transformers_oracle as oracle
 from helpers.checkpoints import LLAMA, QWEN3, QWEN35, config_of, gguf_order, with_vision
+from helpers.generated import NEMOTRON_H, NEMOTRON_H_MOE, QWEN3_MOE, QWEN35_MOE
 from helpers.llama_peer import LlamaPeer
 from helpers.logits import mean_kl, run_roton, top1_agreement
 
@@ -126,6 +127,12 @@ TRUE_SMALLEST = replace(
     HYBRID, blocks=24, hidden=1024, ffn=3584, heads=8, key_heads=16, value_heads=16, vocabulary=248320
 )
 LLAMA3_ROPE = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 64}
+OTHER_FAMILIES = {
+    "qwen3.5-moe": QWEN35_MOE,
+    "qwen3-moe": QWEN3_MOE,
+    "nemotron-h": NEMOTRON_H,
+    "nemotron-h-moe": NEMOTRON_H_MOE,
+}
 GENERATED = {
     "ratio-1": config_of(replace(HYBRID, value_heads=2)),
     "ratio-2-untied": with_vision(config_of(replace(HYBRID, tied=False))),
@@ -148,10 +155,12 @@ GENERATED = {
 }
 
 
-@pytest.fixture(scope="module", params=GENERATED)
+@pytest.fixture(scope="module", params=GENERATED | OTHER_FAMILIES)
 def generated(request, peer, tmp_path_factory):
     name, scratch = request.param, tmp_path_factory.mktemp("generated")
-    folder = oracle.write_generated(scratch / "hf", GENERATED[name], plant_outliers if name == "outliers" else None)
+    folder = oracle.write_generated(
+        scratch / "hf", (GENERATED | OTHER_FAMILIES)[name], plant_outliers if name == "outliers" else None
+    )
     tokens = np.random.default_rng(0).integers(0, 256, 70 if name == "true-0.8b" else 300)
     yield Subject(folder, tokens, scratch, peer)
     shutil.rmtree(scratch)
@@ -173,6 +182,30 @@ def test_generated_at_16_bits(build, generated, source):
 @pytest.mark.parametrize("generated", [name for name in GENERATED if name != "true-0.8b"], indirect=True)
 def test_generated_and_quantised(build, generated):
     assert_as_close_as_the_peer(build, generated, generated.gguf("Q4_K_M"))
+
+
+@pytest.mark.parametrize("generated", OTHER_FAMILIES, indirect=True)
+def test_other_families_quantised(build, generated):
+    """The reference is llama.cpp on the file widened to F32. A few changed choices of expert weigh on the mean."""
+    path = generated.gguf("Q4_K_M")
+    reference = generated.peer.logits(generated.peer.quantize(path, "F32"), generated.tokens)
+    ours = mean_kl(reference, run_roton(build, path, generated.tokens).logits)
+    theirs = mean_kl(reference, generated.peer.logits(path, generated.tokens))
+    print(f"KL from the dequantised weights: {ours:.2e}, llama.cpp {theirs:.2e}")
+    assert ours <= 2 * theirs
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        QWEN3_MOE | {"norm_topk_prob": False, "mlp_only_layers": [0]},
+        NEMOTRON_H_MOE | {"norm_topk_prob": False, "time_step_limit": [0.3, 1.0]},
+    ],
+    ids=["qwen3-moe", "nemotron-h-moe"],
+)
+def test_settings_that_only_folders_have(build, tmp_path, config):
+    folder, tokens = oracle.write_generated(tmp_path, config), np.random.default_rng(0).integers(0, 256, 100)
+    assert mean_kl(oracle.logits_of(oracle.load(folder), tokens), run_roton(build, folder, tokens).logits) < MAX_KL
 
 
 def test_the_two_gguf_forms_differ(peer, tmp_path):

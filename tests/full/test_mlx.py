@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from helpers import transformers_oracle as oracle
 from helpers.checkpoints import LLAMA, QWEN3, QWEN35, config_of, with_vision, write_folder
+from helpers.generated import NEMOTRON_H_MOE, QWEN35_MOE
 from helpers.logits import mean_kl, run_roton
 from helpers.server import Server
 
@@ -13,6 +14,12 @@ mx = pytest.importorskip("mlx.core", reason="MLX has no build for this platform"
 mlx_lm = pytest.importorskip("mlx_lm")
 
 TOKENS = np.random.default_rng(0).integers(0, 256, 40)
+CONFIGS = {
+    "qwen3.5": with_vision(config_of(QWEN35)),
+    "qwen3": config_of(QWEN3),
+    "qwen3.5-moe": QWEN35_MOE,
+    "nemotron-h-moe": NEMOTRON_H_MOE,
+}
 
 
 def convert(folder, tmp_path, **options):
@@ -27,26 +34,44 @@ def mlx_logits(folder, tokens):
 
 
 @pytest.mark.parametrize(
-    "bits, group, dtype",
-    [(2, 32, "bfloat16"), (3, 128, "bfloat16"), (4, 64, "bfloat16"), (4, 32, "float16"), (5, 64, "bfloat16")],
+    "mode, bits, group, dtype",
+    [
+        *(
+            ("affine", bits, group, "bfloat16")
+            for bits, group in [(2, 32), (3, 128), (4, 64), (5, 64), (6, 128), (8, 64)]
+        ),
+        ("affine", 4, 32, "float16"),
+        ("mxfp4", 4, 32, "bfloat16"),
+        ("nvfp4", 4, 16, "bfloat16"),
+        ("mxfp8", 8, 32, "bfloat16"),
+    ],
 )
-def test_weights_equal_mlxs(build, tmp_path, bits, group, dtype):
-    folder = convert(write_folder(tmp_path / "hf", LLAMA), tmp_path, q_bits=bits, q_group_size=group, dtype=dtype)
+def test_weights_equal_mlxs(build, tmp_path, mode, bits, group, dtype):
+    def widen_the_range(config, tensors):
+        table = tensors["model.embed_tokens.weight"]
+        table[0], table[1], table[2, :128] = 0, table[1] * 2**-12, table[2, :128] * 2**-12
+
+    source = write_folder(tmp_path / "hf", LLAMA, edit=widen_the_range)
+    folder = convert(source, tmp_path, q_mode=mode, q_bits=bits, q_group_size=group, dtype=dtype)
     tensors = mx.load(str(folder / "model.safetensors"))
-    codes, scales, biases = (tensors[f"model.embed_tokens.{part}"] for part in ("weight", "scales", "biases"))
-    expected = mx.dequantize(codes, scales.astype(mx.float32), biases.astype(mx.float32), group_size=group, bits=bits)
+    parts = [tensors.get(f"model.embed_tokens.{part}") for part in ("weight", "scales", "biases")]
+    if mode == "affine":
+        parts[1:] = [part.astype(mx.float32) for part in parts[1:]]
+    expected = mx.dequantize(*parts, group_size=group, bits=bits, mode=mode, dtype=mx.float32)
     ours = subprocess.check_output([build / "tests/describe_model", folder, "none", "0", "0"])
     assert np.array_equal(np.frombuffer(ours, np.float32), np.array(expected).ravel())
 
 
 def mixed_widths(path, *_):
+    if path.endswith(("mlp.gate", "shared_expert_gate")):
+        return {"bits": 8, "group_size": 64}
     return False if "o_proj" in path else {"bits": 5, "group_size": 32} if "down_proj" in path else True
 
 
 @pytest.mark.parametrize("options", [{}, {"q_bits": 4, "quant_predicate": mixed_widths}], ids=["bf16", "mixed"])
-@pytest.mark.parametrize("config", [with_vision(config_of(QWEN35)), config_of(QWEN3)], ids=["qwen3.5", "qwen3"])
-def test_generated_logits_agree(build, tmp_path, config, options):
-    config = config | {"rope_theta": 100000.0}  # where mlx-lm looks for it
+@pytest.mark.parametrize("name", CONFIGS)
+def test_generated_logits_agree(build, tmp_path, name, options):
+    config = CONFIGS[name] | {"rope_theta": 100000.0}  # where mlx-lm looks for it
     folder = oracle.write_generated(tmp_path / "hf", config)
     folder = convert(folder, tmp_path, **options)
     kl = mean_kl(mlx_logits(folder, TOKENS), run_roton(build, folder, TOKENS).logits)
@@ -71,10 +96,3 @@ def test_trained_models_give_mlxs_reply(request, roton, tmp_path, name):
     with Server(roton, folder) as server:
         reply = server.chat(messages, max_tokens=7, chat_template_kwargs={"enable_thinking": False})
     assert reply["choices"][0]["message"]["content"] == expected != ""
-
-
-@pytest.mark.parametrize("options, cause", [({"q_bits": 8}, "8-bit"), ({"q_mode": "mxfp4"}, "float modes")], ids=str)
-def test_other_modes_are_refused(build, tmp_path, options, cause):
-    folder = convert(write_folder(tmp_path / "hf", LLAMA), tmp_path, **options)
-    done = subprocess.run([build / "tests/describe_model", folder], capture_output=True, text=True)
-    assert done.returncode == 1 and cause in done.stderr

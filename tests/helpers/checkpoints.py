@@ -215,13 +215,15 @@ def norm_is_offset(family, name):
 def random_tensor(rng, family, name, size):
     """Values that keep activations near 1 and leave no norm, bias or rate at a value that would hide a mistake."""
     values = rng.standard_normal(size, dtype=np.float32)
-    if name.endswith("norm.weight"):
+    if name.endswith(("norm.weight", "norm_f.weight")):
         values = values * 0.2 + (0 if norm_is_offset(family, name) else 1)
+    elif name.endswith("correction_bias"):
+        values *= 0.2
     elif name.endswith("A_log"):
         values -= 2
     elif len(size) > 1:
-        values *= (2 if "embed_tokens" in name or "lm_head" in name else 1) * size[-1] ** -0.5
-    if name.endswith("q_proj.weight" if family == "llama" else "q_norm.weight"):
+        values *= (2 if "embed" in name or "lm_head" in name else 1) * size[-1] ** -0.5
+    if name.endswith("q_proj.weight" if family in ("llama", "nemotron_h") else "q_norm.weight"):
         values = values * 3 + 2 * norm_is_offset(family, name)  # or attention is a plain average, and positions idle
     return (values.view(np.uint32) & 0xFFFF0000).view(np.float32)  # exact in BF16
 

@@ -20,13 +20,23 @@ def _convert(source, folder, path, fused):
     from unittest.mock import patch
 
     from conversion.base import TextModel
-    from conversion.qwen import Qwen3_5TextModel
+    from conversion.qwen import Qwen3_5MoeTextModel, Qwen3_5TextModel
 
     logging.disable(logging.WARNING)
     merges = Qwen3_5TextModel._SHARED_INPUT_MERGES if fused else ()
-    sys.argv = ["convert", str(folder), "--outtype", "bf16", "--outfile", str(path), *(["--fuse-qkv"] if fused else [])]
+    sys.argv = [
+        "convert",
+        str(folder),
+        "--outtype",
+        "bf16",
+        "--outfile",
+        str(path),
+        *(["--fuse-qkv", "--fuse-gate-up-exps"] if fused else []),
+    ]
+    no_mtp = "mtp_num_hidden_layers" not in (folder / "config.json").read_text()
     with (
-        patch.object(Qwen3_5TextModel, "no_mtp", "mtp_num_hidden_layers" not in (folder / "config.json").read_text()),
+        patch.object(Qwen3_5TextModel, "no_mtp", no_mtp),
+        patch.object(Qwen3_5MoeTextModel, "no_mtp", no_mtp),
         patch.object(TextModel, "get_vocab_base_pre", lambda *_: "qwen35"),  # the tests give ids, never text
         patch.object(Qwen3_5TextModel, "_SHARED_INPUT_MERGES", merges),
     ):
@@ -89,7 +99,9 @@ class LlamaPeer:
         result = path.with_stem(f"{path.stem}-{kind}")
         if not result.exists():
             subprocess.run(
-                [self.source / "build/bin/llama-quantize", path, result, kind], check=True, capture_output=True
+                [self.source / "build/bin/llama-quantize", "--allow-requantize", path, result, kind],
+                check=True,
+                capture_output=True,
             )
         return result
 

@@ -53,13 +53,13 @@ def load_dequantized(folder, path):
 
 @torch.no_grad()
 def write_generated(folder, config, edit=None):
-    """Has transformers save a model in which every tensor is random. `edit` may change the named parameters."""
+    """Has transformers save a model in which every tensor is random. `edit` may change the named tensors."""
     model_class = getattr(transformers, config["architectures"][0])
     with torch.device("meta"):
         model = model_class(model_class.config_class(**config)).to(torch.bfloat16)
     model.to_empty(device="cpu").tie_weights()
-    rng, parameters = np.random.default_rng(0), dict(model.named_parameters())
-    family = config["model_type"].removesuffix("_text")
+    rng, parameters = np.random.default_rng(0), model.state_dict()
+    family = config["model_type"].removesuffix("_text").removesuffix("_moe")
     for name, values in parameters.items():
         values.copy_(torch.from_numpy(checkpoints.random_tensor(rng, family, name, tuple(values.shape))))
     if edit:

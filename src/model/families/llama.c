@@ -3,16 +3,18 @@
 
 static const struct attention_style attention = {.paired_in_gguf = true, .rope = {.theta = 1e4, .turned_share = 1}};
 
+static const struct ffn_style feed_forward = {0};
+
 static void prepare(struct reader *reader)
 {
-    setting_require(reader, NAME("rope_interleaved", NULL), "false");
+    setting_require(reader, NAME("rope_interleaved", "expert_count"), "false|0");
     skip_tensors(reader, NAME("layers.*.rotary_emb.inv_freq", NULL)); /* old checkpoints store what the settings give */
 }
 
 static void add_block(struct reader *reader)
 {
     add_attention(reader, &attention);
-    add_gated_ffn(reader);
+    add_feed_forward(reader, &feed_forward);
 }
 
 const struct family llama_family = {"llama", {"llama", "llama"}, prepare, add_block};

@@ -1,10 +1,16 @@
-/* Qwen3: Llama with an RMS norm on each query and key head. */
+/* Qwen3, dense and MoE: Llama with an RMS norm on each query and key head. */
 #include "model/family.h"
 
 static const struct attention_style attention = {
     .head_norms = true,
     .head_size = 128,
     .rope = {.theta = 1e4, .turned_share = 1},
+};
+
+static const struct ffn_style feed_forward = {
+    .may_route = true,
+    .normalize_setting = {"norm_topk_prob", "expert_weights_norm"},
+    .raw_weights_in_folders = true,
 };
 
 static void prepare(struct reader *reader)
@@ -18,7 +24,7 @@ static void add_block(struct reader *reader)
 {
     block_type(reader, "full_attention");
     add_attention(reader, &attention);
-    add_gated_ffn(reader);
+    add_feed_forward(reader, &feed_forward);
 }
 
-const struct family qwen3_family = {"qwen3", {"qwen3", "qwen3"}, prepare, add_block};
+const struct family qwen3_family = {"qwen3", {"qwen3|qwen3_moe", "qwen3|qwen3moe"}, prepare, add_block};

@@ -1,4 +1,4 @@
-/* Dense Qwen3.5, 3.6 and 3.8: Gated DeltaNet, with gated attention in every fourth block. */
+/* Qwen3.5, 3.6 and 3.8, dense and MoE: Gated DeltaNet, with gated attention in every fourth block. */
 #include "model/family.h"
 
 static const struct attention_style attention = {
@@ -7,6 +7,8 @@ static const struct attention_style attention = {
     .head_size = 256,
     .rope = {.theta = 1e4, .turned_share = 0.25}, /* for text, the three rotary sections share one position */
 };
+
+static const struct ffn_style feed_forward = {.may_route = true, .shared = SHARED_GATED};
 
 /* MLX turns the convolutions into [channels, taps, 1], and nothing else shows that it has been at the norms too. */
 static bool converted_by_mlx(struct reader *reader)
@@ -49,7 +51,8 @@ static void add_block(struct reader *reader)
         add_delta_net(reader);
     else
         add_attention(reader, &attention);
-    add_gated_ffn(reader);
+    add_feed_forward(reader, &feed_forward);
 }
 
-const struct family qwen35_family = {"qwen3.5", {"qwen3_5|qwen3_5_text", "qwen35"}, prepare, add_block};
+const struct family qwen35_family = {
+    "qwen3.5", {"qwen3_5|qwen3_5_text|qwen3_5_moe|qwen3_5_moe_text", "qwen35|qwen35moe"}, prepare, add_block};

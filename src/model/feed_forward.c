@@ -1,0 +1,111 @@
+/* Feed-forward layers: one network, or a mixture of experts. */
+#include "base/alloc.h"
+#include "model/blocks.h"
+
+enum { MAX_EXPERTS = 4096 };
+
+struct ffn_names {
+    struct name gate, up, down;
+};
+
+static const struct ffn_names plain_names = {
+    {"gate_proj.weight", "ffn_gate.weight"},
+    {"up_proj.weight", "ffn_up.weight"},
+    {"down_proj.weight", "ffn_down.weight"},
+};
+static const struct ffn_names shared_names = {
+    {"shared_expert.gate_proj.weight", "ffn_gate_shexp.weight"},
+    {"shared_expert.up_proj.weight|shared_experts.up_proj.weight", "ffn_up_shexp.weight"},
+    {"shared_expert.down_proj.weight|shared_experts.down_proj.weight", "ffn_down_shexp.weight"},
+};
+static const struct ffn_names stacked_names = {
+    {"switch_mlp.gate_proj.weight", "ffn_gate_exps.weight"},
+    {"experts.up_proj|switch_mlp.up_proj.weight|switch_mlp.fc1.weight", "ffn_up_exps.weight"},
+    {"experts.down_proj|switch_mlp.down_proj.weight|switch_mlp.fc2.weight", "ffn_down_exps.weight"},
+};
+static const struct name router_name = {"gate.weight", "ffn_gate_inp.weight"};
+
+/* `count` networks of this width, each matrix of which is one tensor. */
+static void take_networks(struct reader *reader, const struct ffn_names *names, bool gated, int count, int width,
+                          struct gated_ffn_spec *spec)
+{
+    int hidden = reader->description->hidden;
+    enum q4_bits bits = names == &shared_names ? BITS_6 : BITS_4;
+    const struct matrix_request inputs[] = {
+        {names->gate, width, bits, &spec->gate, 0},
+        {names->up, width, bits, &spec->up, 0},
+    };
+    struct matrix_request output = {names->down, hidden, MAX(bits, BITS_5), &spec->down, 0};
+    struct name fused =
+        gated && names == &stacked_names ? NAME("experts.gate_up_proj", "ffn_gate_up_exps.weight") : NO_NAME;
+    take_stacks(reader, fused, inputs + !gated, 1 + gated, hidden, count);
+    take_stacks(reader, NO_NAME, &output, 1, width, count);
+}
+
+static void take_routed(struct reader *reader, bool gated, int count, int width, struct gated_ffn_spec *spec)
+{
+    if (!find_tensor(reader, NAME("experts.0.up_proj.weight", NULL))) {
+        take_networks(reader, &stacked_names, gated, count, width, spec);
+        return;
+    }
+    int hidden = reader->description->hidden;
+    if (gated)
+        take_numbered(reader, "experts", (struct matrix_request){plain_names.gate, width, BITS_4, &spec->gate, 0},
+                      hidden, count);
+    take_numbered(reader, "experts", (struct matrix_request){plain_names.up, width, BITS_4, &spec->up, 0}, hidden,
+                  count);
+    take_numbered(reader, "experts", (struct matrix_request){plain_names.down, hidden, BITS_5, &spec->down, 0}, width,
+                  count);
+}
+
+static void read_routing(struct reader *reader, const struct ffn_style *style, struct experts_spec *spec)
+{
+    setting_require(reader, NAME("n_group|topk_group", "expert_group_count|expert_group_used_count"), "0|1");
+    setting_require(reader, NAME("moe_latent_size", "moe_latent_size"), "0");
+    setting_require(reader, NAME(NULL, "expert_gating_func"), style->sigmoid_routing ? "2" : "1");
+    spec->count =
+        setting_size(reader, NAME("num_experts|num_local_experts|n_routed_experts", "expert_count"), 0, MAX_EXPERTS);
+    spec->used = setting_size(reader, NAME("num_experts_per_tok", "expert_used_count"), 0, spec->count);
+    struct json_object *normalize = setting(reader, style->normalize_setting);
+    spec->normalize =
+        normalize ? json_object_get_boolean(normalize) : !style->raw_weights_in_folders || reading_gguf(reader);
+    spec->scale = 1;
+    if (style->sigmoid_routing) {
+        spec->scale = (float)setting_positive(reader, NAME("routed_scaling_factor", "expert_weights_scale"), 1);
+        spec->choice_bias = take_vector(reader, NAME("gate.e_score_correction_bias", "exp_probs_b.bias"), spec->count);
+    }
+    take_matrix(reader, (struct matrix_request){router_name, spec->count, BITS_AS_STORED, &spec->router, 0},
+                reader->description->hidden);
+}
+
+static void read_experts(struct reader *reader, const struct ffn_style *style, struct experts_spec *spec)
+{
+    read_routing(reader, style, spec);
+    int width = setting_size(reader, NAME("moe_intermediate_size", "expert_feed_forward_length"), 0, MAX_WIDTH);
+    take_routed(reader, !style->ungated, spec->count, width, &spec->experts);
+    if (style->shared == SHARED_NONE)
+        return;
+    struct name shared_width = NAME("shared_expert_intermediate_size|moe_shared_expert_intermediate_size",
+                                    "expert_shared_feed_forward_length");
+    take_networks(reader, &shared_names, !style->ungated, 1, setting_size(reader, shared_width, 0, MAX_WIDTH),
+                  &spec->shared);
+    if (style->shared == SHARED_GATED)
+        spec->shared_gate = take_vector(reader, NAME("shared_expert_gate.weight", "ffn_gate_inp_shexp.weight"),
+                                        reader->description->hidden);
+}
+
+void add_feed_forward(struct reader *reader, const struct ffn_style *style)
+{
+    struct name after_mixer = NAME("post_attention_layernorm.weight", "ffn_norm.weight|post_attention_norm.weight");
+    struct layer_spec *spec =
+        &begin_normed_layer(reader, LAYER_GATED_FFN, style->whole_block ? block_norm_name : after_mixer)->spec;
+    size_t outer_scope = enter_module(reader, NAME(style->whole_block ? "mixer." : "mlp.", NULL));
+    if (style->may_route && find_tensor(reader, router_name)) {
+        spec->kind = LAYER_EXPERTS;
+        read_experts(reader, style, &spec->experts);
+    } else {
+        int width = setting_size(reader, NAME("intermediate_size", "feed_forward_length"), 0, MAX_WIDTH);
+        take_networks(reader, &plain_names, !style->ungated, 1, width, &spec->gated_ffn);
+    }
+    leave_module(reader, outer_scope);
+}

@@ -1,0 +1,145 @@
+/* Taking tensors into the current layer, as vectors and as matrices. */
+#include <assert.h>
+#include <limits.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "model/reader.h"
+#include "weights/quantize.h"
+
+static struct described_layer *current_layer(const struct reader *reader)
+{
+    return reader->description->layers[reader->description->layer_count - 1];
+}
+
+/* False after any failure. */
+static bool take_weights(struct reader *reader, struct name name, struct extent extent, struct stored_weights *weights)
+{
+    const struct tensor_list *tensors = &reader->checkpoint->tensors;
+    const struct tensor *tensor = require_tensor(reader, name);
+    if (!tensor || reader->failed)
+        return false;
+    struct error why;
+    if ((int64_t)extent.count * extent.rows > INT_MAX / 2)
+        reader_fail(reader, "tensor %s would have more than %d rows", tensor->name, INT_MAX / 2);
+    else if (!stored_weights_identify(weights, tensors, tensor, extent, &why))
+        reader_fail(reader, "%s", why.message);
+    if (reader->failed)
+        return false;
+    for (int i = 0; i < MAX_PARTS && weights->parts[i].tensor; i++)
+        reader->taken[weights->parts[i].tensor - tensors->items] = true;
+    reader->description->parameters += (int64_t)extent.count * extent.rows * extent.columns;
+    return true;
+}
+
+float *new_vector(struct reader *reader, size_t count)
+{
+    struct described_layer *layer = current_layer(reader);
+    assert(layer->vector_count < MAX_LAYER_VECTORS);
+    float *values = xcalloc(count, sizeof *values);
+    layer->vectors[layer->vector_count++] = (struct layer_vector){values, count};
+    return values;
+}
+
+float *take_values(struct reader *reader, struct name name, int rows, int columns)
+{
+    if ((int64_t)rows * columns > MAX_WIDTH)
+        reader_fail(reader, "the settings call for a vector of more than %d values", MAX_WIDTH);
+    struct stored_weights weights;
+    if (!take_weights(reader, name, (struct extent){1, rows, columns}, &weights))
+        return new_vector(reader, (size_t)columns);
+
+    float *values = new_vector(reader, (size_t)rows * (size_t)columns);
+    struct matrix_row unpacked = matrix_row_new(columns);
+    for (int row = 0; row < rows; row++) {
+        weights.unpack(&weights, row, &unpacked);
+        matrix_row_values(&unpacked, weights.layout, columns, values + row * columns);
+    }
+    matrix_row_free(&unpacked);
+    const struct tensor *tensor = weights.parts[PART_CODES].tensor;
+    file_release_pages(tensor->data, tensor->size);
+    for (int i = 0; i < rows * columns; i++)
+        if (!isfinite(values[i]))
+            reader_fail(reader, "tensor %s holds a value that is not finite; the file is damaged", tensor->name);
+    return values;
+}
+
+/* Rows that are no multiple of 256 take small blocks, and rows that are no multiple of 32 stay as they are. */
+static enum layout_id choose_layout(enum quantize quantize, enum q4_bits bits, const struct matrix_source *source)
+{
+    static const struct {
+        enum layout_id large_blocks, small_blocks;
+    } q4_layouts[] = {
+        [BITS_4] = {LAYOUT_4_MIN_256, LAYOUT_5_ZERO_32},
+        [BITS_5] = {LAYOUT_5_MIN_256, LAYOUT_5_MIN_32},
+        [BITS_6] = {LAYOUT_6_ZERO_256, LAYOUT_8_ZERO_32},
+        [BITS_8] = {LAYOUT_8_ZERO_32, LAYOUT_8_ZERO_32},
+    };
+    if (quantize == QUANTIZE_NONE || bits == BITS_AS_STORED || layouts[source->layout].block || source->columns % 32)
+        return source->layout;
+    if (quantize == QUANTIZE_Q8)
+        return LAYOUT_8_ZERO_32;
+    return source->columns % 256 ? q4_layouts[bits].small_blocks : q4_layouts[bits].large_blocks;
+}
+
+static void add_matrix(struct reader *reader, const struct matrix_piece *pieces, int piece_count,
+                       const struct matrix_request *request)
+{
+    struct described_layer *layer = current_layer(reader);
+    assert(layer->matrix_count < MAX_LAYER_MATRICES);
+    struct layer_matrix *matrix = &layer->matrices[layer->matrix_count++];
+    matrix->stored = stored_matrix_new(pieces, piece_count, request->rows, request->paired_head);
+    matrix->original = stored_matrix_source(matrix->stored);
+    enum layout_id layout = choose_layout(reader->quantize, request->bits, &matrix->original);
+    *request->out = layout == matrix->original.layout ? matrix->original : quantized_source(&matrix->original, layout);
+    matrix->source = request->out;
+    reader->quantized_any |= layout != matrix->original.layout;
+}
+
+/* One tensor that holds, for each of `stack` in turn, the rows of every request. */
+static void take_joined(struct reader *reader, struct name name, const struct matrix_request *requests, int count,
+                        int columns, int stack)
+{
+    int rows = 0;
+    for (int i = 0; i < count; i++)
+        rows += requests[i].rows;
+    struct stored_weights weights;
+    if (!take_weights(reader, name, (struct extent){stack, rows, columns}, &weights))
+        return;
+    struct matrix_piece *pieces = xcalloc((size_t)stack, sizeof *pieces);
+    for (int i = 0, first_row = 0; i < count; first_row += requests[i++].rows) {
+        for (int piece = 0; piece < stack; piece++)
+            pieces[piece] = (struct matrix_piece){weights, piece * rows + first_row};
+        add_matrix(reader, pieces, stack, &requests[i]);
+    }
+    free(pieces);
+}
+
+void take_stacks(struct reader *reader, struct name fused, const struct matrix_request *requests, int count,
+                 int columns, int stack)
+{
+    if (find_tensor(reader, fused))
+        take_joined(reader, fused, requests, count, columns, stack);
+    else
+        for (int i = 0; i < count; i++)
+            take_joined(reader, requests[i].name, &requests[i], 1, columns, stack);
+}
+
+void take_numbered(struct reader *reader, const char *module, struct matrix_request request, int columns, int stack)
+{
+    struct matrix_piece *pieces = xcalloc((size_t)stack, sizeof *pieces);
+    if ((int64_t)stack * request.rows > INT_MAX / 2)
+        reader_fail(reader, "the experts would have more than %d rows", INT_MAX / 2);
+    for (int i = 0; i < stack && !reader->failed; i++) {
+        char *name = xformat("%s.%d.%s", module, i, request.name.folder);
+        const struct stored_weights *first = &pieces[0].weights, *weights = &pieces[i].weights;
+        if (take_weights(reader, NAME(name, NULL), (struct extent){1, request.rows, columns}, &pieces[i].weights) &&
+            (weights->layout != first->layout || weights->row_scales != first->row_scales))
+            reader_fail(reader, "tensor %s%s is stored otherwise than the first expert's", reader->scope, name);
+        free(name);
+    }
+    if (!reader->failed)
+        add_matrix(reader, pieces, stack, &request);
+    free(pieces);
+}
