@@ -108,7 +108,8 @@ static bool measure_model(struct model *model, int length, struct error *err)
     struct engine_options options = {.context = MAX(length + 1, STREAM_PROMPT + STREAM_TOKENS),
                                      .cache_memory = ENGINE_SIZE_AUTO,
                                      .cache_disk = ENGINE_SIZE_AUTO,
-                                     .cache_dir = folder};
+                                     .cache_dir = folder,
+                                     .drafts.method = DRAFT_OFF};
     struct bench bench = {engine_start(model, &options, err), {1}, model->vocabulary, err};
     bool measured = bench.engine && measure(&bench, length);
     if (bench.engine)

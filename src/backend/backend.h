@@ -55,6 +55,7 @@ struct backend {
     char description[160]; /* for people: the device, the kernels, the threads */
     char arithmetic[64];   /* versioned: back ends that agree in this and in weights give the same bits */
     bool host_memory;      /* pages and states are in the host's own memory */
+    bool drafts;           /* it can run a model's own drafter */
     size_t weight_bytes;
     size_t slot_bytes[2]; /* by slot_kind; 0 when the model has no such layers */
     size_t log_row_bytes; /* 0 when it has no states, or when the back end cannot replay */

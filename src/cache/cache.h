@@ -82,8 +82,8 @@ bool lease_reserve(struct lease *lease, int length);
 /* The slot in which the next step should write the state after `position` tokens, or NO_STATE to do without. */
 int lease_plan_checkpoint(struct lease *lease, int position, unsigned flags);
 
-/* A step has run these tokens, and written the planned checkpoints. */
-void lease_commit(struct lease *lease, const int32_t *tokens, int count);
+/* A step has run these tokens, and written the planned checkpoints. The state stops short of the last `unreplayed`. */
+void lease_commit(struct lease *lease, const int32_t *tokens, int count, int unreplayed);
 
 /* Makes a checkpoint of the state as it is now, or adds the flags to the one that exists. */
 void lease_keep_state(struct lease *lease, unsigned flags);

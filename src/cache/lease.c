@@ -18,6 +18,7 @@ struct lease {
         unsigned flags;
     } planned[MAX_PLANNED];
     int planned_count;
+    int unreplayed;
     bool ready;
     /* Until then. */
     const int32_t *tokens;
@@ -242,7 +243,7 @@ static void attach(struct lease *lease, struct planned_checkpoint written)
                        written.flags);
 }
 
-void lease_commit(struct lease *lease, const int32_t *tokens, int count)
+void lease_commit(struct lease *lease, const int32_t *tokens, int count, int unreplayed)
 {
     struct lease_view *view = &lease->view;
     assert(view->position + count <= view->page_count * PAGE_TOKENS);
@@ -258,6 +259,7 @@ void lease_commit(struct lease *lease, const int32_t *tokens, int count)
         }
     }
     view->state_in = view->state_out;
+    lease->unreplayed = unreplayed;
     for (int i = 0; i < lease->planned_count; i++)
         attach(lease, lease->planned[i]);
     lease->planned_count = 0;
@@ -266,10 +268,10 @@ void lease_commit(struct lease *lease, const int32_t *tokens, int count)
 void lease_keep_state(struct lease *lease, unsigned flags)
 {
     struct store *store = lease->store;
-    int position = lease->view.position;
+    int position = lease->view.position - lease->unreplayed;
     if (lease->view.state_in == NO_STATE)
         return;
-    struct checkpoint *existing = node_find_checkpoint(lease->last, position);
+    struct checkpoint *existing = node_find_checkpoint(node_ancestor(lease->last, position), position);
     if (existing) {
         existing->flags |= flags;
         existing->last_use = store->now;

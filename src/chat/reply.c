@@ -149,6 +149,8 @@ static void add_usage(struct usage *usage, const struct generation *generation)
     if (generation->choice % generation->request->choices == 0) /* a prompt counts once */
         usage->cached_tokens += report->cached_tokens;
     usage->generated_tokens += report->generated_tokens;
+    usage->drafted_tokens += report->drafted_tokens;
+    usage->accepted_tokens += report->accepted_tokens;
     usage->reasoning_tokens += generation->reasoning_tokens;
     usage->first_token_seconds = MAX(usage->first_token_seconds, report->first_token_seconds);
     usage->total_seconds = MAX(usage->total_seconds, report->total_seconds);
@@ -312,6 +314,8 @@ void reply_describe(const struct reply *reply, struct buffer *out)
     double later_seconds = usage->total_seconds - usage->first_token_seconds;
     if (later_tokens > 0 && later_seconds > 0)
         buffer_printf(out, " at %.1f tokens/s", later_tokens / later_seconds);
+    if (usage->drafted_tokens)
+        buffer_printf(out, " (%d of %d drafts accepted)", usage->accepted_tokens, usage->drafted_tokens);
     if (reply->failed && reply->error.kind != ERROR_INTERRUPTED)
         buffer_printf(out, ", failed: %s", reply->error.message);
     else

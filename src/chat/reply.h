@@ -25,6 +25,7 @@ struct reply_event {
 /* `prompt_tokens` is known from the start, and the rest once the reply is done. */
 struct usage {
     int prompt_tokens, cached_tokens, generated_tokens, reasoning_tokens;
+    int drafted_tokens, accepted_tokens;
     double first_token_seconds, total_seconds;
 };
 

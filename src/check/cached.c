@@ -128,7 +128,7 @@ bool check_cache(struct model *model, struct ledger *ledger, struct error *err)
     memcpy(session.prompts[SECOND], session.prompts[FIRST], HEAD * sizeof(int32_t));
 
     const size_t *slot_bytes = model->backend->slot_bytes;
-    struct engine_options uncached = {.context = CONTEXT, .parallel = 1}, cached = uncached;
+    struct engine_options uncached = {.context = CONTEXT, .parallel = 1, .drafts.method = DRAFT_OFF}, cached = uncached;
     cached.cache_memory = 2 * MAX(16 * slot_bytes[SLOT_PAGE], 6 * slot_bytes[SLOT_STATE]);
     cached.cache_disk = 4 * cached.cache_memory;
     cached.cache_dir = folder;

@@ -11,5 +11,8 @@ bool check_steps(struct model *model, struct ledger *ledger, struct error *err);
 /* Replies through the engine: shared, cached, evicted, restored from disk and paused. */
 bool check_cache(struct model *model, struct ledger *ledger, struct error *err);
 
+/* Replies through the engine with each drafter, and with one that is wrong on purpose. */
+bool check_drafts(struct model *model, struct ledger *ledger, struct error *err);
+
 /* One trial, for the same weights as check_steps had, loaded with other kernels or threads. */
 bool check_variant(struct model *model, struct ledger *ledger, const char *name, struct error *err);

@@ -13,6 +13,7 @@ enum {
     PAGES = 131, /* a prime, so that any stride visits all */
     PAGE_STRIDE = 37,
     STATES = RIG_MAX_RUNS + 1,
+    LOG_ROWS = 8 * RIG_MAX_DRAFTS,
     CPU_PAGES = 5, /* the long text's; a GPU has time for more, and splits its attention further apart */
 };
 
@@ -24,7 +25,7 @@ struct rig {
     struct ledger *ledger;
     int32_t texts[RIG_TEXTS][MAX_TOKENS];
     int long_length;
-    int pages_taken, states_taken, states_at_reset;
+    int pages_taken, log_rows_taken, states_taken, states_at_reset;
     float *logits; /* [MAX_OUTPUTS][vocabulary] */
     void *slot;
     struct step step;
@@ -53,7 +54,8 @@ struct rig *rig_new(struct model *model, struct ledger *ledger, struct error *er
                                .max_outputs = MAX_OUTPUTS,
                                .context = pages * PAGE_TOKENS,
                                .pages = PAGES,
-                               .states = STATES};
+                               .states = STATES,
+                               .log_rows = LOG_ROWS};
     if (!backend->ops->reserve(backend, &plan, err))
         return NULL;
     struct rig *rig = xcalloc(1, sizeof *rig);
@@ -145,6 +147,22 @@ static void add_output(struct rig *rig, int row, int length)
     };
 }
 
+/* For the span just added. */
+static void accept_drafts(struct rig *rig, struct run *run, int drafts, int accepted)
+{
+    const struct backend *backend = rig->model->backend;
+    if (accepted <= 0 || (backend->slot_bytes[SLOT_STATE] && !backend->log_row_bytes))
+        return;
+    run->position += accepted;
+    if (!backend->slot_bytes[SLOT_STATE])
+        return;
+    struct step_span *span = &rig->spans[rig->step.span_count - 1];
+    run->replay = span->record = rig->log_rows_taken % LOG_ROWS;
+    span->record_count = drafts;
+    run->replay_count = accepted;
+    rig->log_rows_taken += RIG_MAX_DRAFTS;
+}
+
 void rig_add(struct rig *rig, struct run *run, struct piece piece)
 {
     int left = run->length - run->position;
@@ -158,7 +176,9 @@ void rig_add(struct rig *rig, struct run *run, struct piece piece)
                                                          .position = run->position,
                                                          .pages = run->pages,
                                                          .state_in = run->state_in,
-                                                         .state_out = run->state_out};
+                                                         .state_out = run->state_out,
+                                                         .replay = run->replay,
+                                                         .replay_count = run->replay_count};
     for (int i = 0; i < all; i++) {
         int row = step->row_count++, length = run->position + i + 1, probe = state_probe_at(length);
         int32_t token = rig->texts[run->text][length - 1];
@@ -176,6 +196,9 @@ void rig_add(struct rig *rig, struct run *run, struct piece piece)
     }
     run->position += kept;
     run->state_in = run->state_out;
+    run->replay_count = 0;
+    if (piece.accepted)
+        accept_drafts(rig, run, all - kept, MIN(piece.accepted, run->length - run->position - 1));
 }
 
 static void observe_slot(struct rig *rig, enum slot_kind kind, int slot, int text, int length)
@@ -200,8 +223,9 @@ static void observe_run(struct rig *rig, const struct run *run, int start)
 {
     for (int page = start / PAGE_TOKENS; page < run->position / PAGE_TOKENS; page++)
         observe_slot(rig, SLOT_PAGE, run->pages[page], run->text, (page + 1) * PAGE_TOKENS);
-    if (run->position == run->length || state_probe_at(run->position) >= 0)
-        observe_slot(rig, SLOT_STATE, run->state_out, run->text, run->position);
+    int length = run->position - run->replay_count;
+    if (length == run->length || state_probe_at(length) >= 0)
+        observe_slot(rig, SLOT_STATE, run->state_out, run->text, length);
 }
 
 static void observe_step(struct rig *rig)

@@ -17,12 +17,14 @@ struct run {
     int text, position, length;
     int32_t pages[RIG_MAX_PAGES];
     int state_in, state_out;
+    int replay, replay_count;
 };
 
 /* The next rows of a run. */
 struct piece {
     int rows;
     int right_drafts, wrong_drafts; /* after the rows, in this order */
+    int accepted;                   /* of the right ones: the next piece replays them, where the back end can */
     bool checkpoints;               /* at the rows whose state is observed; for one piece of a step */
 };
 

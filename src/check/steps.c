@@ -102,9 +102,10 @@ static void try_drafts(struct rig *rig)
     struct run runs[] = {rig_start(rig, 1), rig_start(rig, 2)};
     for (; unfinished(&runs[0]) || unfinished(&runs[1]); rig_step(rig)) {
         for (size_t i = 0; i < COUNT_OF(runs); i++) {
-            struct piece piece = {.rows = runs[i].position < 4 ? 1 : 1 + random_below(&random, 12)};
+            struct piece piece = {.rows = runs[i].position < 4 ? 1 : 1 + random_below(&random, 6)};
             piece.right_drafts = random_below(&random, RIG_MAX_DRAFTS / 2 + 1);
             piece.wrong_drafts = random_below(&random, RIG_MAX_DRAFTS / 2 + 1);
+            piece.accepted = random_below(&random, piece.right_drafts + 1);
             rig_add(rig, &runs[i], piece);
         }
     }
@@ -152,7 +153,7 @@ bool check_steps(struct model *model, struct ledger *ledger, struct error *err)
         {"in a ragged batch", try_ragged_batch},
         {"among many streams", try_many_streams},
         {"with checkpoints, and resumed from them", try_checkpoints},
-        {"with right and wrong draft rows", try_drafts},
+        {"with draft rows, refused and replayed", try_drafts},
     };
     return run_trials(model, ledger, trials, COUNT_OF(trials), err);
 }

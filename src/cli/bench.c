@@ -127,11 +127,12 @@ static bool measure_all(const struct bench *bench, struct error *err)
 static bool load_and_measure(struct bench *bench, const char *path, struct error *err)
 {
     double start = clock_seconds();
+    bench->flags.options.mtp = drafts_want_mtp(bench->flags.drafts);
     bench->model = model_load(path, &bench->flags.options, err);
     if (!bench->model)
         return false;
     struct workload largest = {bench->depths.largest, bench->prompts.largest, bench->generate, bench->requests.largest};
-    bench->test = speed_test_new(bench->model, largest, bench->flags.context, err);
+    bench->test = speed_test_new(bench->model, largest, bench->flags.context, bench->flags.drafts, err);
     bench->load_seconds = clock_seconds() - start;
     bool measured = bench->test && measure_all(bench, err);
     if (bench->test)
@@ -142,8 +143,12 @@ static bool load_and_measure(struct bench *bench, const char *path, struct error
 
 static bool run(const struct command *command, int argc, char **argv, struct error *err)
 {
-    struct bench bench = {
-        .prompts.text = "512", .requests.text = "1", .depths.text = "0", .generate = 128, .repeat = 1};
+    struct bench bench = {.prompts.text = "512",
+                          .requests.text = "1",
+                          .depths.text = "0",
+                          .generate = 128,
+                          .repeat = 1,
+                          .flags.drafts.method = DRAFT_OFF};
     const struct flag flags[] = {
         {"prompt", FLAG_TEXT, &bench.prompts.text, "N,...", "prompt tokens of each request (default: 512)", 0, 0},
         {"generate", FLAG_INT, &bench.generate, "N", "tokens that each decodes (default: 128)", 0, MAX_TOKENS},

@@ -51,7 +51,7 @@ static bool check_model(const char *path, const struct model_options *options, b
         return false;
     printf("%s on %s\n", model->family, model->backend->description);
     bool on_cpu = !strcmp(model->backend->name, "cpu");
-    bool ran = check_steps(model, ledger, err) && check_cache(model, ledger, err);
+    bool ran = check_steps(model, ledger, err) && check_cache(model, ledger, err) && check_drafts(model, ledger, err);
     model_free(model);
     return ran && (quick || !on_cpu || check_cpu_variants(path, *options, ledger, err));
 }
@@ -70,6 +70,7 @@ static bool run(const struct command *command, int argc, char **argv, struct err
     char *path = hub_resolve(arguments.operands[0], err);
     if (!path)
         return false;
+    model.options.mtp = drafts_want_mtp(model.drafts);
     struct ledger *ledger = ledger_new(stdout);
     bool ran = check_model(path, &model.options, quick, ledger, err);
     int failed = ledger_failed_trials(ledger);

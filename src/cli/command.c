@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <strings.h>
 
+#include "base/alloc.h"
 #include "base/buffer.h"
 #include "cli/flag_value.h"
 #include "cli/suggest.h"
@@ -110,8 +111,11 @@ static bool apply_model_words(const struct model_words *words, struct model_flag
 {
     if (words->quantize)
         model->options.quantize = strcasecmp(words->quantize, "q4") ? QUANTIZE_Q8 : QUANTIZE_Q4;
-    if (words->draft && strcasecmp(words->draft, "auto") != 0 && strcasecmp(words->draft, "off") != 0)
-        return failure_as(err, ERROR_INVALID, "--draft %s is not available yet; choose auto or off", words->draft);
+    static const char *const methods[] = {
+        [DRAFT_AUTO] = "auto", [DRAFT_OFF] = "off", [DRAFT_LOOKUP] = "lookup", [DRAFT_MTP] = "mtp"};
+    for (size_t i = 0; words->draft && i < COUNT_OF(methods); i++)
+        if (!strcasecmp(words->draft, methods[i]))
+            model->drafts.method = (enum draft_method)i;
     if (words->kv && strcmp(words->kv, "16") != 0)
         return failure_as(err, ERROR_INVALID, "--kv %s is not available yet; choose 16", words->kv);
     return true;
@@ -130,7 +134,10 @@ bool arguments_parse(struct arguments *arguments, const struct command *command,
         {"quantize", FLAG_CHOICE, &words.quantize, "q4|q8", "quantise 16-bit weights while loading", 0, 0},
         {"gpu-memory", FLAG_SIZE, &backend->gpu_memory, "SIZE", "use at most this much GPU memory", 0, 0},
         {"kernels", FLAG_TEXT, &backend->kernels, "NAME", "force an instruction set or GPU path", 0, 0},
-        {"draft", FLAG_TEXT, &words.draft, "auto|off", "speculative decoding; no method is available yet", 0, 0},
+        {"draft", FLAG_CHOICE, &words.draft, "auto|off|lookup|mtp", "how to guess tokens ahead; no reply changes", 0,
+         0},
+        {"draft-depth", FLAG_INT, &model->drafts.depth, "N", "always guess this many (default: as many as pay)", 1,
+         MAX_DRAFTS},
         {"kv", FLAG_TEXT, &words.kv, "16", "bits of each cached key and value", 0, 0},
         {0},
     };

@@ -4,7 +4,7 @@
 #include <stddef.h>
 
 #include "base/error.h"
-#include "model/model.h"
+#include "engine/engine.h"
 
 enum flag_type {
     FLAG_SWITCH, /* bool */
@@ -34,6 +34,7 @@ struct flag {
 struct model_flags {
     struct model_options options;
     int context;
+    struct draft_options drafts;
 };
 
 /* What a command accepts, and after `arguments_parse` what it was given. */

@@ -193,7 +193,8 @@ static bool run(const struct command *command, int argc, char **argv, struct err
     struct arguments arguments = {.flags = flags, .model = &model, .min_operands = 1, .max_operands = 2};
     if (!arguments_parse(&arguments, command, argc, argv, err))
         return false;
-    struct engine_options engine = {.context = model.context, .parallel = 1, .cache_memory = ENGINE_SIZE_AUTO};
+    struct engine_options engine = {
+        .context = model.context, .parallel = 1, .cache_memory = ENGINE_SIZE_AUTO, .drafts = model.drafts};
     struct service *service =
         service_open(arguments.operands[0], &(struct service_options){model.options, engine}, err);
     if (!service)

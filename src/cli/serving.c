@@ -63,6 +63,7 @@ bool serving_start(struct serving *s, const char *model, struct error *err)
         return false;
 
     s->engine.context = s->model.context;
+    s->engine.drafts = s->model.drafts;
     struct service *service = service_open(model, &(struct service_options){s->model.options, s->engine}, err);
     if (!service) {
         server_stop(s->server, false);

@@ -1,11 +1,17 @@
 #include "engine/batch.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "engine/pacer.h"
+#include "engine/speculation.h"
+#include "engine/verify.h"
+
+#define SHORTEST_STEP 1e-9
+#define DRAFTS_BESIDE_PROMPTS 0.5 /* the most that they may cost there, in plain steps */
 
 enum { TILED_ROWS = 128 }; /* from here on, a step's rows are rounded to fill the kernels' tiles */
 
@@ -18,9 +24,14 @@ struct batch {
     struct model *model;
     struct scheduler *scheduler;
     struct pacer pacer;
+    struct speculation *speculation;
     double last_step_end;
     struct share *shares; /* the streams, then the prompts, each in order of arrival */
-    int share_count, rows;
+    struct sequence **streams;
+    int share_count, stream_count, rows, draft_rows;
+    double draft_seconds;     /* that they should add to the step */
+    struct logit_edit *edits; /* of draft rows */
+    size_t edit_capacity;
     struct paced_step paced;
     struct step step;
 };
@@ -33,6 +44,8 @@ struct batch *batch_new(struct model *model, struct scheduler *scheduler)
         .model = model,
         .scheduler = scheduler,
         .pacer = pacer_for(model),
+        .speculation = speculation_new(model, scheduler),
+        .streams = xcalloc(plan->max_spans, sizeof(struct sequence *)),
         .shares = xcalloc(plan->max_spans, sizeof(struct share)),
         .step.rows = xcalloc(plan->max_rows, sizeof(struct step_row)),
         .step.spans = xcalloc(plan->max_spans, sizeof(struct step_span)),
@@ -43,7 +56,10 @@ struct batch *batch_new(struct model *model, struct scheduler *scheduler)
 
 void batch_free(struct batch *batch)
 {
+    speculation_free(batch->speculation);
     free(batch->shares);
+    free(batch->streams);
+    free(batch->edits);
     free(batch->step.rows);
     free(batch->step.spans);
     free(batch->step.outputs);
@@ -79,7 +95,7 @@ static void add_rows(struct batch *batch, struct share *share, int rows)
 static void give_rows(struct batch *batch, struct share *share, double work, int max_rows, int min_rows)
 {
     double affordable = (work - batch->paced.work) / row_work(batch, share);
-    double wanted = MAX(affordable, min_rows - (batch->rows - batch->paced.streams));
+    double wanted = MAX(affordable, min_rows - (batch->rows - batch->stream_count - batch->draft_rows));
     int possible = MIN(rows_unplanned(share), max_rows - batch->rows);
     add_rows(batch, share, (int)MAX(MIN(wanted, possible), 0));
 }
@@ -87,8 +103,7 @@ static void give_rows(struct batch *batch, struct share *share, double work, int
 static struct share *shortest_prompt(struct batch *batch)
 {
     struct share *shortest = NULL;
-    for (struct share *share = batch->shares + batch->paced.streams; share < batch->shares + batch->share_count;
-         share++)
+    for (struct share *share = batch->shares + batch->stream_count; share < batch->shares + batch->share_count; share++)
         if (rows_unplanned(share) && (!shortest || rows_unplanned(share) < rows_unplanned(shortest)))
             shortest = share;
     return shortest;
@@ -107,7 +122,7 @@ static void round_to_tiles(struct batch *batch, struct share *last)
 static void share_among_prompts(struct batch *batch, double work)
 {
     int max_rows = batch->scheduler->plan->memory.max_rows, min_rows = pacer_min_rows(batch->paced.pace);
-    give_rows(batch, &batch->shares[batch->paced.streams], work / 4, batch->rows + max_rows / 4, min_rows / 4);
+    give_rows(batch, &batch->shares[batch->stream_count], work / 4, batch->rows + max_rows / 4, min_rows / 4);
     for (struct share *share; !batch->paced.full && (share = shortest_prompt(batch));) {
         give_rows(batch, share, work, max_rows, min_rows);
         batch->paced.full = rows_unplanned(share) > 0;
@@ -116,20 +131,39 @@ static void share_among_prompts(struct batch *batch, double work)
     }
 }
 
-static void choose_rows(struct batch *batch)
+static void add_drafts(struct batch *batch, double max_cost)
+{
+    batch->draft_seconds = speculation_plan(batch->speculation, batch->streams, batch->stream_count,
+                                            batch->pacer.decode_seconds, max_cost);
+    batch->draft_rows = 0;
+    for (int i = 0; i < batch->stream_count; i++) {
+        batch->shares[i].rows += batch->streams[i]->draft.count;
+        batch->draft_rows += batch->streams[i]->draft.count;
+    }
+    batch->rows += batch->draft_rows;
+    batch->paced.drafts = batch->draft_rows > 0;
+}
+
+static void choose_rows(struct batch *batch, bool with_drafts)
 {
     batch->share_count = 0;
     gather(batch, true);
-    int streams = batch->rows = batch->share_count;
+    batch->stream_count = batch->rows = batch->share_count;
     gather(batch, false);
-    batch->paced = (struct paced_step){.pace = PACE_STREAMS, .streams = streams};
-    if (batch->share_count == streams)
+    batch->paced = (struct paced_step){.pace = PACE_STREAMS};
+    for (int i = 0; i < batch->stream_count; i++) {
+        batch->streams[i] = batch->shares[i].sequence;
+        batch->paced.load += row_work(batch, &batch->shares[i]);
+    }
+    bool prompts = batch->share_count > batch->stream_count;
+    bool probe = batch->stream_count && pacer_wants_probe(&batch->pacer, batch->paced.load);
+    add_drafts(batch, probe || !with_drafts ? 0 : prompts ? DRAFTS_BESIDE_PROMPTS : INFINITY);
+    if (!prompts || probe)
         return;
-    if (!streams)
+    if (!batch->stream_count)
         batch->paced.pace = sequence_is_idle(batch->shares[0].sequence) ? PACE_IDLE : PACE_PROMPTS;
-    double work = pacer_allowance(&batch->pacer, batch->paced.pace, streams, clock_seconds() - batch->last_step_end);
-    if (work > 0)
-        share_among_prompts(batch, work);
+    double spent = clock_seconds() - batch->last_step_end + batch->draft_seconds;
+    share_among_prompts(batch, pacer_allowance(&batch->pacer, batch->paced.pace, spent));
 }
 
 static bool reserve_pages(struct batch *batch)
@@ -154,69 +188,92 @@ static void plan_checkpoints(struct sequence *sequence, struct step_row *rows, i
 
 static bool wants_token(struct share share)
 {
-    return !sequence_is_idle(share.sequence) && share.rows == sequence_rows_left(share.sequence);
+    return !sequence_is_idle(share.sequence) && share.rows >= sequence_rows_left(share.sequence);
 }
 
-static void add_span(struct step *step, struct share share)
+static void add_span(struct batch *batch, struct share share, struct logit_edit *edit_room)
 {
+    struct step *step = &batch->step;
     struct sequence *sequence = share.sequence;
-    const struct lease_view *view = sequence->view;
+    const struct draft *draft = &sequence->draft;
     enum row_role role = sequence_is_streaming(sequence) ? ROW_DECODE : ROW_PROMPT;
     struct step_row *rows = step->rows + step->row_count;
-    for (int i = 0; i < share.rows; i++)
-        rows[i] = (struct step_row){sequence->tokens[view->position + i], role, NO_STATE};
-    plan_checkpoints(sequence, rows, share.rows);
+    int known = share.rows - draft->count;
+    for (int i = 0; i < known; i++)
+        rows[i] = (struct step_row){sequence->tokens[sequence_position(sequence) + i], role, NO_STATE};
+    for (int i = 0; i < draft->count; i++)
+        rows[known + i] = (struct step_row){draft->tokens[i], ROW_DRAFT, NO_STATE};
+    plan_checkpoints(sequence, rows, known);
+
+    struct step_span *span = &step->spans[step->span_count++];
+    *span = sequence_span(sequence, share.rows);
+    span->record = draft->record;
+    span->record_count = span->state_out == NO_STATE ? 0 : draft->count;
+    if (wants_token(share)) {
+        verify_prepare(sequence, step->row_count + known - 1, step->outputs + step->output_count, edit_room);
+        step->output_count += 1 + draft->count;
+    }
     step->row_count += share.rows;
-    step->spans[step->span_count++] = (struct step_span){.row_count = share.rows,
-                                                         .position = view->position,
-                                                         .pages = view->pages,
-                                                         .state_in = view->state_in,
-                                                         .state_out = view->state_out};
-    if (wants_token(share))
-        step->outputs[step->output_count++] =
-            (struct step_output){.row = step->row_count - 1, .sample = sequence_sample_request(sequence)};
 }
 
 static void build_step(struct batch *batch)
 {
-    struct step *step = &batch->step;
-    step->row_count = step->span_count = step->output_count = 0;
-    int kept = 0;
+    size_t edit_count = 0;
+    for (int i = 0; i < batch->stream_count; i++)
+        edit_count += verify_edit_room(batch->streams[i]);
+    struct logit_edit *edit_room = batch->edits =
+        xgrow(batch->edits, &batch->edit_capacity, edit_count, sizeof *edit_room);
+    batch->step.row_count = batch->step.span_count = batch->step.output_count = 0;
     for (int i = 0; i < batch->share_count; i++) {
-        if (batch->shares[i].rows) {
-            add_span(step, batch->shares[i]);
-            batch->shares[kept++] = batch->shares[i];
-        }
+        add_span(batch, batch->shares[i], edit_room);
+        edit_room += verify_edit_room(batch->shares[i].sequence);
     }
+}
+
+static void drop_empty_shares(struct batch *batch)
+{
+    int kept = 0;
+    for (int i = 0; i < batch->share_count; i++)
+        if (batch->shares[i].rows)
+            batch->shares[kept++] = batch->shares[i];
     batch->share_count = kept;
 }
 
-static void commit(struct scheduler *scheduler, struct share share)
+/* Returns whether the sequence goes on. */
+static bool finish_span(struct scheduler *scheduler, struct share share, const struct step_output **outputs)
 {
     struct sequence *sequence = share.sequence;
+    struct engine_stats *stats = &scheduler->stats;
+    int drafts = sequence->draft.count, kept = 0;
     if (!sequence_is_streaming(sequence)) {
-        *(sequence_is_idle(sequence) ? &scheduler->stats.idle_tokens : &scheduler->stats.computed_tokens) += share.rows;
+        *(sequence_is_idle(sequence) ? &stats->idle_tokens : &stats->computed_tokens) += (uint64_t)share.rows;
         scheduler->admission_due = true; /* for its followers */
     }
-    lease_commit(sequence->lease, sequence->tokens + sequence_position(sequence), share.rows);
+    bool goes_on = share.rows < sequence_rows_left(sequence);
+    if (wants_token(share)) {
+        goes_on = verify_accept(sequence, *outputs, &kept);
+        *outputs += 1 + drafts;
+        stats->generated_tokens += 1 + (uint64_t)kept;
+        stats->drafted_tokens += (uint64_t)drafts;
+        stats->accepted_tokens += (uint64_t)kept;
+    }
+    sequence->replay = sequence->draft.record;
+    sequence->replay_count = sequence->view->state_out == NO_STATE ? 0 : kept;
+    lease_commit(sequence->lease, sequence->tokens + sequence_position(sequence), share.rows - drafts + kept,
+                 sequence->replay_count);
+    return goes_on;
 }
 
 /* Ending a sequence copies its state, so that waits until all have their tokens. */
 static void finish_step(struct batch *batch)
 {
-    struct scheduler *scheduler = batch->scheduler;
-    const struct step_output *output = batch->step.outputs;
+    const struct step_output *outputs = batch->step.outputs;
     int ended = 0;
-    for (int i = 0; i < batch->share_count; i++) {
-        struct share share = batch->shares[i];
-        bool sampled = wants_token(share);
-        commit(scheduler, share);
-        if (sampled ? !sequence_accept(share.sequence, &output++->result) : !sequence_rows_left(share.sequence))
-            batch->shares[ended++] = share;
-    }
-    scheduler->stats.generated_tokens += (uint64_t)batch->step.output_count;
+    for (int i = 0; i < batch->share_count; i++)
+        if (!finish_span(batch->scheduler, batch->shares[i], &outputs))
+            batch->shares[ended++] = batch->shares[i];
     for (int i = 0; i < ended; i++)
-        scheduler_end(scheduler, batch->shares[i].sequence, batch->shares[i].sequence->report.end);
+        scheduler_end(batch->scheduler, batch->shares[i].sequence, batch->shares[i].sequence->report.end);
 }
 
 static void fail_step(struct batch *batch, const struct error *err)
@@ -229,25 +286,46 @@ static void fail_step(struct batch *batch, const struct error *err)
     }
 }
 
+/* Drafts are the first to go when pages run out. */
+static void plan_step(struct batch *batch)
+{
+    for (choose_rows(batch, true); !reserve_pages(batch); choose_rows(batch, false))
+        if (!batch->draft_rows)
+            scheduler_pause_one(batch->scheduler);
+    drop_empty_shares(batch);
+}
+
+static bool run_step(struct batch *batch, struct error *err)
+{
+    if (!speculation_draft(batch->speculation, batch->streams, batch->stream_count, err))
+        return false;
+    double start = clock_seconds();
+    build_step(batch);
+    if (!model_run(batch->model, &batch->step, err))
+        return false;
+    double seconds = MAX(clock_seconds() - start, SHORTEST_STEP);
+    if (!batch->paced.work)
+        speculation_learn(batch->speculation, batch->stream_count, batch->draft_rows,
+                          seconds / batch->pacer.decode_seconds);
+    pacer_learn(&batch->pacer, batch->paced, MAX(seconds - batch->draft_seconds, seconds / 2));
+    return true;
+}
+
 double batch_step(struct batch *batch)
 {
-    for (choose_rows(batch); !reserve_pages(batch); choose_rows(batch))
-        scheduler_pause_one(batch->scheduler);
+    plan_step(batch);
     if (!batch->rows)
         return 0;
-    build_step(batch);
     struct error err;
     double start = clock_seconds();
-    bool ran = model_run(batch->model, &batch->step, &err);
+    bool ran = run_step(batch, &err);
     batch->last_step_end = clock_seconds();
-    double seconds = MAX(batch->last_step_end - start, 1e-9);
+    double seconds = MAX(batch->last_step_end - start, SHORTEST_STEP);
     batch->scheduler->stats.steps++;
     batch->scheduler->stats.busy_seconds += seconds;
-    if (ran) {
-        pacer_learn(&batch->pacer, batch->paced, seconds);
+    if (ran)
         finish_step(batch);
-    } else {
+    else
         fail_step(batch, &err);
-    }
     return seconds;
 }

@@ -1,11 +1,13 @@
 #include "engine/edits.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/alloc.h"
 
-static bool penalises(struct penalties penalties)
+bool edits_follow_reply(const struct edits *edits)
 {
+    struct penalties penalties = edits->penalties;
     return penalties.presence != 0 || penalties.frequency != 0 || penalties.repetition != 1;
 }
 
@@ -21,7 +23,7 @@ static int index_of(struct edits *edits, int32_t token)
 void edits_init(struct edits *edits, const struct generation_request *request, int max_reply, int vocabulary)
 {
     *edits = (struct edits){.penalties = request->penalties};
-    if (!penalises(request->penalties) && !request->bias_count)
+    if (!edits_follow_reply(edits) && !request->bias_count)
         return;
     size_t capacity = MIN((size_t)vocabulary, (size_t)request->token_count + request->bias_count + max_reply);
     edits->items = xcalloc(capacity, sizeof *edits->items);
@@ -42,14 +44,36 @@ void edits_free(struct edits *edits)
     free(edits->indexes);
 }
 
+static struct logit_edit penalised(struct penalties penalties, int32_t token, struct edit_history history)
+{
+    float add = history.bias - penalties.presence - penalties.frequency * (float)history.uses;
+    return (struct logit_edit){token, penalties.repetition, add};
+}
+
+int edits_after(const struct edits *edits, const int32_t *tokens, int count, struct logit_edit *out)
+{
+    memcpy(out, edits->items, edits->count * sizeof *out);
+    int total = edits->count;
+    for (int i = 0; i < count; i++) {
+        int index = edits->indexes[tokens[i]] - 1;
+        struct edit_history history = index < 0 ? (struct edit_history){0} : edits->histories[index];
+        for (int j = 0; j <= i; j++)
+            history.uses += tokens[j] == tokens[i];
+        if (index < 0) {
+            for (index = edits->count; index < total && out[index].token != tokens[i];)
+                index++;
+            total = MAX(total, index + 1);
+        }
+        out[index] = penalised(edits->penalties, tokens[i], history);
+    }
+    return total;
+}
+
 void edits_add_reply_token(struct edits *edits, int32_t token)
 {
-    struct penalties penalties = edits->penalties;
-    if (!penalises(penalties))
+    if (!edits_follow_reply(edits))
         return;
     int index = index_of(edits, token);
-    struct edit_history *history = &edits->histories[index];
-    history->uses++;
-    edits->items[index].repetition = penalties.repetition;
-    edits->items[index].add = history->bias - penalties.presence - penalties.frequency * (float)history->uses;
+    edits->histories[index].uses++;
+    edits->items[index] = penalised(edits->penalties, token, edits->histories[index]);
 }

@@ -18,4 +18,10 @@ struct edits {
 void edits_init(struct edits *edits, const struct generation_request *request, int max_reply, int vocabulary);
 void edits_free(struct edits *edits);
 
+/* Whether the reply's tokens change them. */
+bool edits_follow_reply(const struct edits *edits);
+
+/* Writes the edits as they would be after `count` more tokens, which add that many at most. Returns how many. */
+int edits_after(const struct edits *edits, const int32_t *tokens, int count, struct logit_edit *out);
+
 void edits_add_reply_token(struct edits *edits, int32_t token);

@@ -8,9 +8,25 @@
 #include "backend/sampling.h"
 #include "base/error.h"
 #include "cache/usage.h"
+#include "engine/drafter.h"
 #include "model/model.h"
 
 #define ENGINE_SIZE_AUTO SIZE_MAX
+
+enum draft_method { DRAFT_AUTO, DRAFT_OFF, DRAFT_LOOKUP, DRAFT_MTP };
+
+/* Speculation changes speed only, never a reply. */
+struct draft_options {
+    enum draft_method method;
+    int depth;             /* drafts this many whenever it can, for measuring; 0 lets costs and acceptance decide */
+    struct drafter *other; /* one more drafter, for checks; or NULL */
+};
+
+/* Whether to load the model with its own drafter. */
+static inline bool drafts_want_mtp(struct draft_options drafts)
+{
+    return drafts.method == DRAFT_AUTO || drafts.method == DRAFT_MTP;
+}
 
 struct engine_options {
     int context;  /* 0 is the largest that fits */
@@ -19,6 +35,7 @@ struct engine_options {
     /* Budgets of the host's memory and of the disk, or ENGINE_SIZE_AUTO. No memory means no cache at all. */
     size_t cache_memory, cache_disk;
     const char *cache_dir; /* NULL is the default */
+    struct draft_options drafts;
     /* For checks and tests, which need the back end's pools to run out soon. 0 is no limit. */
     int max_pages, max_checkpoints;
 };
@@ -43,6 +60,7 @@ enum generation_end {
 struct generation_report {
     enum generation_end end;
     int prompt_tokens, cached_tokens, generated_tokens;
+    int drafted_tokens, accepted_tokens;
     double queue_seconds, first_token_seconds, total_seconds; /* each counted from engine_submit */
     struct error error;                                       /* when it failed */
 };
@@ -50,7 +68,7 @@ struct generation_report {
 /* Called on the engine thread, so each must be quick and never block. */
 struct generation_callbacks {
     /* The tokens that may come next, as in sample_request, or NULL for any. The mask must stay valid until the next
-     * callback of this generation. The callback itself may be NULL. */
+     * callback of this generation. It may be asked twice for one token. The callback itself may be NULL. */
     const uint32_t *(*allowed)(void *context);
     /* Returns false to end the generation: the engine knows no end-of-turn token. */
     bool (*on_token)(void *context, const struct sample_result *token);
@@ -94,6 +112,7 @@ struct engine_stats {
     uint64_t prompt_tokens, cached_tokens, generated_tokens;
     uint64_t computed_tokens; /* prompt rows run for requests, those repeated after a pause too */
     uint64_t idle_tokens;     /* rows run for engine_prefill_idle */
+    uint64_t drafted_tokens, accepted_tokens;
     uint64_t steps, pauses;
     double busy_seconds;
 };

@@ -1,7 +1,6 @@
 #include "engine/pacer.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "base/alloc.h"
 
@@ -35,22 +34,18 @@ static double budget(const struct pacer *pacer, enum pace pace)
     return MAX(STREAM_SLOWDOWN * pacer->decode_seconds, pacer->min_stream_gap);
 }
 
-static void note_streams(struct pacer *pacer, int streams)
+bool pacer_wants_probe(struct pacer *pacer, double load)
 {
-    if (4 * abs(streams - pacer->decode_streams) <= pacer->decode_streams)
-        return;
-    pacer->decode_streams = streams;
-    pacer->decode_seconds = INFINITY;
-    pacer->probes_due = PROBES;
+    if (4 * fabs(load - pacer->decode_load) > pacer->decode_load) {
+        pacer->decode_load = load;
+        pacer->decode_seconds = INFINITY;
+        pacer->probes_due = PROBES;
+    }
+    return pacer->probes_due || pacer->steps_since_probe >= STEPS_BETWEEN_PROBES;
 }
 
-double pacer_allowance(struct pacer *pacer, enum pace pace, int streams, double spent)
+double pacer_allowance(const struct pacer *pacer, enum pace pace, double spent)
 {
-    if (pace == PACE_STREAMS) {
-        note_streams(pacer, streams);
-        if (pacer->probes_due || pacer->steps_since_probe >= STEPS_BETWEEN_PROBES)
-            return 0;
-    }
     double cost = pacer->seconds_per_work[pace] ? pacer->seconds_per_work[pace] : pacer->seconds_per_work[PACE_PROMPTS];
     double seconds = budget(pacer, pace);
     if (pace == PACE_STREAMS)
@@ -59,26 +54,25 @@ double pacer_allowance(struct pacer *pacer, enum pace pace, int streams, double 
 }
 
 /* Steps are slow now and then for reasons of their own, but never fast by chance. */
-static void learn_decode(struct pacer *pacer, int streams, double seconds)
+static void learn_decode(struct pacer *pacer, double seconds)
 {
-    note_streams(pacer, streams);
     double known = pacer->decode_seconds;
     if (pacer->probes_due) {
         pacer->probes_due--;
         pacer->decode_seconds = MIN(known, seconds);
     } else {
-        pacer->decode_seconds += (MIN(seconds, 2 * known) - known) * (seconds < known ? 0.5 : 0.1);
+        pacer->decode_seconds += (MIN(seconds, 2 * known) - known) * (seconds < known ? 0.5 : 0.2);
     }
     pacer->steps_since_probe = 0;
 }
 
 void pacer_learn(struct pacer *pacer, struct paced_step step, double seconds)
 {
-    if (!step.work) {
-        learn_decode(pacer, step.streams, seconds);
-        return;
-    }
     pacer->steps_since_probe += step.pace == PACE_STREAMS;
+    if (!step.work && !step.drafts)
+        learn_decode(pacer, seconds);
+    if (!step.work)
+        return;
     /* The step's fixed part is charged to its work. So a larger step costs less than this predicts, and steps grow to
      * their budget from below. But a short prompt, which bears that part alone, says little about a long one. */
     double cost = seconds / step.work, *known = &pacer->seconds_per_work[step.pace];

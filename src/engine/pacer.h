@@ -15,17 +15,18 @@ struct pacer {
     double min_stream_gap;
     double doubling_depth;               /* the position at which a row costs twice as much */
     double seconds_per_work[PACE_COUNT]; /* 0 until it is measured */
-    double decode_seconds;               /* of a step that holds `decode_streams` decode rows alone */
-    int decode_streams;
+    double decode_seconds;               /* of a step that holds decode rows of `decode_load` alone */
+    double decode_load;
     int probes_due, steps_since_probe;
 };
 
 /* A step as the pacer sees it. */
 struct paced_step {
     enum pace pace;
-    int streams;
+    double load; /* the work of its decode rows */
     double work; /* of its prompt rows */
-    bool full;   /* more prompt rows were waiting */
+    bool drafts;
+    bool full; /* more prompt rows were waiting */
 };
 
 struct pacer pacer_for(const struct model *model);
@@ -35,9 +36,11 @@ static inline double pacer_row_work(const struct pacer *pacer, int position)
     return 1 + position / pacer->doubling_depth;
 }
 
-/* The prompt work that the next step may hold, when `spent` seconds have passed since the last. 0 asks for a step of
- * decode rows alone, to time it. */
-double pacer_allowance(struct pacer *pacer, enum pace pace, int streams, double spent);
+/* Whether the next step should hold these decode rows and nothing else, to time it. */
+bool pacer_wants_probe(struct pacer *pacer, double load);
+
+/* The prompt work that the next step may hold, when other things take `spent` seconds of its budget. */
+double pacer_allowance(const struct pacer *pacer, enum pace pace, double spent);
 
 /* The fewest prompt rows that are worth a step, however long they take. */
 int pacer_min_rows(enum pace pace);

@@ -119,7 +119,8 @@ static bool plan_pools(const struct backend *backend, const struct engine_option
             mebibytes(needed_pages * page_bytes + memory->states * state_bytes), backend->host_memory ? "main" : "GPU",
             mebibytes(room));
     memory->context = MIN(memory->context, (memory->pages - 1) * PAGE_TOKENS);
-    memory->max_spans = memory->max_outputs = plan->parallel;
+    memory->max_spans = plan->parallel;
+    memory->max_outputs = plan->parallel + plan->drafts.max_rows;
     plan->cache.device_slots[SLOT_PAGE] = memory->pages;
     plan->cache.device_slots[SLOT_STATE] = memory->states;
     plan->cache.device_kept[SLOT_PAGE] = MIN(plan->cache.device_kept[SLOT_PAGE], memory->pages);
@@ -133,6 +134,32 @@ static int fallback_spacing(const struct backend *backend)
     return pages ? MAX((int)pages * PAGE_TOKENS / 2, MIN_FALLBACK_SPACING) : 0;
 }
 
+/* Log rows are for two steps: one replays what the other recorded. */
+static bool plan_drafts(const struct model *model, struct draft_options options, size_t free_bytes,
+                        struct engine_plan *plan, struct error *err)
+{
+    const struct backend *backend = model->backend;
+    if (options.method == DRAFT_MTP && !model->draft_layers)
+        return failure_as(err, ERROR_INVALID,
+                          "--draft mtp needs a model with a multi-token predictor, and this one has "
+                          "none that Roton can run here; choose auto or lookup");
+    int rows = MIN(MAX_STEP_DRAFTS, plan->parallel * MAX_DRAFTS);
+    if (backend->slot_bytes[SLOT_STATE])
+        rows = slots_in(free_bytes / 16, 2 * backend->log_row_bytes, rows);
+    if (!rows || (options.method == DRAFT_OFF && !options.other))
+        return true;
+    plan->drafts = (struct draft_plan){
+        .lookup = options.method == DRAFT_AUTO || options.method == DRAFT_LOOKUP,
+        .mtp = drafts_want_mtp(options) && model->draft_layers,
+        .other = options.other,
+        .depth = options.depth,
+        .max_rows = rows,
+    };
+    plan->memory.log_rows = backend->slot_bytes[SLOT_STATE] ? 2 * rows : 0;
+    plan->memory.max_outputs += rows;
+    return true;
+}
+
 bool plan_engine(const struct model *model, const struct engine_options *options, struct engine_plan *plan,
                  struct error *err)
 {
@@ -144,7 +171,7 @@ bool plan_engine(const struct model *model, const struct engine_options *options
                           model->max_context);
     *plan = (struct engine_plan){.parallel = options->parallel ? options->parallel : DEFAULT_PARALLEL};
     plan->memory = (struct memory_plan){
-        .max_rows = MAX(backend->host_memory ? CPU_ROWS : GPU_ROWS, 2 * plan->parallel),
+        .max_rows = MAX(backend->host_memory ? CPU_ROWS : GPU_ROWS, 2 * (plan->parallel + MAX_STEP_DRAFTS)),
         .max_spans = plan->parallel,
         .max_outputs = plan->parallel,
         .context = options->context ? options->context : model->max_context,
@@ -155,8 +182,11 @@ bool plan_engine(const struct model *model, const struct engine_options *options
 
     /* The host has others to serve, and holds requests' text too. */
     size_t transfers = plan->cache.disk_bytes ? cache_transfer_bytes(backend) : 0;
-    size_t free_bytes = backend->ops->free_bytes(backend),
-           scratch = backend->ops->scratch_bytes(backend, &plan->memory);
+    size_t free_bytes = backend->ops->free_bytes(backend);
+    if (!plan_drafts(model, options->drafts, free_bytes, plan, err))
+        return false;
+    size_t scratch =
+        backend->ops->scratch_bytes(backend, &plan->memory) + plan->memory.log_rows * backend->log_row_bytes;
     size_t room =
         backend->host_memory ? less(free_bytes / 8 * 7, scratch + transfers) : less(free_bytes / 64 * 63, scratch);
     size_t host_room = backend->host_memory ? room : less(system_available_memory() / 8 * 7, transfers), budget;

@@ -4,7 +4,15 @@
 #include "cache/cache.h"
 #include "engine/engine.h"
 
+struct draft_plan {
+    bool lookup, mtp;
+    struct drafter *other;
+    int depth;
+    int max_rows; /* of a step */
+};
+
 struct engine_plan {
+    struct draft_plan drafts;
     struct memory_plan memory;
     struct cache_plan cache;
     int parallel, queue;

@@ -21,6 +21,7 @@ static void release(struct scheduler *scheduler, struct sequence *sequence, bool
         lease_end(sequence->lease);
     sequence->lease = NULL;
     sequence->view = NULL;
+    sequence->draft.count = sequence->replay_count = 0;
     sequence->phase = SEQUENCE_WAITING;
     struct sequence *other;
     TAILQ_FOREACH (other, &scheduler->sequences, link)

@@ -55,6 +55,11 @@ struct sequence *sequence_new(const struct generation_request *request, const st
     };
     edits_init(&sequence->edits, request, max_reply, vocabulary);
     wishes_for_request(&sequence->wishes, request, plan->fallback_spacing);
+    if (plan->drafts.lookup && max_reply > 1)
+        lookup_init(&sequence->lookup, sequence->tokens, length, sequence->max_length);
+    sequence->mask_bytes = DIVIDE_UP((size_t)vocabulary, 32) * sizeof(uint32_t);
+    if (request->callbacks && request->callbacks->allowed)
+        sequence->draft_mask = xcalloc(sequence->mask_bytes, 1);
     return sequence;
 }
 
@@ -62,28 +67,22 @@ void sequence_free(struct sequence *sequence)
 {
     edits_free(&sequence->edits);
     wishes_free(&sequence->wishes);
+    lookup_free(&sequence->lookup);
+    free(sequence->draft_mask);
     free(sequence->tokens);
     free(sequence);
 }
 
-struct sample_request sequence_sample_request(const struct sequence *sequence)
+struct step_span sequence_span(const struct sequence *sequence, int rows)
 {
-    struct sample_request request = sequence->sample;
-    request.edits = sequence->edits.items;
-    request.edit_count = sequence->edits.count;
-    if (sequence->callbacks->allowed)
-        request.allowed = sequence->callbacks->allowed(sequence->context);
-    return request;
-}
-
-bool sequence_accept(struct sequence *sequence, const struct sample_result *result)
-{
-    struct generation_report *report = &sequence->report;
-    if (!report->generated_tokens++)
-        report->first_token_seconds = clock_seconds() - sequence->arrival;
-    sequence->tokens[sequence->length++] = result->chosen.token;
-    edits_add_reply_token(&sequence->edits, result->chosen.token);
-    bool wanted = sequence->callbacks->on_token(sequence->context, result);
-    report->end = wanted ? GENERATION_LENGTH : GENERATION_STOPPED;
-    return wanted && sequence->length < sequence->max_length;
+    const struct lease_view *view = sequence->view;
+    return (struct step_span){
+        .row_count = rows,
+        .position = view->position,
+        .pages = view->pages,
+        .state_in = view->state_in,
+        .state_out = view->state_out,
+        .replay = sequence->replay,
+        .replay_count = sequence->replay_count,
+    };
 }

@@ -4,6 +4,7 @@
 #include <sys/queue.h>
 
 #include "engine/edits.h"
+#include "engine/lookup.h"
 #include "engine/plan.h"
 #include "engine/wishes.h"
 
@@ -11,6 +12,14 @@ enum sequence_phase {
     SEQUENCE_WAITING, /* for a seat, for pages or for its leader; also when paused */
     SEQUENCE_LOADING, /* its lease is bringing the cached prefix to the device */
     SEQUENCE_RUNNING,
+};
+
+/* The guesses that the next step verifies. */
+struct draft {
+    struct drafter *drafter;
+    int32_t tokens[MAX_DRAFTS];
+    int count;
+    int record; /* their first log row */
 };
 
 struct sequence {
@@ -29,6 +38,13 @@ struct sequence {
     bool held, has_run;
     struct sequence *leader; /* an earlier one that is about to compute its first `shared` tokens, or NULL */
     int shared;
+
+    struct draft draft;
+    int replay, replay_count; /* the log rows of accepted drafts, which its state has yet to take in */
+    struct lookup lookup;
+    struct tally mtp_tallies[2];
+    uint32_t *draft_mask; /* room for a copy of a mask */
+    size_t mask_bytes;
 
     double arrival;
     struct generation_report report;
@@ -69,7 +85,5 @@ static inline bool sequence_is_streaming(const struct sequence *sequence)
     return sequence->report.generated_tokens && sequence_rows_left(sequence) == 1;
 }
 
-struct sample_request sequence_sample_request(const struct sequence *sequence);
-
-/* Appends a sampled token and hands it to the caller. False when the generation is over, as the report then says. */
-bool sequence_accept(struct sequence *sequence, const struct sample_result *result);
+/* The span of a running sequence's next rows. It records nothing. */
+struct step_span sequence_span(const struct sequence *sequence, int rows);

@@ -138,7 +138,8 @@ bool speed_measure(struct speed_test *test, struct workload load, struct speed *
     return true;
 }
 
-struct speed_test *speed_test_new(struct model *model, struct workload largest, int context, struct error *err)
+struct speed_test *speed_test_new(struct model *model, struct workload largest, int context,
+                                  struct draft_options drafts, struct error *err)
 {
     int length = largest.depth + MAX(largest.prompt, 1) + largest.generate + 1;
     int limit = context ? context : model->max_context;
@@ -148,6 +149,7 @@ struct speed_test *speed_test_new(struct model *model, struct workload largest, 
     }
     struct engine_options options = {
         .context = context ? context : length,
+        .drafts = drafts,
         .parallel = largest.requests,
         .cache_memory = largest.depth ? ENGINE_SIZE_AUTO : 0,
     };

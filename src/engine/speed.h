@@ -16,7 +16,8 @@ struct speed {
 struct speed_test;
 
 /* No later workload may exceed `largest`. A context of 0 is just large enough for it. */
-struct speed_test *speed_test_new(struct model *model, struct workload largest, int context, struct error *err);
+struct speed_test *speed_test_new(struct model *model, struct workload largest, int context,
+                                  struct draft_options drafts, struct error *err);
 void speed_test_free(struct speed_test *test);
 
 /* Fails rather than time something else: a prompt that was cached, or requests that did not fit together. */

@@ -1,6 +1,7 @@
 target_sources(roton_core PRIVATE
   blocks.c
   description.c
+  drafter.c
   families/llama.c
   families/nemotron_h.c
   families/qwen3.c

@@ -5,7 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
-#include "model/family.h"
+#include "model/drafter.h"
 
 #define LIST_FAMILY(name) &name##_family,
 static const struct family *const families[] = {FAMILIES(LIST_FAMILY)};
@@ -118,7 +118,29 @@ static void refuse_leftovers(struct reader *reader)
                         tensors->items[i].name, reader->description->family);
 }
 
-static void describe(struct reader *reader)
+static void free_layers_from(struct description *description, int first)
+{
+    while (description->layer_count > first) {
+        struct described_layer *layer = description->layers[--description->layer_count];
+        described_layer_clear(layer);
+        free(layer);
+    }
+}
+
+/* The model runs without it, so one that cannot be read is only left out. */
+static void try_drafter(struct reader *reader, const struct family *family)
+{
+    struct description *description = reader->description;
+    int own_layers = description->layer_count;
+    add_drafter(reader, family);
+    if (!reader->failed)
+        return;
+    log_warning("the model's multi-token predictor is not used: %s", reader->err->message);
+    reader->failed = description->has_drafter = false;
+    free_layers_from(description, own_layers);
+}
+
+static void describe(struct reader *reader, bool mtp)
 {
     const struct family *family = choose_family(reader);
     if (!family)
@@ -134,11 +156,13 @@ static void describe(struct reader *reader)
     check_common_settings(reader);
     add_layers(reader, family);
     refuse_leftovers(reader);
+    if (mtp && !reader->failed)
+        try_drafter(reader, family);
     if (!reader->failed && reader->quantize != QUANTIZE_NONE && !reader->quantized_any)
         log_warning("--quantize has no effect: it takes float weights in rows of a multiple of 32, and there are none");
 }
 
-struct description *description_read(const char *path, enum quantize quantize, struct error *err)
+struct description *description_read(const char *path, const struct model_options *options, struct error *err)
 {
     struct checkpoint *checkpoint = checkpoint_open(path, err);
     if (!checkpoint)
@@ -148,12 +172,12 @@ struct description *description_read(const char *path, enum quantize quantize, s
     struct reader reader = {
         .description = description,
         .checkpoint = checkpoint,
-        .quantize = quantize,
+        .quantize = options->quantize,
         .root = "",
         .taken = xcalloc(checkpoint->tensors.count, sizeof(bool)),
         .err = err,
     };
-    describe(&reader);
+    describe(&reader, options->mtp);
     free(reader.taken);
     if (!reader.failed)
         return description;
@@ -175,10 +199,7 @@ void description_free(struct description *description)
 {
     if (!description)
         return;
-    for (int i = 0; i < description->layer_count; i++) {
-        described_layer_clear(description->layers[i]);
-        free(description->layers[i]);
-    }
+    free_layers_from(description, 0);
     free(description->layers);
     checkpoint_close(description->checkpoint);
     free(description);

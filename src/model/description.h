@@ -27,13 +27,14 @@ struct description {
     const char *family;
     int vocabulary, hidden, max_context;
     int64_t parameters;
-    bool tied; /* the head shares the embedding's table */
+    bool tied;        /* the head shares the embedding's table */
+    bool has_drafter; /* the last DRAFT_LAYERS layers are the model's own drafter */
     struct described_layer **layers;
     int layer_count;
 };
 
 /* Refuses a checkpoint with any tensor or setting that would change the arithmetic and that Roton does not follow. */
-struct description *description_read(const char *path, enum quantize quantize, struct error *err);
+struct description *description_read(const char *path, const struct model_options *options, struct error *err);
 void description_free(struct description *description);
 
 /* Frees what a layer holds, once a back end has it. */

@@ -26,10 +26,16 @@ static void record_layer(struct buffer *record, const struct described_layer *la
 
 static bool load_layers(struct model *model, struct description *description, struct buffer *record, struct error *err)
 {
-    for (int i = 0; i < description->layer_count; i++) {
+    int own = description->layer_count - (description->has_drafter ? DRAFT_LAYERS : 0);
+    bool drafts = description->has_drafter && model->backend->drafts;
+    model->layer_count = drafts ? own + 2 : own;
+    model->draft_layers = drafts ? model->layers + own : NULL;
+    for (int i = 0; i < (drafts ? description->layer_count : own); i++) {
         struct described_layer *layer = description->layers[i];
-        if (layer->spec.kind == LAYER_HEAD && description->tied)
-            layer->spec.head.tied_to = model->layers[0];
+        if (layer->spec.kind == LAYER_HEAD && (i > own || description->tied))
+            layer->spec.head.tied_to = model->layers[i > own ? own - 1 : 0];
+        if (layer->spec.kind == LAYER_DRAFT_INPUT)
+            layer->spec.draft_input.embedding = model->layers[0];
         model->layers[i] = model->backend->ops->load_layer(model->backend, &layer->spec, err);
         if (!model->layers[i])
             return false;
@@ -50,7 +56,6 @@ static bool load_described(struct model *model, struct description *description,
         .parameters = description->parameters,
         .backend = backend_open(&options->backend, err),
         .layers = xcalloc((size_t)description->layer_count, sizeof *model->layers),
-        .layer_count = description->layer_count,
     };
     struct buffer record = {0};
     buffer_printf(&record, "%d %d %s", LOADER_VERSION, (int)options->quantize,
@@ -65,7 +70,7 @@ static bool load_described(struct model *model, struct description *description,
 
 struct model *model_load(const char *path, const struct model_options *options, struct error *err)
 {
-    struct description *description = description_read(path, options->quantize, err);
+    struct description *description = description_read(path, options, err);
     if (!description)
         return NULL;
     struct model *model = xcalloc(1, sizeof *model);
@@ -105,5 +110,11 @@ bool model_await(struct model *model, struct error *err)
 bool model_run(struct model *model, struct step *step, struct error *err)
 {
     model_encode(model, step);
+    return model_submit(model, err) && model_await(model, err);
+}
+
+bool model_run_drafter(struct model *model, struct step *step, struct error *err)
+{
+    model->backend->ops->encode(model->backend, step, model->draft_layers, DRAFT_LAYERS);
     return model_submit(model, err) && model_await(model, err);
 }

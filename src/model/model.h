@@ -10,7 +10,10 @@ enum quantize { QUANTIZE_NONE, QUANTIZE_Q4, QUANTIZE_Q8 };
 struct model_options {
     struct backend_options backend;
     enum quantize quantize; /* applies to float weights */
+    bool mtp;               /* loads the multi-token predictor too, if there is one that can run */
 };
+
+enum { DRAFT_LAYERS = 4 };
 
 struct model {
     const char *family; /* such as "qwen3.5" */
@@ -22,6 +25,8 @@ struct model {
     struct backend *backend;
     struct layer **layers; /* the embedding, each block's mixer and feed-forward part, the head */
     int layer_count;
+    /* NULL, or those of a drafting step (see draft_input_spec). Then `layers` ends with the first two of them. */
+    struct layer **draft_layers;
 };
 
 /* `path` is a GGUF file or a Hugging Face folder. Call the back end's `reserve` before the first step. */
@@ -35,3 +40,5 @@ bool model_await(struct model *model, struct error *err);
 
 /* The three in turn. */
 bool model_run(struct model *model, struct step *step, struct error *err);
+/* Likewise, over the draft layers. */
+bool model_run_drafter(struct model *model, struct step *step, struct error *err);

@@ -56,7 +56,7 @@ int main(int argc, char **argv)
     const char *mode = argc > 2 ? argv[2] : "none";
     enum quantize quantize = !strcmp(mode, "q4") ? QUANTIZE_Q4 : !strcmp(mode, "q8") ? QUANTIZE_Q8 : QUANTIZE_NONE;
     struct error err;
-    struct description *description = description_read(argv[1], quantize, &err);
+    struct description *description = description_read(argv[1], &(struct model_options){.quantize = quantize}, &err);
     if (!description) {
         fprintf(stderr, "%s\n", err.message);
         return 1;

@@ -8,7 +8,7 @@
 
 int main(int argc, char **argv)
 {
-    struct model_options options = {0};
+    struct model_options options = {.mtp = true};
     int seed = 1, requests = 100;
     bool understood = argc % 2 == 0;
     for (int i = 2; understood && i < argc; i += 2) {
@@ -40,8 +40,8 @@ int main(int argc, char **argv)
     }
     printf("{\"seed\": %d, \"requests\": %ld, \"cancelled\": %ld, \"compared_tokens\": %ld, \"restarts\": %ld, "
            "\"damaged_files\": %ld, \"pauses\": %ld, \"cached_tokens\": %ld, \"idle_tokens\": %ld, "
-           "\"host_bytes_peak\": %ld, \"disk_bytes_read\": %ld}\n",
+           "\"host_bytes_peak\": %ld, \"disk_bytes_read\": %ld, \"drafted_tokens\": %ld, \"accepted_tokens\": %ld}\n",
            seed, t.requests, t.cancelled, t.compared_tokens, t.restarts, t.damaged_files, t.pauses, t.cached_tokens,
-           t.idle_tokens, t.host_bytes_peak, t.disk_bytes_read);
+           t.idle_tokens, t.host_bytes_peak, t.disk_bytes_read, t.drafted_tokens, t.accepted_tokens);
     return 0;
 }

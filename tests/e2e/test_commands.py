@@ -41,7 +41,7 @@ def test_every_command_has_help(roton):
         ("serve m --threads 2x", "--threads takes a whole number"),
         ("serve m --cache-disk -1G", "a size such as"),
         ("serve m --backend metal", "auto|cpu|cuda"),
-        ("serve m --draft mtp", "not available yet"),
+        ("serve m --draft other", "auto|off|lookup|mtp"),
         ("serve m --kv 8", "not available yet"),
         ("serve m --api-key=", "--api-key is empty"),
         ("serve m --allow-origin app.example", "an origin such as"),

@@ -16,6 +16,11 @@ struct fake {
     struct memory_plan plan;
     uint64_t *pools[2];
     int *writers[2]; /* for each slot, 1 + the span that writes it in this step */
+    struct logged {
+        int32_t token;
+        int position;
+        bool recording; /* in this step */
+    } * log;
     struct step *step;
     bool running;
 };
@@ -25,10 +30,15 @@ struct stream {
     uint64_t state, keys_sum;
 };
 
+static uint64_t next_state(uint64_t state, int32_t token)
+{
+    return sample_mix(state + (uint64_t)token + 1);
+}
+
 static uint64_t advance(const struct fake_options *options, struct stream *stream, int32_t token, int position)
 {
     if (!options->stateless)
-        stream->state = sample_mix(stream->state + (uint64_t)token + 1);
+        stream->state = next_state(stream->state, token);
     uint64_t key = sample_mix(sample_mix(stream->state ^ stream->keys_sum ^ options->weights) + (uint64_t)token);
     stream->keys_sum += key * (2 * (uint64_t)position + 1);
     return key;
@@ -99,6 +109,11 @@ static struct stream read_stream(struct fake *fake, const struct step_span *span
         const uint64_t *words = slot_words(fake, SLOT_STATE, span->state_in);
         stream.state = words[0] + words[STATE_WORDS - 1];
     }
+    for (int i = fake->options.flaw == FLAW_SHORT_REPLAY; i < span->replay_count; i++) {
+        struct logged row = fake->log[span->replay + i];
+        assert(!row.recording && row.position == span->position - span->replay_count + i);
+        stream.state = next_state(stream.state, row.token);
+    }
     for (int i = 0; i < span->position; i++)
         stream.keys_sum += *key_at(fake, span, i) * (2 * (uint64_t)i + 1);
     return stream;
@@ -145,6 +160,18 @@ static void claim(struct fake *fake, enum slot_kind kind, int slot, int span, bo
         *writer = span + 1;
 }
 
+static void record_drafts(struct fake *fake, const struct step_span *span, int end_row)
+{
+    assert(span->replay + span->replay_count <= fake->plan.log_rows);
+    assert(span->record + span->record_count <= fake->plan.log_rows);
+    for (int i = 0; i < span->record_count; i++) {
+        const struct step_row *row = &fake->step->rows[end_row - span->record_count + i];
+        struct logged *logged = &fake->log[span->record + i];
+        assert(row->role == ROW_DRAFT && !logged->recording);
+        *logged = (struct logged){row->token, span->position + span->row_count - span->record_count + i, true};
+    }
+}
+
 static void assert_step_rules(struct fake *fake)
 {
     const struct step *step = fake->step;
@@ -153,6 +180,8 @@ static void assert_step_rules(struct fake *fake)
     assert(step->span_count <= plan->max_spans && step->output_count <= plan->max_outputs);
     memset(fake->writers[SLOT_PAGE], 0, plan->pages * sizeof(int));
     memset(fake->writers[SLOT_STATE], 0, plan->states * sizeof(int));
+    for (int i = 0; i < plan->log_rows; i++)
+        fake->log[i].recording = false;
     int row = 0;
     for (int s = 0; s < step->span_count; s++) {
         const struct step_span *span = &step->spans[s];
@@ -163,6 +192,7 @@ static void assert_step_rules(struct fake *fake)
         claim(fake, SLOT_STATE, span->state_out, s, true);
         for (int i = 0; i < span->row_count; i++)
             claim(fake, SLOT_STATE, step->rows[row++].checkpoint, s, true);
+        record_drafts(fake, span, row);
     }
     assert(row == step->row_count);
     for (int s = 0; s < step->span_count; s++) {
@@ -214,6 +244,7 @@ static size_t fake_scratch_bytes(struct backend *backend, const struct memory_pl
 
 static void free_pools(struct fake *fake)
 {
+    free(fake->log);
     for (int kind = 0; kind < 2; kind++) {
         free(fake->pools[kind]);
         free(fake->writers[kind]);
@@ -228,6 +259,7 @@ static bool fake_reserve(struct backend *backend, const struct memory_plan *plan
         return failure(err, "the plan is larger than the fake device");
     free_pools(fake);
     fake->plan = *plan;
+    fake->log = xcalloc(plan->log_rows, sizeof *fake->log);
     fake->pools[SLOT_PAGE] = xcalloc(plan->pages, FAKE_PAGE_BYTES);
     fake->pools[SLOT_STATE] = xcalloc(plan->states, FAKE_STATE_BYTES);
     fake->writers[SLOT_PAGE] = xcalloc(plan->pages, sizeof(int));
@@ -278,6 +310,7 @@ struct model *fake_model_new(struct fake_options options)
         .arithmetic = "fake-1",
         .host_memory = !options.device,
         .slot_bytes = {FAKE_PAGE_BYTES, options.stateless ? 0 : FAKE_STATE_BYTES},
+        .log_row_bytes = options.stateless ? 0 : sizeof(struct logged),
     };
     fake->model = (struct model){
         .family = "fake",

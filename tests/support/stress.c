@@ -69,6 +69,7 @@ static void make_prompt(struct stress *s, struct turn *turn)
 
 static bool submit(struct stress *s)
 {
+    static const struct logit_bias favourites[] = {{1, 100}, {2, 98}};
     struct turn *turn = &s->turns[s->count];
     make_prompt(s, turn);
     struct generation_request *request = &turn->request;
@@ -81,6 +82,10 @@ static bool submit(struct stress *s)
         request->sampling = (struct sampling){.temperature = 1, .top_p = 0.95f, .seed = random_next(&s->random)};
     if (!below(s, 3))
         request->penalties = (struct penalties){0.5f, 0.2f, 1.2f};
+    if (below(s, 2)) { /* a reply of few different tokens, which lookup can sometimes guess */
+        request->biases = favourites;
+        request->bias_count = COUNT_OF(favourites);
+    }
     turn->reply = answer_start(s->engine, *request, below(s, 4) ? 0 : 1 + below(s, 8), s->err);
     turn->live = turn->reply != NULL;
     s->count += turn->live;
@@ -161,6 +166,7 @@ static struct engine_options pick_options(struct stress *s)
     options.cache_disk = conversation * (below(s, 4) ? 16 : below(s, 4));
     options.max_pages = CONTEXT / PAGE_TOKENS + 1 + below(s, 24);
     options.max_checkpoints = 1 + below(s, 8);
+    options.drafts.depth = below(s, 3) ? 1 + below(s, MAX_DRAFTS) : 0;
     return options;
 }
 
@@ -183,6 +189,8 @@ static bool live_once(struct stress *s, int until)
     s->totals->restarts++;
     s->totals->pauses += (long)stats.pauses;
     s->totals->cached_tokens += (long)stats.cached_tokens;
+    s->totals->drafted_tokens += (long)stats.drafted_tokens;
+    s->totals->accepted_tokens += (long)stats.accepted_tokens;
     s->totals->idle_tokens += (long)stats.idle_tokens;
     s->totals->disk_bytes_read += (long)stats.cache.disk_bytes_read;
     struct folder_usage disk = folder_usage(s->folder);
@@ -240,7 +248,8 @@ static bool compare(struct stress *s, int index)
 
 static bool compare_all(struct stress *s)
 {
-    s->engine = engine_start(s->model, &(struct engine_options){.context = CONTEXT, .parallel = 1}, s->err);
+    s->engine = engine_start(
+        s->model, &(struct engine_options){.context = CONTEXT, .parallel = 1, .drafts.method = DRAFT_OFF}, s->err);
     if (!s->engine)
         return false;
     bool same = true;

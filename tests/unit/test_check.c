@@ -19,7 +19,8 @@ static void expect(struct fake_options options, const char *failing)
     struct ledger *ledger = ledger_new(stream);
     struct model *model = fake_model_new(options);
     struct error err;
-    assert_true(check_steps(model, ledger, &err) && check_cache(model, ledger, &err));
+    assert_true(check_steps(model, ledger, &err) && check_cache(model, ledger, &err) &&
+                check_drafts(model, ledger, &err));
     fclose(stream);
     if (failing ? !strstr(report, failing) || !ledger_failed_trials(ledger) : ledger_failed_trials(ledger))
         fail_msg("unexpected report:\n%s", report);
@@ -43,7 +44,9 @@ static void each_flaw_fails(void **state)
     expect((struct fake_options){.flaw = FLAW_ROW_COUNT}, "FAILED  cut into steps");
     expect((struct fake_options){.flaw = FLAW_BATCH}, "FAILED  in a ragged batch");
     expect((struct fake_options){.flaw = FLAW_LATE_CHECKPOINT}, "FAILED  with checkpoints");
-    expect((struct fake_options){.flaw = FLAW_DRAFT_COMMITTED}, "FAILED  with right and wrong draft rows");
+    expect((struct fake_options){.flaw = FLAW_DRAFT_COMMITTED}, "FAILED  with draft rows");
+    expect((struct fake_options){.flaw = FLAW_SHORT_REPLAY}, "FAILED  with draft rows");
+    expect((struct fake_options){.flaw = FLAW_SHORT_REPLAY}, "FAILED  with drafts that go wrong");
     expect((struct fake_options){.flaw = FLAW_SLOT_WRITE}, "FAILED  from disk after a restart");
     expect((struct fake_options){.flaw = FLAW_SLOT_WRITE, .device = true}, "FAILED  evicted and brought back");
 }

@@ -163,7 +163,7 @@ static void the_format_is_stable_and_private(void **state)
 {
     (void)state;
     struct harness *h = harness_start(hybrid, with_disk);
-    struct text text = text_chat(1, 200, 1);
+    struct text text = text_chat(1, 220, 1); /* its state ends a page, so no byte is arbitrary */
     harness_ask(h, &text);
     glob_t files = list_files(h->folder, "*/*");
     assert_int_equal(files.gl_pathc, 5);
@@ -177,7 +177,7 @@ static void the_format_is_stable_and_private(void **state)
         all = hash_chain(hash_chain(all, name, strlen(name)), file.data, file.size);
         file_unmap(&file);
     }
-    assert_int_equal(all.low, 0xffc9b9772e471022);
+    assert_int_equal(all.low, 0xb86622e17ddbc01a);
     globfree(&files);
     harness_stop(h);
 }

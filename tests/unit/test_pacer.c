@@ -25,10 +25,11 @@ static double simulate(struct device device, double *longest_gap)
     double total = 0, solo = 0;
     *longest_gap = 0;
     for (int position = 0; position < device.prompt;) {
-        double work = pacer_allowance(&pacer, PACE_STREAMS, 1, 0), row_work = pacer_row_work(&pacer, position);
+        double work = pacer_wants_probe(&pacer, 1) ? 0 : pacer_allowance(&pacer, PACE_STREAMS, 0),
+               row_work = pacer_row_work(&pacer, position);
         int rows = work ? (int)MIN(MAX(work / row_work, 1), 2047) : 0;
         double seconds = step_seconds(device, rows + 1, position);
-        pacer_learn(&pacer, (struct paced_step){PACE_STREAMS, 1, rows * row_work, true}, seconds);
+        pacer_learn(&pacer, (struct paced_step){PACE_STREAMS, 1, rows * row_work, .full = true}, seconds);
         *longest_gap = MAX(*longest_gap, seconds);
         total += seconds;
         solo += rows * device.row_seconds * (1 + position / device.depth);
@@ -62,9 +63,10 @@ static void one_slow_decode_step_does_not_widen_the_gaps(void **state)
 {
     (void)state;
     struct pacer pacer = {.doubling_depth = 1000, .seconds_per_work = {0.001}};
+    assert_true(pacer_wants_probe(&pacer, 1));
     for (int i = 0; i < 10; i++)
-        pacer_learn(&pacer, (struct paced_step){.streams = 1}, i == 0 || i == 9 ? 1.0 : 0.010);
-    assert_true(pacer_allowance(&pacer, PACE_STREAMS, 1, 0) * 0.001 < 0.040);
+        pacer_learn(&pacer, (struct paced_step){.load = 1}, i == 0 || i == 9 ? 1.0 : 0.010);
+    assert_true(pacer_allowance(&pacer, PACE_STREAMS, 0) * 0.001 < 0.040);
 }
 
 int main(void)

@@ -3,6 +3,7 @@ target_sources(roton_core PRIVATE
   attention.c
   cpu.c
   delta_net.c
+  draft_input.c
   experts.c
   feed_forward.c
   kernels.c

@@ -151,6 +151,12 @@ static void store_head(const struct job *job, int row, int kv_head, const float 
     }
 }
 
+/* Nothing reads the result of a step's last layer. */
+static bool keys_only(const struct cpu *cpu, const struct attention *a)
+{
+    return cpu->layers[cpu->layer_count - 1] == &a->layer.layer;
+}
+
 /* Norms and rotates the rows' queries and keys, and writes their keys and values to the pages. */
 static void place_task(void *context, int task, int thread)
 {
@@ -164,7 +170,7 @@ static void place_task(void *context, int task, int thread)
             w.sines[j] = (float)sine;
             w.cosines[j] = (float)cosine;
         }
-        for (int head = 0; head < a->heads; head++)
+        for (int head = 0; head < a->heads && !keys_only(job->cpu, a); head++)
             norm_and_rotate(job, &w, a->query_norm, query_at(job, row, head));
         for (int head = 0; head < a->kv_heads; head++) {
             float *key = row_at(job->keys, row) + head * a->head_size;
@@ -361,9 +367,12 @@ static void run(struct cpu *cpu, const struct cpu_layer *layer)
         {.matrix = &a->key, .out = job.keys},
         {.matrix = &a->value, .out = job.values},
     };
-    project_normed(cpu, layer, 0, cpu->row_count, projections, COUNT_OF(projections));
+    int skipped = keys_only(cpu, a);
+    project_normed(cpu, layer, 0, cpu->row_count, projections + skipped, (int)COUNT_OF(projections) - skipped);
     job.place_rows = MIN(DIVIDE_UP(cpu->row_count, pool_threads(cpu->pool)), PANEL);
     pool_for(cpu->pool, DIVIDE_UP(cpu->row_count, job.place_rows), place_task, &job);
+    if (keys_only(cpu, a))
+        return;
     attend(&job);
     project_to_residual(cpu, &a->output, cpu->scratch.mixed);
 }

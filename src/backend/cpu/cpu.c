@@ -49,7 +49,7 @@ static struct layer *load_layer(struct backend *backend, const struct layer_spec
         [LAYER_EMBEDDING] = embedding_load, [LAYER_ATTENTION] = attention_load,
         [LAYER_DELTA_NET] = delta_net_load, [LAYER_GATED_FFN] = feed_forward_load,
         [LAYER_HEAD] = head_load,           [LAYER_EXPERTS] = experts_load,
-        [LAYER_MAMBA] = mamba_load,
+        [LAYER_MAMBA] = mamba_load,         [LAYER_DRAFT_INPUT] = draft_input_load,
     };
     struct cpu *cpu = cpu_of(backend);
     if (spec->kind >= COUNT_OF(loaders) || !loaders[spec->kind]) {
@@ -76,12 +76,15 @@ static struct scratch carve_scratch(const struct cpu *cpu, const struct memory_p
     struct scratch scratch;
     scratch.residual = carve_rows(carver, plan->max_rows, needs->hidden);
     scratch.normed = carve_rows(carver, plan->max_rows, needs->hidden);
-    scratch.projected = carve_rows(carver, plan->max_rows, needs->projected);
-    scratch.mixed = carve_rows(carver, plan->max_rows, needs->mixed);
+    scratch.projected = carve_rows(carver, plan->max_rows + plan->log_rows, needs->projected);
+    scratch.mixed = carve_rows(carver, plan->max_rows + plan->log_rows, needs->mixed);
     scratch.slabs = carve(carver, rows * (size_t)needs->slabs + SPARE_ROWS, sizeof(struct input_slab));
     scratch.positions = carve(carver, rows, sizeof(int));
     scratch.spans = carve(carver, rows, sizeof(int));
     scratch.first_rows = carve(carver, (size_t)plan->max_spans, sizeof(int));
+    scratch.first_replayed = carve(carver, (size_t)plan->max_spans, sizeof(int));
+    scratch.log_rows = carve(carver, rows + (size_t)plan->log_rows, sizeof(int));
+    scratch.output_residual = carve_rows(carver, plan->max_outputs, needs->hidden);
     scratch.threads = carve(carver, threads, needs->thread_bytes);
     scratch.attention = carve(carver, 1, attention_scratch_bytes(needs, plan));
     scratch.experts = carve(carver, rows, needs->expert_bytes);
@@ -108,7 +111,8 @@ static void release_plan(struct cpu *cpu)
     system_free(cpu->scratch_memory, cpu->scratch_size);
     system_free(cpu->slots[SLOT_PAGE], cpu->slots_size[SLOT_PAGE]);
     system_free(cpu->slots[SLOT_STATE], cpu->slots_size[SLOT_STATE]);
-    cpu->scratch_memory = cpu->slots[SLOT_PAGE] = cpu->slots[SLOT_STATE] = NULL;
+    system_free(cpu->log, cpu->log_size);
+    cpu->log = cpu->scratch_memory = cpu->slots[SLOT_PAGE] = cpu->slots[SLOT_STATE] = NULL;
     cpu->plan = (struct memory_plan){0};
 }
 
@@ -125,7 +129,9 @@ static bool reserve(struct backend *backend, const struct memory_plan *plan, str
     release_plan(cpu);
     cpu->scratch_size = scratch_bytes(backend, plan);
     cpu->scratch_memory = system_allocate(cpu->scratch_size, "a step's working memory", err);
-    if (!cpu->scratch_memory || !reserve_slots(cpu, SLOT_PAGE, plan->pages, "keys and values", err) ||
+    cpu->log_size = (size_t)plan->log_rows * backend->log_row_bytes;
+    cpu->log = system_allocate(cpu->log_size, "the log of draft rows", err);
+    if (!cpu->scratch_memory || !cpu->log || !reserve_slots(cpu, SLOT_PAGE, plan->pages, "keys and values", err) ||
         !reserve_slots(cpu, SLOT_STATE, plan->states, "recurrent states", err)) {
         release_plan(cpu);
         return false;
@@ -161,17 +167,27 @@ static void index_rows(struct cpu *cpu)
     cpu->row_count = row;
 }
 
-static void keep_output_rows(struct cpu *cpu)
+static void index_log_rows(struct cpu *cpu)
 {
-    struct rows residual = cpu->scratch.residual;
-    cpu->row_count = cpu->step->output_count;
-    for (int i = 0; i < cpu->row_count; i++)
-        memmove(row_at(residual, i), row_at(residual, cpu->step->outputs[i].row), residual.stride * sizeof(float));
+    int *own = cpu->scratch.log_rows, end = cpu->row_count;
+    cpu->recorded_rows = 0;
+    for (int i = 0; i < cpu->step->span_count; i++) {
+        const struct step_span *span = &cpu->step->spans[i];
+        assert(MAX(span->replay + span->replay_count, span->record + span->record_count) <= cpu->plan.log_rows);
+        assert(end + span->replay_count <= cpu->plan.max_rows + cpu->plan.log_rows);
+        for (int j = span->record_count - span->row_count; j < span->record_count; j++)
+            *own++ = j < 0 ? NO_LOG_ROW : span->record + j;
+        cpu->scratch.first_replayed[i] = end;
+        for (int j = 0; j < span->replay_count; j++)
+            cpu->scratch.log_rows[end++] = span->replay + j;
+        cpu->recorded_rows += span->record_count;
+    }
+    cpu->replayed_rows = end - cpu->row_count;
 }
 
 static bool takes_rows_alone(const struct layer *layer)
 {
-    return layer->kind == LAYER_HEAD || layer->kind == LAYER_GATED_FFN || layer->kind == LAYER_EXPERTS;
+    return layer->kind == LAYER_GATED_FFN || layer->kind == LAYER_EXPERTS;
 }
 
 static void run_layers(struct cpu *cpu, int first, int end)
@@ -182,19 +198,35 @@ static void run_layers(struct cpu *cpu, int first, int end)
     }
 }
 
+/* Leaves the residual stream of all rows as it was. */
+static void run_layers_on_outputs(struct cpu *cpu, int first, int end)
+{
+    struct rows all = cpu->scratch.residual, kept = cpu->scratch.residual = cpu->scratch.output_residual;
+    cpu->row_count = cpu->step->output_count;
+    for (int i = 0; i < cpu->row_count; i++)
+        memcpy(row_at(kept, i), row_at(all, cpu->step->outputs[i].row), all.stride * sizeof(float));
+    run_layers(cpu, first, end);
+    cpu->scratch.residual = all;
+    cpu->row_count = cpu->step->row_count;
+}
+
 /* The calling thread is one of the pool's, so the whole step runs here and `await` has nothing to wait for. */
 static bool submit(struct backend *backend, struct error *err)
 {
     (void)err;
     struct cpu *cpu = cpu_of(backend);
-    /* After the last mixer rows no longer meet, so only those with an output go on. */
-    int tail = cpu->layer_count;
-    while (tail > 0 && takes_rows_alone(cpu->layers[tail - 1]))
+    int end = cpu->layer_count;
+    while (end > 0 && cpu->layers[end - 1]->kind != LAYER_HEAD)
+        end--;
+    /* After the last mixer rows no longer meet, so only those with an output go on, unless a drafter needs all. */
+    int tail = MAX(end - 1, 0);
+    while (tail > 0 && end == cpu->layer_count && takes_rows_alone(cpu->layers[tail - 1]))
         tail--;
     index_rows(cpu);
+    index_log_rows(cpu);
     run_layers(cpu, 0, tail);
-    keep_output_rows(cpu);
-    run_layers(cpu, tail, cpu->layer_count);
+    run_layers_on_outputs(cpu, tail, end);
+    run_layers(cpu, end, cpu->layer_count);
     return true;
 }
 
@@ -289,7 +321,7 @@ struct backend *cpu_open(const struct backend_options *options, struct error *er
         return NULL;
     struct cpu *cpu = xcalloc(1, sizeof *cpu);
     *cpu = (struct cpu){
-        .backend = {.ops = &cpu_ops, .name = "cpu", .arithmetic = ARITHMETIC, .host_memory = true},
+        .backend = {.ops = &cpu_ops, .name = "cpu", .arithmetic = ARITHMETIC, .host_memory = true, .drafts = true},
         .kernels = kernels,
         .floats = kernels->floats,
         .pool = pool,

@@ -85,6 +85,8 @@ struct cpu_layer *delta_net_load(struct cpu *cpu, const struct layer_spec *spec,
         .value_size = source->value_size,
         .channels = source->qkv.rows,
         .taps = source->conv_taps,
+        .width =
+            whole_panels(source->qkv.rows) + whole_panels(source->gate.rows) + 2 * whole_panels(source->value_heads),
         .run_block = run_block,
     };
     d->key_heads = source->key_heads;
@@ -97,7 +99,5 @@ struct cpu_layer *delta_net_load(struct cpu *cpu, const struct layer_spec *spec,
         !load_vector(cpu, &d->output_norm, source->output_norm, source->value_size, err) ||
         !recurrent_load(cpu, &d->recurrent, source->conv, NULL, err))
         return NULL;
-    AT_LEAST(cpu->needs.projected,
-             whole_panels(d->qkv.rows) + whole_panels(d->gate.rows) + 2 * whole_panels(source->value_heads));
     return &d->recurrent.layer;
 }

@@ -7,7 +7,8 @@
 
 enum {
     MAX_PROJECTIONS = 4, /* of one input */
-    HEAD_BATCH = 32,     /* outputs whose logits are held at once */
+    NO_LOG_ROW = -1,
+    HEAD_BATCH = 32, /* outputs whose logits are held at once */
 };
 
 struct rows {
@@ -73,6 +74,10 @@ struct scratch {
     struct input_slab *slabs;
     int *positions, *spans; /* of each row */
     int *first_rows;        /* of each span */
+    /* Replayed rows lie after the step's own, in `projected` and `mixed`. */
+    int *first_replayed; /* of each span */
+    int *log_rows;       /* of each row of both sorts: where it is recorded or comes from, or NO_LOG_ROW */
+    struct rows output_residual;
     char *attention, *experts, *samplers;
     char *threads;
 };
@@ -89,13 +94,14 @@ struct cpu {
 
     struct memory_plan plan;
     struct scratch scratch;
-    char *scratch_memory, *slots[2];
-    size_t scratch_size, slots_size[2];
+    char *scratch_memory, *slots[2], *log;
+    size_t scratch_size, slots_size[2], log_size;
 
     struct step *step;
     struct layer *const *layers;
     int layer_count;
     int row_count; /* in the residual stream now */
+    int replayed_rows, recorded_rows;
 };
 
 struct cpu_layer {
@@ -109,6 +115,21 @@ struct cpu_layer {
 static inline char *slot_at(const struct cpu *cpu, enum slot_kind kind, int slot)
 {
     return cpu->slots[kind] + (size_t)slot * cpu->backend.slot_bytes[kind];
+}
+
+static inline float *log_at(const struct cpu *cpu, int log_row, size_t offset)
+{
+    return (float *)(cpu->log + (size_t)log_row * cpu->backend.log_row_bytes + offset);
+}
+
+/* The `state_out` of the row's span if that receives the state after this row, or else NO_STATE. */
+static inline int slot_committed_at(const struct cpu *cpu, int row)
+{
+    int index = cpu->scratch.spans[row];
+    const struct step_span *span = &cpu->step->spans[index];
+    const struct step_row *rows = cpu->step->rows;
+    bool last = row + 1 == cpu->scratch.first_rows[index] + span->row_count;
+    return rows[row].role != ROW_DRAFT && (last || rows[row + 1].role == ROW_DRAFT) ? span->state_out : NO_STATE;
 }
 
 static inline void *thread_scratch(const struct cpu *cpu, int thread)
@@ -130,5 +151,9 @@ struct cpu_layer *feed_forward_load(struct cpu *cpu, const struct layer_spec *sp
 struct cpu_layer *mamba_load(struct cpu *cpu, const struct layer_spec *spec, struct error *err);
 struct cpu_layer *experts_load(struct cpu *cpu, const struct layer_spec *spec, struct error *err);
 struct cpu_layer *head_load(struct cpu *cpu, const struct layer_spec *spec, struct error *err);
+struct cpu_layer *draft_input_load(struct cpu *cpu, const struct layer_spec *spec, struct error *err);
+
+/* Of an embedding or a head. */
+const struct packed_matrix *vocabulary_table(const struct layer *layer);
 
 size_t attention_scratch_bytes(const struct needs *needs, const struct memory_plan *plan);

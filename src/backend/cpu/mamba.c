@@ -80,9 +80,9 @@ struct cpu_layer *mamba_load(struct cpu *cpu, const struct layer_spec *spec, str
         .first_channel = inner,
         .channels = inner + 2 * source->groups * source->state_size,
         .taps = source->conv_taps,
+        .width = source->input.rows,
         .run_block = run_block,
     };
-    AT_LEAST(cpu->needs.projected, source->input.rows);
     if (!load_matrix(cpu, &m->input, &source->input, err) || !load_matrix(cpu, &m->output, &source->output, err) ||
         !load_vector(cpu, &m->decay_rate, source->decay_rate, source->heads, err) ||
         !load_vector(cpu, &m->dt_bias, source->dt_bias, source->heads, err) ||

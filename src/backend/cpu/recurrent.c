@@ -1,5 +1,6 @@
 #include "backend/cpu/recurrent.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "backend/cpu/maths.h"
@@ -34,12 +35,24 @@ static float *window_row(const struct cpu *cpu, const struct recurrent *r, int s
     return state_at(cpu, r, slot, r->heads) + (size_t)row * (size_t)r->channels;
 }
 
-/* A row of channels, which comes from the window of `slot` when it is before `first_row`. */
-static const float *conv_input(const struct cpu *cpu, const struct recurrent *r, int slot, int first_row, int row)
+/* A span's turns are its replayed rows, then its own. */
+static int turn_of(const struct cpu *cpu, int span, int row)
 {
-    if (row >= first_row)
-        return row_at(cpu->scratch.projected, row) + r->first_channel;
-    return slot == NO_STATE ? r->zeros : window_row(cpu, r, slot, row - first_row + r->taps - 1);
+    if (row >= cpu->row_count)
+        return row - cpu->scratch.first_replayed[span];
+    return row - cpu->scratch.first_rows[span] + cpu->step->spans[span].replay_count;
+}
+
+/* A turn's row of channels, which comes from the window of `slot` when it is before `first_turn`. */
+static const float *conv_input(const struct cpu *cpu, const struct recurrent *r, int span, int slot, int first_turn,
+                               int turn)
+{
+    if (turn < first_turn)
+        return slot == NO_STATE ? r->zeros : window_row(cpu, r, slot, turn - first_turn + r->taps - 1);
+    int replayed = cpu->step->spans[span].replay_count;
+    int row =
+        turn < replayed ? cpu->scratch.first_replayed[span] + turn : cpu->scratch.first_rows[span] + turn - replayed;
+    return row_at(cpu->scratch.projected, row) + r->first_channel;
 }
 
 /* Returns room for a state that no slot wants. */
@@ -63,8 +76,7 @@ static bool next_stretch(const struct cpu *cpu, int span_index, struct stretch *
     int end = cpu->scratch.first_rows[span_index] + span->row_count;
     stretch->first_row = stretch->end_row;
     for (int row = stretch->first_row; row < end; row++) {
-        bool commits = rows[row].role != ROW_DRAFT && (row + 1 == end || rows[row + 1].role == ROW_DRAFT);
-        int checkpoint = rows[row].checkpoint, out = commits ? span->state_out : NO_STATE;
+        int checkpoint = rows[row].checkpoint, out = slot_committed_at(cpu, row);
         if (checkpoint != NO_STATE || out != NO_STATE || row + 1 == end) {
             stretch->end_row = row + 1;
             stretch->slot = out != NO_STATE ? out : checkpoint;
@@ -79,11 +91,11 @@ static void convolve(const struct head_block *block, int row, int channel, int c
 {
     const struct cpu *cpu = block->cpu;
     const struct recurrent *r = block->layer;
-    int span = cpu->scratch.spans[row], slot = cpu->step->spans[span].state_in;
+    int slot = cpu->step->spans[block->span].state_in, turn = turn_of(cpu, block->span, row);
     if (row + PREFETCH_ROWS < cpu->row_count)
         prefetch_floats(row_at(cpu->scratch.projected, row + PREFETCH_ROWS) + r->first_channel + channel, count);
     for (int tap = 0; tap < r->taps; tap++)
-        block->taps[tap] = conv_input(cpu, r, slot, cpu->scratch.first_rows[span], row - r->taps + 1 + tap) + channel;
+        block->taps[tap] = conv_input(cpu, r, block->span, slot, 0, turn - r->taps + 1 + tap) + channel;
     cpu->floats->convolve(out, (r->conv_bias ? r->conv_bias : r->zeros) + channel, block->taps, r->conv + channel,
                           (size_t)r->channels, r->taps, count);
 }
@@ -110,23 +122,30 @@ float recurrent_decay(float rate, double step)
     return rate * step < -EXP_LIMIT ? 0 : (float)exact_exp(rate * step);
 }
 
+static void run_rows(struct head_block *block, int first_row, int count)
+{
+    for (block->first_row = first_row; block->first_row < first_row + count; block->first_row += SCAN_ROWS) {
+        block->rows = MIN(SCAN_ROWS, first_row + count - block->first_row);
+        block->layer->run_block(block);
+        block->from = block->to;
+    }
+}
+
 static void head_task(void *context, int task, int thread)
 {
     const struct job *job = context;
     const struct cpu *cpu = job->cpu;
     const struct recurrent *r = job->layer;
     int span = task / r->heads, slot = cpu->step->spans[span].state_in;
-    struct head_block block = {.cpu = cpu, .layer = r, .head = task % r->heads};
+    struct head_block block = {.cpu = cpu, .layer = r, .span = span, .head = task % r->heads};
     float *spare = carve_block(&block, &(struct carver){.base = thread_scratch(cpu, thread)});
     size_t head_bytes = head_floats(r) * sizeof(float);
     block.from = slot == NO_STATE ? memset(spare, 0, head_bytes) : state_at(cpu, r, slot, block.head);
     for (struct stretch s = {.end_row = cpu->scratch.first_rows[span]}; next_stretch(cpu, span, &s);) {
         block.to = s.slot == NO_STATE ? spare : state_at(cpu, r, s.slot, block.head);
-        for (block.first_row = s.first_row; block.first_row < s.end_row; block.first_row += SCAN_ROWS) {
-            block.rows = MIN(SCAN_ROWS, s.end_row - block.first_row);
-            r->run_block(&block);
-            block.from = block.to;
-        }
+        if (s.first_row == cpu->scratch.first_rows[span])
+            run_rows(&block, cpu->scratch.first_replayed[span], cpu->step->spans[span].replay_count);
+        run_rows(&block, s.first_row, s.end_row - s.first_row);
         if (s.second_slot != NO_STATE)
             memcpy(state_at(cpu, r, s.second_slot, block.head), block.to, head_bytes);
     }
@@ -143,9 +162,11 @@ static void window_task(void *context, int task, int thread)
     int from = cpu->step->spans[span].state_in, length = r->taps - 1;
     size_t bytes = (size_t)MIN(WINDOW_TASK_CHANNELS, r->channels - channel) * sizeof(float);
     struct stretch s = {.end_row = cpu->scratch.first_rows[span]};
-    for (; next_stretch(cpu, span, &s) && s.slot != NO_STATE; from = s.slot) {
+    for (int first_turn = 0, end_turn; next_stretch(cpu, span, &s) && s.slot != NO_STATE;
+         from = s.slot, first_turn = end_turn) {
+        end_turn = turn_of(cpu, span, s.end_row - 1) + 1;
         for (int i = 0; i < length; i++) {
-            const float *source = conv_input(cpu, r, from, s.first_row, s.end_row - length + i) + channel;
+            const float *source = conv_input(cpu, r, span, from, first_turn, end_turn - length + i) + channel;
             memcpy(window_row(cpu, r, s.slot, i) + channel, source, bytes);
             if (s.second_slot != NO_STATE)
                 memcpy(window_row(cpu, r, s.second_slot, i) + channel, source, bytes);
@@ -153,9 +174,25 @@ static void window_task(void *context, int task, int thread)
     }
 }
 
+/* Records draft rows, and fetches the rows to replay. From there on these take the same way as any others. */
+static void log_task(void *context, int row, int thread)
+{
+    (void)thread;
+    const struct job *job = context;
+    const struct cpu *cpu = job->cpu;
+    if (cpu->scratch.log_rows[row] == NO_LOG_ROW)
+        return;
+    float *logged = log_at(cpu, cpu->scratch.log_rows[row], job->layer->log_offset);
+    float *projected = row_at(cpu->scratch.projected, row);
+    bool replayed = row >= cpu->row_count;
+    memcpy(replayed ? projected : logged, replayed ? logged : projected, (size_t)job->layer->width * sizeof(float));
+}
+
 void recurrent_run(const struct cpu *cpu, const struct recurrent *layer)
 {
     struct job job = {cpu, layer, DIVIDE_UP(layer->channels, WINDOW_TASK_CHANNELS)};
+    if (cpu->recorded_rows || cpu->replayed_rows)
+        pool_for(cpu->pool, cpu->row_count + cpu->replayed_rows, log_task, &job);
     pool_for(cpu->pool, cpu->step->span_count * layer->heads, head_task, &job);
     pool_for(cpu->pool, cpu->step->span_count * job.window_tasks, window_task, &job);
 }
@@ -176,6 +213,10 @@ bool recurrent_load(struct cpu *cpu, struct recurrent *layer, const float *conv,
     carve_block(&(struct head_block){.layer = layer}, &measure);
     AT_LEAST(cpu->needs.thread_bytes, measure.used);
     AT_LEAST(cpu->needs.mixed, layer->heads * layer->value_size);
+    assert(layer->width >= layer->first_channel + layer->channels);
+    AT_LEAST(cpu->needs.projected, layer->width);
+    layer->log_offset = cpu->backend.log_row_bytes;
+    cpu->backend.log_row_bytes += (size_t)layer->width * sizeof(float);
     layer->state_offset = cpu->backend.slot_bytes[SLOT_STATE];
     cpu->backend.slot_bytes[SLOT_STATE] +=
         ((size_t)layer->heads * head_floats(layer) + (taps - 1) * channels) * sizeof(float);

@@ -14,7 +14,7 @@ struct recurrent;
 struct head_block {
     const struct cpu *cpu;
     const struct recurrent *layer;
-    int head, first_row, rows;
+    int span, head, first_row, rows;
     const float *from; /* the head's state before them */
     float *to;
     float *queries, *keys, *values, *decays, *betas; /* as in struct state_scan */
@@ -26,6 +26,7 @@ struct recurrent {
     int heads, key_size, value_size; /* a head's state is [key_size] by [value_size] */
     /* The columns of scratch.projected that pass the convolution. */
     int first_channel, channels, taps;
+    int width; /* all its columns of scratch.projected, which a log row holds */
     /* Reads the rows of scratch.projected, and writes the head's columns of scratch.mixed. */
     void (*run_block)(const struct head_block *block);
 
@@ -33,7 +34,7 @@ struct recurrent {
     const float *conv_bias; /* or NULL */
     const float *zeros;     /* a row of channels from before the sequence */
     /* In a state slot: each head's state, then the last taps - 1 rows of channels, the oldest first. */
-    size_t state_offset;
+    size_t state_offset, log_offset;
 };
 
 /* Completes a layer whose fields down to `run_block` are set. `conv` is [channel][tap]. */

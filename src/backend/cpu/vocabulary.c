@@ -60,6 +60,11 @@ static void run_head(struct cpu *cpu, const struct cpu_layer *layer)
     }
 }
 
+const struct packed_matrix *vocabulary_table(const struct layer *layer)
+{
+    return &((const struct table_layer *)layer)->table;
+}
+
 struct cpu_layer *embedding_load(struct cpu *cpu, const struct layer_spec *spec, struct error *err)
 {
     struct table_layer *embedding = arena_take(&cpu->weights, sizeof *embedding, err);
@@ -75,9 +80,13 @@ struct cpu_layer *head_load(struct cpu *cpu, const struct layer_spec *spec, stru
     if (!head)
         return NULL;
     if (spec->head.tied_to)
-        head->table = ((const struct table_layer *)spec->head.tied_to)->table;
+        head->table = *vocabulary_table(spec->head.tied_to);
     else if (!load_matrix(cpu, &head->table, &spec->head.output, err))
         return NULL;
+    if (spec->head.first_tokens) {
+        head->table.rows = spec->head.first_tokens;
+        head->table.panel_count = spec->head.first_tokens / PANEL;
+    }
     AT_LEAST(cpu->needs.vocabulary, head->table.rows);
     head->layer.run = run_head;
     return &head->layer;

@@ -32,6 +32,8 @@ static void prepare(struct reader *reader)
 
 static bool is_recurrent(struct reader *reader)
 {
+    if (reader->block == reader->block_count) /* the drafter's */
+        return false;
     const char *type = block_type(reader, "linear_attention|full_attention");
     if (type)
         return !strcmp(type, "linear_attention");

@@ -1,0 +1,118 @@
+#include "engine/mtp.h"
+
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "engine/sequence.h"
+
+#define PRIOR 0.7f
+#define KEPT_EACH_STEP 0.998f /* so that a predictor which was given up is tried again in time */
+
+enum { MAX_DEPTH = 8 };
+
+struct mtp {
+    struct drafter drafter;
+    struct model *model;
+    struct step step;
+    float *hidden[2]; /* a row for each stream: what the last step gave, and room for what this one gives */
+};
+
+/* The first guess starts from the model's own hidden row, and later ones from the predictor's. */
+static struct tally *tally_at(struct sequence *stream, int depth)
+{
+    return &stream->mtp_tallies[MIN(depth, 1)];
+}
+
+static int offer(struct drafter *drafter, struct sequence *stream, float chances[MAX_DRAFTS])
+{
+    (void)drafter;
+    tally_fade(tally_at(stream, 0), KEPT_EACH_STEP);
+    tally_fade(tally_at(stream, 1), KEPT_EACH_STEP);
+    chances[0] = tally_chance(*tally_at(stream, 0), PRIOR);
+    for (int depth = 1; depth < MAX_DEPTH; depth++)
+        chances[depth] = tally_chance(*tally_at(stream, depth), chances[0]);
+    return MAX_DEPTH;
+}
+
+static void learn(struct drafter *drafter, struct sequence *stream, int right, bool refuted)
+{
+    (void)drafter;
+    for (int depth = 0; depth < right + refuted; depth++)
+        tally_add(tally_at(stream, depth), depth < right);
+}
+
+/* It samples with the stream's own seed and position. So it draws the model's random numbers, and where the two
+ * distributions are alike, picks the model's token. */
+static void add_row(struct mtp *mtp, const struct sequence *stream, int index, int depth)
+{
+    struct step *step = &mtp->step;
+    int row = step->row_count++;
+    step->span_count = step->output_count = step->row_count;
+    size_t offset = (size_t)index * (size_t)mtp->model->hidden;
+    int32_t token = depth ? stream->draft.tokens[depth - 1] : stream->tokens[stream->length - 1];
+    step->rows[row] = (struct step_row){token, ROW_DECODE, NO_STATE};
+    step->spans[row] = sequence_span(stream, 1);
+    step->spans[row].position += depth;
+    step->spans[row].state_out = NO_STATE;
+    step->spans[row].hidden = depth ? mtp->hidden[(depth - 1) % 2] + offset : NULL;
+    step->outputs[row] = (struct step_output){
+        .row = row,
+        .sample.sampling = stream->sample.sampling,
+        .hidden = depth + 1 < stream->draft.count ? mtp->hidden[depth % 2] + offset : NULL,
+    };
+}
+
+static void note_seconds(struct drafter *drafter, double seconds)
+{
+    double known = drafter->seconds_per_guess;
+    drafter->seconds_per_guess =
+        !known || seconds < known / 2 ? seconds : known + (MIN(seconds, 2 * known) - known) / 8;
+}
+
+static bool draft(struct drafter *drafter, struct sequence *const *streams, int count, struct error *err)
+{
+    struct mtp *mtp = (struct mtp *)drafter;
+    for (int depth = 0;; depth++) {
+        double start = clock_seconds();
+        mtp->step.row_count = 0;
+        for (int i = 0; i < count; i++)
+            if (depth < streams[i]->draft.count)
+                add_row(mtp, streams[i], i, depth);
+        if (!mtp->step.row_count)
+            return true;
+        if (!model_run_drafter(mtp->model, &mtp->step, err))
+            return false;
+        const struct step_output *output = mtp->step.outputs;
+        for (int i = 0; i < count; i++)
+            if (depth < streams[i]->draft.count)
+                streams[i]->draft.tokens[depth] = output++->result.chosen.token;
+        note_seconds(drafter, clock_seconds() - start);
+    }
+}
+
+static void close_mtp(struct drafter *drafter)
+{
+    struct mtp *mtp = (struct mtp *)drafter;
+    free(mtp->step.rows);
+    free(mtp->step.spans);
+    free(mtp->step.outputs);
+    free(mtp->hidden[0]);
+    free(mtp->hidden[1]);
+    free(mtp);
+}
+
+struct drafter *mtp_drafter_new(struct model *model, int max_streams)
+{
+    struct mtp *mtp = xcalloc(1, sizeof *mtp);
+    *mtp = (struct mtp){
+        .drafter = {offer, draft, learn, close_mtp, 0},
+        .model = model,
+        .step.rows = xcalloc(max_streams, sizeof(struct step_row)),
+        .step.spans = xcalloc(max_streams, sizeof(struct step_span)),
+        .step.outputs = xcalloc(max_streams, sizeof(struct step_output)),
+    };
+    for (int i = 0; i < 2; i++)
+        mtp->hidden[i] = xcalloc((size_t)max_streams * (size_t)model->hidden, sizeof(float));
+    return &mtp->drafter;
+}

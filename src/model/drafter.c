@@ -1,0 +1,45 @@
+#include "model/drafter.h"
+
+#include <stdio.h>
+
+/* Ids are roughly in order of frequency, and the whole head would cost more than the rest of a guess. */
+enum { DRAFT_VOCABULARY = 65536 };
+
+static const struct name mix_name = {"/mtp.fc.weight", "nextn.eh_proj.weight"};
+
+/* In GGUF it is one more block. */
+static void enter_drafter(struct reader *reader)
+{
+    enter_block(reader, reader->block_count);
+    if (!reading_gguf(reader))
+        snprintf(reader->scope, sizeof reader->scope, "mtp.layers.0.");
+}
+
+static void add_input(struct reader *reader)
+{
+    int hidden = reader->description->hidden;
+    leave_blocks(reader);
+    struct draft_input_spec *spec = &begin_normed_layer(reader, LAYER_DRAFT_INPUT, final_norm_name)->spec.draft_input;
+    enter_drafter(reader);
+    spec->token_norm = take_norm(reader, NAME("/mtp.pre_fc_norm_embedding.weight", "nextn.enorm.weight"), hidden);
+    spec->hidden_norm = take_norm(reader, NAME("/mtp.pre_fc_norm_hidden.weight", "nextn.hnorm.weight"), hidden);
+    take_matrix(reader, (struct matrix_request){mix_name, hidden, BITS_6, &spec->mix, 0}, 2 * hidden);
+}
+
+void add_drafter(struct reader *reader, const struct family *family)
+{
+    struct description *description = reader->description;
+    enter_drafter(reader);
+    if (!find_tensor(reader, mix_name))
+        return;
+    int first = description->layer_count;
+    add_input(reader);
+    family->add_block(reader);
+    struct name norm = NAME("/mtp.norm.weight", "nextn.shared_head_norm.weight");
+    struct head_spec *head = &begin_normed_layer(reader, LAYER_HEAD, norm)->spec.head;
+    head->first_tokens = description->vocabulary > DRAFT_VOCABULARY ? DRAFT_VOCABULARY : 0;
+    description->has_drafter = true;
+    if (description->layer_count != first + DRAFT_LAYERS ||
+        description->layers[first + 1]->spec.kind != LAYER_ATTENTION)
+        reader_fail(reader, "its predictor's block is not one of attention and a feed-forward part");
+}

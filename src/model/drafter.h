@@ -1,0 +1,7 @@
+/* A model's own multi-token predictor: an input layer, one block with attention, and a head. */
+#pragma once
+
+#include "model/family.h"
+
+/* Adds its DRAFT_LAYERS layers after the model's head, if the checkpoint has one. */
+void add_drafter(struct reader *reader, const struct family *family);
