@@ -21,3 +21,7 @@ if(CMAKE_CUDA_COMPILER)
 endif()
 add_executable(token_masks token_masks.c)
 target_link_libraries(token_masks PRIVATE test_support)
+
+
+add_executable(draft_replay draft_replay.c)
+target_link_libraries(draft_replay PRIVATE bench_flags)

@@ -1,6 +1,4 @@
 /* Scheduling, admission and sampling inputs, on a fake model. */
-#include <limits.h>
-#include <semaphore.h>
 #include <string.h>
 
 #include "base/alloc.h"
@@ -40,76 +38,6 @@ static void the_limit_is_clamped_to_the_context(void **state)
         assert_int_equal(report.end, GENERATION_LENGTH);
         assert_int_equal(report.generated_tokens, cases[i][2]);
     }
-    harness_stop(h);
-}
-
-/* Checks each token against penalties, a bias and a mask that are worked out here from their definitions. */
-struct constrained {
-    int32_t tokens[128];
-    int length, mismatches;
-    uint32_t mask[FAKE_VOCABULARY / 32];
-    struct generation_report report;
-    sem_t ended;
-};
-
-enum { CONSTRAINED_PROMPT = 20, BIASED_TOKEN = 6 };
-static const struct penalties test_penalties = {.presence = 0.25f, .frequency = 0.5f, .repetition = 1.5f};
-
-static const uint32_t *every_other_token(void *context)
-{
-    struct constrained *c = context;
-    memset(c->mask, c->length % 2 ? 0xaa : 0x55, sizeof c->mask);
-    return c->mask;
-}
-
-static bool compare_token(void *context, const struct sample_result *result)
-{
-    struct constrained *c = context;
-    struct logit_edit edits[FAKE_VOCABULARY];
-    for (int token = 0; token < FAKE_VOCABULARY; token++) {
-        int anywhere = 0, in_reply = 0;
-        for (int i = 0; i < c->length; i++) {
-            anywhere += c->tokens[i] == token;
-            in_reply += c->tokens[i] == token && i >= CONSTRAINED_PROMPT;
-        }
-        float add = (token == BIASED_TOKEN ? 3.0f : 0) - (in_reply ? test_penalties.presence : 0) -
-                    test_penalties.frequency * (float)in_reply;
-        edits[token] = (struct logit_edit){token, anywhere ? test_penalties.repetition : 1, add};
-    }
-    float logits[FAKE_VOCABULARY];
-    fake_model_logits(&hybrid, c->tokens, c->length, logits);
-    struct sample_request request = {.edits = edits, .edit_count = FAKE_VOCABULARY, .allowed = every_other_token(c)};
-    c->mismatches += fake_sample(logits, &request, c->length - 1).chosen.token != result->chosen.token;
-    c->tokens[c->length++] = result->chosen.token;
-    return c->length < (int)COUNT_OF(c->tokens);
-}
-
-static void note_end(void *context, const struct generation_report *report)
-{
-    struct constrained *c = context;
-    c->report = *report;
-    sem_post(&c->ended);
-}
-
-static void penalties_biases_and_masks_apply(void **state)
-{
-    (void)state;
-    struct harness *h = harness_start(hybrid, (struct engine_options){0});
-    struct constrained c = {.length = CONSTRAINED_PROMPT};
-    sem_init(&c.ended, 0, 0);
-    for (int i = 0; i < c.length; i++)
-        c.tokens[i] = i * 3;
-    struct generation_request request = plain_request(c.tokens, c.length, INT_MAX);
-    request.penalties = test_penalties;
-    request.biases = &(struct logit_bias){BIASED_TOKEN, 3};
-    request.bias_count = 1;
-    request.callbacks = &(struct generation_callbacks){every_other_token, compare_token, note_end};
-    request.context = &c;
-    assert_true(engine_submit(h->engine, &request, &(struct error){0}));
-    sem_wait(&c.ended);
-    assert_int_equal(c.report.end, GENERATION_STOPPED);
-    assert_int_equal(c.length, COUNT_OF(c.tokens));
-    assert_int_equal(c.mismatches, 0);
     harness_stop(h);
 }
 
@@ -293,7 +221,6 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(requests_are_checked),
         cmocka_unit_test(the_limit_is_clamped_to_the_context),
-        cmocka_unit_test(penalties_biases_and_masks_apply),
         cmocka_unit_test(a_full_queue_refuses_and_the_rest_go_in_order),
         cmocka_unit_test(a_short_request_does_not_wait_out_a_long_prompt),
         cmocka_unit_test(a_common_head_is_computed_once),

@@ -1,0 +1,86 @@
+"""Drafts change no reply, whichever way they are made."""
+
+import subprocess
+
+import numpy as np
+import pytest
+from helpers import checkpoints
+from helpers.server import Server
+
+QUESTION = "Write a C function that reverses a string, then explain it."
+CODE = "def area(width, height):\n    return width * height"
+TOOLS = [
+    {"type": "function", "function": {"name": "write", "parameters": {"properties": {"text": {"type": "string"}}}}}
+]
+SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"], "additionalProperties": False}
+SAMPLED = {"temperature": 0.8, "seed": 3, "presence_penalty": 0.5}
+REQUESTS = [
+    (QUESTION, {}),
+    (QUESTION, SAMPLED),
+    (f"Say «{CODE}»", {"stop": ["height\n", "* h"]}),
+    (f"Call «write» with «text»=«{CODE}»", {"tools": TOOLS, **SAMPLED}),
+    (
+        'Say «{"n": 42, "m": 1}»',
+        {"response_format": {"type": "json_schema", "json_schema": {"name": "r", "schema": SCHEMA}}},
+    ),
+]
+
+
+def replies(roton, model, *options):
+    with Server(roton, model, *options) as server:
+        choices = [server.chat(text, max_tokens=200, logprobs=True, **more)["choices"][0] for text, more in REQUESTS]
+        for choice in choices:
+            for call in choice["message"].get("tool_calls") or []:
+                del call["id"]
+        return choices, server.metrics(), server.log()
+
+
+@pytest.fixture(scope="module")
+def plain(roton, parrot):
+    choices, metrics, _ = replies(roton, parrot / "parrot-Q4_K_M.gguf", "--draft", "off")
+    assert metrics["roton_drafted_tokens_total"] == 0
+    return choices
+
+
+@pytest.mark.parametrize(
+    ("method", "depth"), [("lookup", 1), ("lookup", 16), ("mtp", 1), ("mtp", 3), ("mtp", 8), ("auto", 4)]
+)
+def test_replies_equal_plain_decoding(roton, parrot, plain, method, depth):
+    choices, metrics, log = replies(roton, parrot / "parrot-Q4_K_M.gguf", "--draft", method, "--draft-depth", depth)
+    assert choices == plain
+    assert 0 < metrics["roton_accepted_tokens_total"] < metrics["roton_drafted_tokens_total"]
+    assert "drafts accepted" in log
+
+
+def add_predictor(_, tensors):
+    """A copy of the last block, which has attention."""
+    hidden, block = checkpoints.QWEN35.hidden, f"layers.{checkpoints.QWEN35.blocks - 1}."
+    tensors.update(
+        {f"mtp.layers.0.{name.split(block)[1]}": values for name, values in tensors.items() if block in name}
+    )
+    random = np.random.default_rng(1)
+    tensors["mtp.fc.weight"] = random.normal(0, 0.05, (hidden, 2 * hidden)).astype(np.float32)
+    for name in ("norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden"):
+        tensors[f"mtp.{name}.weight"] = random.normal(0, 0.1, hidden).astype(np.float32)
+
+
+def run(*command):
+    return subprocess.run([str(word) for word in command], capture_output=True, text=True)
+
+
+def test_check_covers_the_predictor(roton, tmp_path):
+    result = run(roton, "check", checkpoints.write_folder(tmp_path, edit=add_predictor), "--quick", "--threads", 1)
+    assert result.returncode == 0 and "ok      with the model's own drafts" in result.stdout, result.stdout
+
+
+def test_a_broken_predictor_is_left_out(roton, tmp_path):
+    def add_broken_predictor(config, tensors):
+        add_predictor(config, tensors)
+        del tensors["mtp.norm.weight"]
+
+    model = checkpoints.write_folder(tmp_path, edit=add_broken_predictor)
+    bench = [roton, "bench", model, "--prompt", 4, "--generate", 4, "--threads", 1, "--draft"]
+    result = run(*bench, "auto")
+    assert result.returncode == 0 and "predictor is not used" in result.stderr and "mtp.norm.weight" in result.stderr
+    result = run(*bench, "mtp")
+    assert result.returncode == 2 and "--draft mtp needs" in result.stderr

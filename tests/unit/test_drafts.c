@@ -1,0 +1,216 @@
+/* Sampling inputs with and without drafts, the lookup drafter, and the controller. */
+#include <limits.h>
+#include <math.h>
+#include <semaphore.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "engine/controller.h"
+#include "engine/sequence.h"
+#include "support/harness.h"
+
+enum { PROMPT = 20, LENGTH = 400, BIASED_TOKEN = 6, MASK_WORDS = FAKE_VOCABULARY / 32 };
+
+static const struct fake_options hybrid = {0};
+static const struct penalties penalties = {.presence = 0.25f, .frequency = 0.125f, .repetition = 1.5f};
+
+/* A reply that is worked out here from the definitions of penalties, a bias and masks, and a drafter that knows it. */
+struct expected {
+    struct drafter drafter;
+    struct sampling sampling;
+    int32_t tokens[LENGTH + MAX_DRAFTS];
+    int length, mismatches, cycles;
+    uint32_t mask[MASK_WORDS]; /* reused, as a constraint's is */
+    struct generation_report report;
+    sem_t ended;
+};
+
+/* Runs of no mask, of even tokens and of odd ones. */
+static const uint32_t *mask_at(int length, uint32_t *mask)
+{
+    int run = length / 11 % 3;
+    return run ? memset(mask, run == 1 ? 0x55 : 0xaa, MASK_WORDS * sizeof *mask) : NULL;
+}
+
+static int32_t token_after(const struct expected *e, int length)
+{
+    struct logit_edit edits[FAKE_VOCABULARY];
+    for (int token = 0; token < FAKE_VOCABULARY; token++) {
+        int anywhere = 0, in_reply = 0;
+        for (int i = 0; i < length; i++) {
+            anywhere += e->tokens[i] == token;
+            in_reply += e->tokens[i] == token && i >= PROMPT;
+        }
+        float add = (token == BIASED_TOKEN ? 3.0f : 0) - (in_reply ? penalties.presence : 0) -
+                    penalties.frequency * (float)in_reply;
+        edits[token] = (struct logit_edit){token, anywhere ? penalties.repetition : 1, add};
+    }
+    float logits[FAKE_VOCABULARY];
+    uint32_t mask[MASK_WORDS];
+    fake_model_logits(&hybrid, e->tokens, length, logits);
+    struct sample_request request = {e->sampling, edits, FAKE_VOCABULARY, mask_at(length, mask), false, 0};
+    return fake_sample(logits, &request, length - 1).chosen.token;
+}
+
+static const uint32_t *allowed(void *context)
+{
+    struct expected *e = context;
+    return mask_at(e->length, e->mask);
+}
+
+static bool on_token(void *context, const struct sample_result *result)
+{
+    struct expected *e = context;
+    e->mismatches += e->tokens[e->length++] != result->chosen.token;
+    return e->length < LENGTH;
+}
+
+static void on_end(void *context, const struct generation_report *report)
+{
+    struct expected *e = context;
+    e->report = *report;
+    sem_post(&e->ended);
+}
+
+static int offer(struct drafter *drafter, struct sequence *stream, float chances[MAX_DRAFTS])
+{
+    (void)drafter, (void)stream;
+    for (int i = 0; i < MAX_DRAFTS; i++)
+        chances[i] = 1;
+    return MAX_DRAFTS;
+}
+
+static bool draft(struct drafter *drafter, struct sequence *const *streams, int count, struct error *err)
+{
+    (void)count, (void)err;
+    struct expected *e = (struct expected *)drafter;
+    struct draft *guesses = &streams[0]->draft;
+    int wrong = e->cycles++ % (2 * guesses->count);
+    for (int i = 0; i < guesses->count; i++)
+        guesses->tokens[i] = (e->tokens[streams[0]->length + i] + (i == wrong)) % FAKE_VOCABULARY;
+    return true;
+}
+
+static void expect_reply(float temperature, int depth)
+{
+    struct expected e = {
+        {.offer = offer, .draft = draft}, {.temperature = temperature, .top_p = 1, .seed = 9}, .length = PROMPT};
+    sem_init(&e.ended, 0, 0);
+    for (int i = 0; i < LENGTH + MAX_DRAFTS; i++)
+        e.tokens[i] = i < PROMPT ? i * 3 : token_after(&e, i);
+    struct draft_options drafts = {DRAFT_OFF, depth, depth ? &e.drafter : NULL};
+    struct harness *h = harness_start(hybrid, (struct engine_options){.cache_memory = 1 << 20, .drafts = drafts});
+    struct generation_request request = plain_request(e.tokens, PROMPT, INT_MAX);
+    request.sampling = e.sampling;
+    request.penalties = penalties;
+    request.biases = &(struct logit_bias){BIASED_TOKEN, 3};
+    request.bias_count = 1;
+    request.callbacks = &(struct generation_callbacks){allowed, on_token, on_end};
+    request.context = &e;
+    assert_true(engine_submit(h->engine, &request, &(struct error){0}));
+    sem_wait(&e.ended);
+    assert_int_equal(e.report.end, GENERATION_STOPPED);
+    assert_int_equal(e.length, LENGTH);
+    assert_int_equal(e.mismatches, 0);
+    assert_true(depth ? e.report.accepted_tokens > LENGTH / 6 : !e.report.drafted_tokens);
+
+    /* The stop may come among accepted drafts, which the state has not taken in. */
+    static struct text next;
+    next.length = LENGTH + 1;
+    memcpy(next.tokens, e.tokens, next.length * sizeof(int32_t));
+    assert_true(harness_finish(h, &next, harness_submit(h, &next, 2, 0)).cached_tokens >= LENGTH - 1 - depth);
+    harness_stop(h);
+}
+
+static void penalties_masks_and_stops_hold_at_every_depth(void **state)
+{
+    (void)state;
+    for (int depth = 0; depth <= MAX_DRAFTS; depth++) {
+        expect_reply(0, depth);
+        expect_reply(1, depth);
+    }
+}
+
+/* Returns the chance of the first guess. */
+static float look_up(struct text *text, int prompt, int32_t *guesses)
+{
+    struct sequence stream = {.tokens = text->tokens, .length = text->length, .draft.count = MAX_DRAFTS};
+    lookup_init(&stream.lookup, text->tokens, prompt, text->length);
+    struct drafter *lookup = lookup_drafter();
+    float chances[MAX_DRAFTS] = {0};
+    if (lookup->offer(lookup, &stream, chances))
+        assert_true(lookup->draft(lookup, (struct sequence *[]){&stream}, 1, NULL));
+    memcpy(guesses, stream.draft.tokens, sizeof stream.draft.tokens);
+    lookup_free(&stream.lookup);
+    return chances[0];
+}
+
+static void lookup_copies_the_longest_match_and_trusts_it_more(void **state)
+{
+    (void)state;
+    int32_t guesses[MAX_DRAFTS];
+    struct text text = {0};
+    text_add(&text, 1, 100);
+    for (int decoy = 2; decoy < 40; decoy++) { /* later and shorter matches */
+        memcpy(text.tokens + text.length, text.tokens + 47, 3 * sizeof(int32_t));
+        text.length += 3;
+        text_add(&text, decoy, 10);
+    }
+    int prompt = text.length;
+    text_add(&text, 1, 8);
+    float short_chance = look_up(&text, prompt, guesses);
+    assert_memory_equal(guesses, text.tokens + 8, sizeof guesses);
+    text.length = prompt;
+    text_add(&text, 1, 50);
+    assert_true(look_up(&text, prompt, guesses) > short_chance);
+    assert_memory_equal(guesses, text.tokens + 50, sizeof guesses);
+
+    text = (struct text){.tokens = {1, 2, 3, 1, 2, 3, 1}, .length = 7};
+    assert_true(look_up(&text, 3, guesses) > 0);
+    for (int i = 0; i < MAX_DRAFTS; i++)
+        assert_int_equal(guesses[i], 1 + (i + 1) % 3);
+    text.length = 3;
+    assert_true(look_up(&text, 1, guesses) == 0);
+}
+
+/* The drafts that the first stream settles on, where a row costs `row_cost` and every guess has this chance. */
+static int settle(int streams, float chance, double row_cost, double guess_cost)
+{
+    struct controller controller = controller_for(false);
+    struct offer offers[16];
+    for (int step = 0; step < 100; step++) {
+        for (int s = 0; s < streams; s++) {
+            offers[s] = (struct offer){.count = MAX_DRAFTS, .guess_cost = guess_cost};
+            for (int i = 0; i < MAX_DRAFTS; i++)
+                offers[s].chances[i] = chance;
+        }
+        controller_choose(&controller, offers, streams, MAX_STEP_DRAFTS, INFINITY);
+        int rows = 0;
+        for (int s = 0; s < streams; s++)
+            rows += offers[s].taken;
+        assert_true(rows <= MAX_STEP_DRAFTS);
+        controller_learn(&controller, streams, rows, 1 + rows * row_cost);
+    }
+    return offers[0].taken;
+}
+
+static void the_controller_drafts_as_far_as_pays(void **state)
+{
+    (void)state;
+    assert_int_equal(settle(1, 0.98f, 0.05, 0), MAX_DRAFTS);
+    assert_in_range(settle(1, 0.7f, 0.1, 0), 3, 5);
+    assert_int_equal(settle(1, 0.2f, 0.3, 0), 0);       /* text that it cannot guess */
+    assert_int_equal(settle(1, 0.7f, 0.1, 0.8), 0);     /* a slow drafter */
+    assert_int_equal(settle(16, 0.8f, 1.0 / 16, 0), 0); /* under load, where a draft costs as much as a stream */
+    assert_int_equal(settle(16, 0.8f, 0.002, 0), 4);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(penalties_masks_and_stops_hold_at_every_depth),
+        cmocka_unit_test(lookup_copies_the_longest_match_and_trusts_it_more),
+        cmocka_unit_test(the_controller_drafts_as_far_as_pays),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
