@@ -103,4 +103,8 @@ void controller_learn(struct controller *controller, int streams, int rows, doub
     float *known = &row_costs[size_class(rows)];
     double measured = MIN(MIN((cost - 1) / rows, 4 * *known + 0.01), 1.25 / streams);
     *known = (float)MAX(*known + (measured - *known) * LEARNING_RATE, MIN_ROW_COST);
+    int *largest = &controller->largest_tried[size_class(streams)];
+    *largest = MAX(*largest, size_class(rows));
+    for (int i = *largest + 1; i < SIZE_CLASSES; i++)
+        row_costs[i] = row_costs[*largest];
 }

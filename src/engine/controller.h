@@ -9,6 +9,7 @@ enum { SIZE_CLASSES = 7 }; /* of a count: 1, 2, 3 to 4, 5 to 8, and so on */
 struct controller {
     bool gpu;
     float row_costs[SIZE_CLASSES][SIZE_CLASSES]; /* of one draft row, by the step's streams and its draft rows */
+    int largest_tried[SIZE_CLASSES];             /* class of draft rows; larger ones are taken to cost the same */
 };
 
 /* What a drafter offers one stream. */
