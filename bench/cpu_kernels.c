@@ -10,7 +10,7 @@
 #include "cpu_peak.h"
 #include "support/random_model.h"
 
-enum { MEMORY_BYTES = 1536 << 20, READ_TASK_BYTES = 256 << 10, MAX_ROWS = 256, TRIES = 5 };
+enum { MEMORY_BYTES = 1536 << 20, READ_TASK_BYTES = 256 << 10, MAX_ROWS = 256, TRIES = 3 };
 
 struct options {
     int threads, columns, rows;
@@ -27,6 +27,7 @@ struct bench {
     struct input_slab *quantized;
     int rows;
     size_t next_panel;
+int read_ahead;
 };
 
 static const size_t sums_floats = (MAX_ROWS + SPARE_ROWS) * PANEL;
@@ -62,10 +63,22 @@ static void read_task(void *context, int task, int thread)
     const uint8_t *bytes = b->memory + (size_t)task * READ_TASK_BYTES;
     unsigned total = 0;
     for (int i = 0; i < READ_TASK_BYTES; i += CACHE_LINE) {
-        __builtin_prefetch(bytes + i + 8192, 0, 2);
+        __builtin_prefetch(bytes + i + b->read_ahead, 0, 2);
         total += bytes[i];
     }
     b->sums[(size_t)thread * sums_floats] = (float)total;
+}
+
+/* With the prefetch distance that suits this machine best. */
+static double read_bandwidth(struct bench *b)
+{
+    double best = 0;
+    pool_for(b->pool, MEMORY_BYTES / READ_TASK_BYTES, touch_task, b);
+    for (b->read_ahead = 512; b->read_ahead <= 8192; b->read_ahead *= 4) {
+        double bandwidth = MEMORY_BYTES / best_seconds(b, MEMORY_BYTES / READ_TASK_BYTES, read_task);
+        best = MAX(best, bandwidth);
+    }
+    return best;
 }
 
 static void peak_task(void *context, int task, int thread)
@@ -103,7 +116,8 @@ static void print_rate(struct bench *b, int rows, double bandwidth, double peak)
                                  (size_t)rows);
     double panel_work = (double)PANEL * m->columns * rows;
     int tasks = pool_threads(b->pool) * (int)DIVIDE_UP((coded ? 1e9 : 2e8) / (rows + 16), PANEL * m->columns);
-    double seconds = best_seconds(b, tasks, multiply_task);
+    tasks = MAX(tasks, (int)panel_count(b) / (rows * rows)); /* as long a stream as the bandwidth was measured on */
+double seconds = best_seconds(b, tasks, multiply_task);
     double bytes = tasks * (double)m->panel_bytes / seconds, work = tasks * panel_work / seconds;
     printf("%-12s %-12s %4d %7.1f %4.0f%% %8.0f", b->set->name, layouts[m->layout].name, rows, bytes / 1e9,
            100 * bytes / bandwidth, work / 1e9);
@@ -135,8 +149,7 @@ static bool bench_layout(struct bench *b, const struct options *options, enum la
 static bool bench_sets(struct bench *b, const struct options *options, struct error *err)
 {
     int threads = pool_threads(b->pool);
-    pool_for(b->pool, MEMORY_BYTES / READ_TASK_BYTES, touch_task, b);
-    double bandwidth = MEMORY_BYTES / best_seconds(b, MEMORY_BYTES / READ_TASK_BYTES, read_task);
+    double bandwidth = read_bandwidth(b);
     printf("%d threads read %.1f GB/s\n", threads, bandwidth / 1e9);
     for (int i = 0; (b->set = kernel_set_at(i)); i++) {
         if (!wanted(options->kernels, b->set->name))
