@@ -1,5 +1,6 @@
 #include "base/sandbox.h"
 
+#include <locale.h>
 #include <stdalign.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -14,20 +15,26 @@ struct sandbox_block {
     max_align_t data[];
 };
 
-bool sandbox_run(struct sandbox *sandbox, void (*task)(struct sandbox *sandbox, void *context), void *context,
-                 struct error *err)
+static bool attempt(struct sandbox *sandbox, sandbox_task *task, void *context)
 {
-    jmp_buf escape;
-    sandbox->escape = &escape;
+    if (setjmp(sandbox->escape))
+        return false;
+    task(sandbox, context);
+    return true;
+}
+
+bool sandbox_run(struct sandbox *sandbox, sandbox_task *task, void *context, struct error *err)
+{
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    if (!plain)
+        return failure(err, "out of memory");
+    locale_t outer = uselocale(plain);
     sandbox->err = err;
     sandbox->depth = 0;
-    if (setjmp(escape)) {
-        sandbox->escape = NULL;
-        return false;
-    }
-    task(sandbox, context);
-    sandbox->escape = NULL;
-    return true;
+    bool ok = attempt(sandbox, task, context);
+    uselocale(outer);
+    freelocale(plain);
+    return ok;
 }
 
 void sandbox_free(struct sandbox *sandbox)
@@ -47,7 +54,7 @@ void sandbox_fail(struct sandbox *sandbox, const char *format, ...)
     vsnprintf(sandbox->err->message, sizeof sandbox->err->message, format, args);
     va_end(args);
     sandbox->err->kind = ERROR_INVALID;
-    longjmp(*sandbox->escape, 1);
+    longjmp(sandbox->escape, 1);
 }
 
 static char *add_block(struct sandbox *sandbox, size_t size)

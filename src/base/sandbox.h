@@ -17,13 +17,15 @@ struct sandbox {
     char *next;
     size_t room;
     struct buffer scratch; /* for passing use; it is here so that a failure cannot leak it */
-    jmp_buf *escape;
+    jmp_buf escape;
     struct error *err;
 };
 
-/* Returns false, with ERROR_INVALID, if `task` failed or passed a limit. */
-bool sandbox_run(struct sandbox *sandbox, void (*task)(struct sandbox *sandbox, void *context), void *context,
-                 struct error *err);
+typedef void sandbox_task(struct sandbox *sandbox, void *context);
+
+/* Returns false, with ERROR_INVALID, if `task` failed or passed a limit. It runs in the C locale, so that numbers read
+ * and print the same in any program that links the library. */
+bool sandbox_run(struct sandbox *sandbox, sandbox_task *task, void *context, struct error *err);
 void sandbox_free(struct sandbox *sandbox);
 
 /* The rest may be called only inside sandbox_run. */

@@ -18,6 +18,7 @@ if(TARGET roton_kernels)
 endif()
 add_custom_command(OUTPUT roton.o
   COMMAND ${CMAKE_LINKER} -r --force-group-allocation -o roton.o $<TARGET_OBJECTS:roton_interface> ${archives}
+  COMMAND ${CMAKE_OBJCOPY} --wildcard --weaken-symbol=_Z* roton.o # C++'s unique symbols cannot be made local as they are
   COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=roton_* roton.o
   DEPENDS roton_interface $<TARGET_OBJECTS:roton_interface> roton_core $<TARGET_NAME_IF_EXISTS:roton_kernels>
   COMMAND_EXPAND_LISTS VERBATIM)

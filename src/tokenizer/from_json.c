@@ -177,6 +177,9 @@ static bool read_document(struct tokenizer *tokenizer, struct document *document
     if (!read_tokens(v, &document->vocab, err) || !read_added_tokens(v, json_get(root, "added_tokens"), err))
         return false;
     vocabulary_index(v);
+    for (int byte = 0; byte < 256 && json_get(json_get(root, "model"), "unk_token"); byte++)
+        if (v->byte_tokens[byte] == NO_TOKEN)
+            return failure(err, "byte %d has no token, and an unk_token in its place is not supported", byte);
     return read_merges(v, &document->merges, err) &&
            read_stage(tokenizer, json_get(root, "post_processor"), "processors", read_post_processor, err);
 }

@@ -99,6 +99,7 @@ def test_a_file_with_a_byte_order_mark_and_crlf(roton, smollm, tmp_path):
     [
         (lambda t: t["model"].update(type="Unigram"), "Unigram"),
         (lambda t: t["model"].update(byte_fallback=True), "byte_fallback"),
+        (lambda t: t["model"].update(unk_token="<|endoftext|>"), "unk_token"),
         (lambda t: t.update(normalizer={"type": "Lowercase"}), "Lowercase"),
         (lambda t: t.update(pre_tokenizer={"type": "Metaspace"}), "Metaspace"),
         (lambda t: t.update(pre_tokenizer=None), "pre_tokenizer"),

@@ -1,6 +1,7 @@
 """seeds.py TARGET FOLDER: makes a fuzz target's scratch folder, with model/ and the first inputs in corpus/."""
 
 import json
+import re
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -8,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from helpers import apis, chats, checkpoints
-from helpers.jinja_samples import SAMPLES
+from helpers.jinja_samples import SAMPLES, VARIABLES
 from helpers.schemas import SCHEMAS
 
 TINY = {"hidden": 32, "ffn": 32, "heads": 2, "kv_heads": 1, "head_size": 32, "blocks": 2}
@@ -38,9 +39,10 @@ def tokenizer(folder: Path) -> Iterator[bytes]:
 
 
 def jinja(_: Path) -> Iterator[bytes]:
-    head = "{% set s = messages[1].content %}{% set n = [3, 1, 2] %}{% set d = messages[0] %}{% set rows = messages %}"
     no_late_system = "{% for m in messages[1:] %}{{ 1 // (m.role != 'system') }}{% endfor %}"
     for sample in [*SAMPLES, no_late_system]:
+        used = {name: value for name, value in VARIABLES.items() if re.search(rf"\b{name}\b", sample)}
+        head = "".join(f"{{% set {name} = {value!r} %}}" for name, value in used.items())
         yield parts(head + checkpoints.CHAT_TEMPLATE + sample)
 
 
