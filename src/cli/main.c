@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/suggest.h"
+#include "hub/hub.h"
 
 enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2, EXIT_INTERRUPTED = 130 };
 
@@ -79,6 +80,7 @@ int main(int argc, char **argv)
         return EXIT_USAGE;
     }
     log_set_sink(console_log);
+    hub_allow_progress_bar();
     signal(SIGINT, exit_interrupted);
 
     struct error err = {0};

@@ -14,6 +14,9 @@ char *hub_resolve(const char *model, struct error *err);
 /* Likewise for a name, but fetches the newest revision, and checks every file that the cache already has. */
 char *hub_pull(const char *name, struct error *err);
 
+/* Downloads then draw a bar on stderr when it is a terminal. Otherwise they only log. Call before any thread starts. */
+void hub_allow_progress_bar(void);
+
 struct hub_model {
     char *name;
     int64_t bytes;

@@ -7,8 +7,16 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "hub/hub.h"
 
 enum { BAR_WIDTH = 20 };
+
+static bool bar_allowed;
+
+void hub_allow_progress_bar(void)
+{
+    bar_allowed = true;
+}
 
 struct size_text describe_size(double bytes)
 {
@@ -25,7 +33,7 @@ struct progress progress_start(const char *name, int64_t done, int64_t total)
 {
     log_info("%s %s (%s)", done ? "resuming" : "downloading", name, describe_size((double)total).text);
     double now = clock_seconds();
-    return (struct progress){total, done, now, now, isatty(STDERR_FILENO)};
+    return (struct progress){total, done, now, now, bar_allowed && isatty(STDERR_FILENO)};
 }
 
 static int terminal_width(void)

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -15,7 +16,6 @@ from helpers import transformers_oracle as oracle
 from helpers.checkpoints import QWEN3, config_of
 from helpers.generated import NEMOTRON_H_MOE, QWEN3_MOE
 from helpers.logits import mean_kl, run_roton
-from modelopt.torch.quantization.qtensor import FP8QTensor, NVFP4QTensor
 from transformers import FineGrainedFP8Config
 from transformers.integrations.finegrained_fp8 import Fp8Dequantize, Fp8Quantize
 
@@ -63,6 +63,8 @@ def rewrite(source, packed, twin, method, quantize):
 
 def by_modelopt(source, packed, twin):
     """Its exporter needs a GPU, so the tensors are named here, as in NVIDIA's published checkpoints."""
+    with patch.object(torch.jit, "script", lambda function: function, create=True):  # recent torch has dropped it
+        from modelopt.torch.quantization.qtensor import FP8QTensor, NVFP4QTensor
 
     def quantize(name, weights):
         if "experts" in name:

@@ -128,7 +128,7 @@ def with_vision(text_config, **vision):
         "model_type": "qwen3_5",
         "architectures": ["Qwen3_5ForConditionalGeneration"],
         "tie_word_embeddings": text_config["tie_word_embeddings"],
-        "text_config": text_config,
+        "text_config": {key: value for key, value in text_config.items() if key != "architectures"},
         "vision_config": {"depth": 1, "hidden_size": 64, "out_hidden_size": text_config["hidden_size"]} | vision,
     }
 

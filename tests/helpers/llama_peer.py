@@ -11,34 +11,35 @@ import runpy
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from unittest.mock import patch
 
 import numpy as np
 
 
 def _convert(source, folder, path, fused):
     sys.path[:0] = [str(source), str(source / "gguf-py")]
-    from unittest.mock import patch
-
-    from conversion.base import TextModel
+    from conversion.base import ModelBase, TextModel
     from conversion.qwen import Qwen3_5MoeTextModel, Qwen3_5TextModel
 
+    def load_settings(*arguments, load=ModelBase.load_hparams, **options):
+        """The converter knows a dense Nemotron only as it is published: with a pattern, and no settings for experts."""
+        settings = load(*arguments, **options)
+        if "moe" not in settings.get("layers_block_type", ["moe"]):
+            del settings["num_experts_per_tok"]
+            letters = {"linear_attention": "M", "full_attention": "*", "mlp": "-"}
+            settings["hybrid_override_pattern"] = "".join(letters[kind] for kind in settings["layers_block_type"])
+        return settings
+
     logging.disable(logging.WARNING)
-    merges = Qwen3_5TextModel._SHARED_INPUT_MERGES if fused else ()
-    sys.argv = [
-        "convert",
-        str(folder),
-        "--outtype",
-        "bf16",
-        "--outfile",
-        str(path),
-        *(["--fuse-qkv", "--fuse-gate-up-exps"] if fused else []),
-    ]
-    no_mtp = "mtp_num_hidden_layers" not in (folder / "config.json").read_text()
+    config = (folder / "config.json").read_text()
+    fusions = ["--fuse-qkv", "--fuse-gate-up-exps"] if "qwen3_5_moe" in config else ["--fuse-qkv"]
+    sys.argv = ["convert", str(folder), "--outtype", "bf16", "--outfile", str(path), *(fusions if fused else [])]
     with (
-        patch.object(Qwen3_5TextModel, "no_mtp", no_mtp),
-        patch.object(Qwen3_5MoeTextModel, "no_mtp", no_mtp),
+        patch.object(ModelBase, "load_hparams", staticmethod(load_settings)),
         patch.object(TextModel, "get_vocab_base_pre", lambda *_: "qwen35"),  # the tests give ids, never text
-        patch.object(Qwen3_5TextModel, "_SHARED_INPUT_MERGES", merges),
+        patch.object(Qwen3_5TextModel, "no_mtp", "mtp_num_hidden_layers" not in config),
+        patch.object(Qwen3_5MoeTextModel, "no_mtp", "mtp_num_hidden_layers" not in config),
+        patch.object(Qwen3_5TextModel, "_SHARED_INPUT_MERGES", Qwen3_5TextModel._SHARED_INPUT_MERGES if fused else ()),
     ):
         runpy.run_path(str(source / "convert_hf_to_gguf.py"), run_name="__main__")
 

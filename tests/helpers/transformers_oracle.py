@@ -64,6 +64,7 @@ def write_generated(folder, config, edit=None):
         values.copy_(torch.from_numpy(checkpoints.random_tensor(rng, family, name, tuple(values.shape))))
     if edit:
         edit(parameters)
-    model.save_pretrained(folder, max_shard_size="1GB")
+    stacked = config["model_type"] == "qwen3_5_moe"  # as its experts are published
+    model.save_pretrained(folder, max_shard_size="1GB", save_original_format=not stacked)
     checkpoints.write_tokenizer(folder)
     return folder
