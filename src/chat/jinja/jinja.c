@@ -118,14 +118,18 @@ static struct value evaluate_container(struct interpreter *in, const struct node
     struct list items = {0};
     for (const struct node *item = node->items; item; item = item->next)
         list_append(in->sandbox, &items, evaluate(in, item));
-    if (node->kind == NODE_SLICE)
-        return value_slice(in->sandbox, evaluate(in, node->left), items.items[0], items.items[1], items.items[2]);
     if (node->kind != NODE_DICT)
         return (struct value){.kind = node->kind == NODE_TUPLE ? VALUE_TUPLE : VALUE_LIST, .list = items};
     struct value dict = value_new_dict(in->sandbox);
     for (size_t i = 0; i + 1 < items.count; i += 2)
         dict_set(in->sandbox, dict.dict, items.items[i], items.items[i + 1]);
     return dict;
+}
+
+static struct value evaluate_slice(struct interpreter *in, const struct node *bounds, struct value object)
+{
+    struct value start = evaluate(in, bounds), stop = evaluate(in, bounds->next);
+    return value_slice(in->sandbox, object, start, stop, evaluate(in, bounds->next->next));
 }
 
 /* The kinds of node that begin by evaluating `left`. */
@@ -136,6 +140,8 @@ static struct value evaluate_on(struct interpreter *in, const struct node *node,
         return value_attribute(in->sandbox, left, node->name);
     case NODE_ITEM:
         return value_item(in->sandbox, left, evaluate(in, node->right));
+    case NODE_SLICE:
+        return evaluate_slice(in, node->items, left);
     case NODE_FILTER:
         return call_builtin(node->builtin, node->name, evaluate_arguments(in, node->items, left));
     case NODE_NOT:
@@ -158,7 +164,6 @@ static struct value evaluate_node(struct interpreter *in, const struct node *nod
     case NODE_LIST:
     case NODE_TUPLE:
     case NODE_DICT:
-    case NODE_SLICE:
         return evaluate_container(in, node);
     case NODE_CALL:
         return evaluate_call(in, node);
