@@ -2,6 +2,7 @@ target_sources(roton_core PRIVATE
   anthropic.c
   anthropic_request.c
   catalog.c
+  draft.c
   field.c
   job.c
   ollama.c

@@ -116,9 +116,10 @@ void openai_close_with_usage(struct job *job)
     const struct usage *usage = reply_usage(job->reply);
     json_write(&job->out,
                "],'usage':{'prompt_tokens':%d,'completion_tokens':%d,'total_tokens':%d,"
-               "'prompt_tokens_details':{'cached_tokens':%d},'completion_tokens_details':{'reasoning_tokens':%d}}}",
+               "'prompt_tokens_details':{'cached_tokens':%d},'completion_tokens_details':{'reasoning_tokens':%d}},"
+               "'timings':{'first_token_seconds':%g,'total_seconds':%g}}",
                usage->prompt_tokens, usage->generated_tokens, usage->prompt_tokens + usage->generated_tokens,
-               usage->cached_tokens, usage->reasoning_tokens);
+               usage->cached_tokens, usage->reasoning_tokens, usage->first_token_seconds, usage->total_seconds);
 }
 
 void openai_write_end(struct job *job, const char *id_prefix, const char *object)

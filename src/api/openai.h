@@ -3,7 +3,7 @@
 
 #include "api/job.h"
 
-extern const struct adapter openai_chat_adapter, openai_completions_adapter;
+extern const struct adapter openai_chat_adapter, openai_completions_adapter, draft_adapter;
 
 void openai_write_refusal(const struct refusal *refusal, struct buffer *json);
 

@@ -19,6 +19,7 @@ static void handle_page(struct exchange *exchange, void *api)
 const struct route api_routes[] = {
     {"POST", "/v1/chat/completions", job_handle, openai_write_refusal, &openai_chat_adapter},
     {"POST", "/v1/completions", job_handle, openai_write_refusal, &openai_completions_adapter},
+    {"POST", "/v1/draft", job_handle, openai_write_refusal, &draft_adapter},
     {"POST", "/v1/responses", job_handle, openai_write_refusal, &responses_adapter},
     {"GET", "/v1/responses/*", responses_handle_stored, openai_write_refusal, NULL},
     {"DELETE", "/v1/responses/*", responses_handle_stored, openai_write_refusal, NULL},

@@ -134,12 +134,19 @@ bool service_render(const struct service *service, const struct conversation *co
     return prompt_render(service->renderer, conversation, prompt, err);
 }
 
+bool service_prefill_idle(const struct service *service, const struct token_list *tokens)
+{
+    if (!tokens->count || tokens->count >= (size_t)service->context)
+        return false;
+    engine_prefill_idle(service->engine, tokens->ids, (int)tokens->count);
+    return true;
+}
+
 void service_expect_next_turn(const struct service *service, const struct conversation *conversation)
 {
     struct token_list tokens = {0};
     struct error ignored; /* the next request will meet the same fault, and report it */
-    if (prompt_render_finished(service->renderer, conversation, &tokens, &ignored) &&
-        tokens.count < (size_t)service->context)
-        engine_prefill_idle(service->engine, tokens.ids, (int)tokens.count);
+    if (prompt_render_finished(service->renderer, conversation, &tokens, &ignored))
+        service_prefill_idle(service, &tokens);
     free(tokens.ids);
 }

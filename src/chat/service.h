@@ -52,6 +52,9 @@ bool service_can_think(const struct service *service);
 bool service_render(const struct service *service, const struct conversation *conversation, struct prompt *prompt,
                     struct error *err);
 
+/* Has the engine compute a prefix while it is idle. Returns false if there is none, or it does not fit. */
+bool service_prefill_idle(const struct service *service, const struct token_list *tokens);
+
 /* The conversation ends with a reply just given. Has the engine compute it, while idle, as the next request will
  * render it: templates rewrite past replies. */
 void service_expect_next_turn(const struct service *service, const struct conversation *conversation);

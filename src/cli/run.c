@@ -11,6 +11,7 @@
 #include "chat/reply.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/line_input.h"
 
 enum { INPUT_WAIT_MS = 2000, MAX_INPUT_MIB = 32 };
 
@@ -111,19 +112,18 @@ static bool chat_once(struct service *service, struct request *request, const st
 static bool chat(struct service *service, struct request *request, const struct run_options *options, struct error *err)
 {
     log_info("Chatting with %s. Ctrl-C stops a reply, /clear starts again, and Ctrl-D leaves.", service->name);
-    char *line = NULL;
-    size_t capacity = 0;
-    bool working = true;
-    while (working && fputs("\n> ", stderr) >= 0 && getline(&line, &capacity, stdin) >= 0) {
-        line[strcspn(line, "\r\n")] = '\0';
-        if (!strcmp(line, "/exit") || !strcmp(line, "/bye"))
-            break;
-        if (!strcmp(line, "/clear"))
+    bool working = true, leaving = false;
+    while (working && !leaving) {
+        fputc('\n', stderr);
+        char *line = line_input_read("> ");
+        if (!line || !strcmp(line, "/exit") || !strcmp(line, "/bye"))
+            leaving = true;
+        else if (!strcmp(line, "/clear"))
             begin_conversation(&request->conversation, options);
         else if (*line)
             working = chat_once(service, request, options, line, err);
+        free(line);
     }
-    free(line);
     return working;
 }
 

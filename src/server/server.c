@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "server/exchange_loop.h"
 #include "server/listener.h"
+#include "server/page.h"
 
 enum {
     MAX_BODY_MIB = 32,
@@ -177,6 +178,8 @@ static void on_request(struct evhttp_request *request, void *argument)
         path = "";
     const struct route *route = find_route(server->options.routes, method_of(request), path);
     if (!check_source(server, request, route))
+        return;
+    if (!strcmp(method_of(request), "GET") && page_answer(request, path))
         return;
     if (evhttp_request_get_command(request) == EVHTTP_REQ_OPTIONS)
         answer_preflight(request);

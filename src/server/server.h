@@ -1,4 +1,5 @@
-/* The HTTP server: one thread for all sockets, and one for each request in progress. It answers /health itself. */
+/* The HTTP server: one thread for all sockets, and one for each request in progress.
+ * It answers /health and the chat page itself. */
 #pragma once
 
 #include "server/access.h"

@@ -3,13 +3,18 @@
 import json
 import os
 import pty
+import select
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from helpers.server import Server, free_port
+
+PACKAGING = Path(__file__).resolve().parents[2] / "packaging"
 
 
 def call(roton, *words, **options):
@@ -101,6 +106,7 @@ def test_run_chats_on_a_terminal(run_parrot):
     def read_until(text):
         seen = b""
         while text not in seen:
+            assert select.select([ours], [], [], 60)[0], seen
             seen += os.read(ours, 4096)
         return seen
 
@@ -117,6 +123,9 @@ def test_run_chats_on_a_terminal(run_parrot):
         os.write(ours, "Say «Still here»\n".encode())
         answer = read_until(b"\n> ")
         assert b"\nStill here\r\n" in answer and b"(0 reused)" not in answer
+        if b"libedit" in run_parrot[0].read_bytes():
+            os.write(ours, b"\x10\x02 too\n")  # the last line, with a word put before its last character
+            assert b"\nStill here too\r\n" in read_until(b"\n> ")
         os.write(ours, b"\x04")
         assert process.wait(60) == 0
     os.close(ours)
@@ -133,6 +142,35 @@ def test_a_reply_cannot_steer_the_terminal(roton, tiny_model):
     assert controls and not controls & set(shown) and b"\\x%02x" % min(controls) in shown
     os.close(ours)
     os.close(theirs)
+
+
+def test_doctor_picks_a_model(roton):
+    model, report = call(roton, "doctor", "--pick").stdout.strip(), call(roton, "doctor").stdout
+    assert model.startswith("qwen") and f"roton serve {model}" in report and "scalar" in report
+
+
+def test_the_manual_has_every_option(roton, tmp_path):
+    subprocess.run([PACKAGING / "write-manual", roton, tmp_path / "roton.1"], check=True)
+    manual = (tmp_path / "roton.1").read_text().replace("\\-", "-")
+    assert ".SS roton run [OPTIONS] MODEL [PROMPT]" in manual
+    assert ".TP\n.B --stats\nprint token" in manual and manual.count(".B --threads N\n") == 1
+
+
+COMPLETERS = {
+    "bash": "source roton.bash; COMP_WORDS=($LINE); COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); _roton $COMP_WORDS; echo ${COMPREPLY[@]}",  # noqa: E501
+    "zsh": "words=(${=LINE}); CURRENT=$#words; PREFIX=$words[-1]; compadd() { print -- ${(M)found:#$PREFIX*} }; source ./_roton",  # noqa: E501
+    "fish": "source roton.fish; complete -C $LINE",
+}
+
+
+@pytest.mark.parametrize("shell", COMPLETERS)
+def test_shells_complete_commands_options_and_choices(roton, tmp_path, shell):
+    if not shutil.which(shell):
+        pytest.skip(f"needs {shell}")
+    for line, word in ("ser", "serve"), ("serve m --cache-m", "--cache-memory"), ("run --backend cu", "cuda"):
+        environment = {"PATH": f"{roton.parent}:{os.environ['PATH']}", "HOME": tmp_path, "LINE": f"roton {line}"}
+        done = call(shell, "-c", COMPLETERS[shell], cwd=PACKAGING / "completions", env=environment)
+        assert done.stdout.split() == [word], done.stderr
 
 
 STAND_IN = """\

@@ -130,6 +130,22 @@ def test_a_connection_serves_many_requests(server):
     connection.close()
 
 
+def test_the_page_is_served_under_a_strict_policy(server):
+    page, script = server.request("/"), server.request("/page/app.js")
+    assert "<title>Roton" in page.text and "default-src 'self'" in page.headers["Content-Security-Policy"]
+    assert script.headers["Content-Type"].startswith("text/javascript")
+    assert server.request("/page/absent.js").status == 404
+
+
+def test_a_draft_is_computed_before_it_is_sent(server):
+    typed = "A long question, " * 20
+    tokens = server.post("/v1/draft", {"messages": [user(typed + "unfin")]})["tokens"]
+    server.wait_idle()
+    usage = server.chat(typed + "unfinished.", max_tokens=1)["usage"]
+    assert len(typed) < tokens == usage["prompt_tokens_details"]["cached_tokens"]
+    assert server.request("/v1/draft", {"messages": [assistant("a")]}).status == 400
+
+
 def test_a_bias_steers_the_reply(server):
     [token] = server.post(COMPLETIONS, {"prompt": "a", "max_tokens": 1, "logit_bias": {"65": 100}})["choices"]
     assert (

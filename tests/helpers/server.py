@@ -39,50 +39,12 @@ class Response:
         return [json.loads(line) for line in lines if line.startswith("{")]
 
 
-class Server:
-    """Takes a free port. Unless the options say otherwise, it has one thread and no disk cache.
+class Client:
+    """Talks to a port on loopback."""
 
-    with Server(roton, model, "--context", 2048) as server:
-        server.chat("Hello", max_tokens=5)
-    """
-
-    def __init__(self, roton, model, *options, env=None, **popen):
-        self.folder = tempfile.TemporaryDirectory()
-        self.log_path = Path(self.folder.name) / "log"
-        disk = [] if "--cache-dir" in options else ["--cache-dir", self.folder.name, "--cache-disk", 0]
-        command = [roton, "serve", model, "--port", 0, "--threads", 1, *disk, *options]
-        environment = {**os.environ, "ROTON_API_KEY": "", **(env or {})}
-        with self.log_path.open("w") as log:
-            self.process = subprocess.Popen([str(word) for word in command], stderr=log, env=environment, **popen)
-        try:
-            self.port = int(wait_until(self._ready_line, 300)[1])
-        except BaseException:
-            self.process.kill()
-            raise
-        self.url = f"http://127.0.0.1:{self.port}"
-
-    def _ready_line(self):
-        assert self.process.poll() is None, self.log()
-        return re.search(r"Ready in .*:(\d+)\n", self.log())
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, exception, *_):
-        try:
-            if exception is None and self.process.returncode is None:
-                assert self.stop() == 0, self.log()
-        finally:
-            self.stop(signal.SIGKILL)
-            self.folder.cleanup()
-
-    def stop(self, how=signal.SIGTERM):
-        """Returns the exit code."""
-        self.process.send_signal(how)
-        return self.process.wait(120)
-
-    def log(self):
-        return self.log_path.read_text(errors="replace")
+    def __init__(self, port):
+        self.port = port
+        self.url = f"http://127.0.0.1:{port}"
 
     def send(self, path, body=None, headers=None, method=None):
         """Returns the connection, with the response unread. A body that is not bytes goes as JSON."""
@@ -121,6 +83,51 @@ class Server:
         """Waits until nothing runs, is queued or is being written."""
         busy = ["roton_requests_open", "roton_idle_prompts", "roton_cache_disk_writing"]
         wait_until(lambda: not any(map(self.metrics().get, busy)), 600)
+
+
+class Server(Client):
+    """Takes a free port. Unless the options say otherwise, it has one thread and no disk cache.
+
+    with Server(roton, model, "--context", 2048) as server:
+        server.chat("Hello", max_tokens=5)
+    """
+
+    def __init__(self, roton, model, *options, env=None, **popen):
+        self.folder = tempfile.TemporaryDirectory()
+        self.log_path = Path(self.folder.name) / "log"
+        disk = [] if "--cache-dir" in options else ["--cache-dir", self.folder.name, "--cache-disk", 0]
+        command = [roton, "serve", model, "--port", 0, "--threads", 1, *disk, *options]
+        environment = {**os.environ, "ROTON_API_KEY": "", **(env or {})}
+        with self.log_path.open("w") as log:
+            self.process = subprocess.Popen([str(word) for word in command], stderr=log, env=environment, **popen)
+        try:
+            super().__init__(int(wait_until(self._ready_line, 300)[1]))
+        except BaseException:
+            self.process.kill()
+            raise
+
+    def _ready_line(self):
+        assert self.process.poll() is None, self.log()
+        return re.search(r"Ready in .*:(\d+)\n", self.log())
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, exception, *_):
+        try:
+            if exception is None and self.process.returncode is None:
+                assert self.stop() == 0, self.log()
+        finally:
+            self.stop(signal.SIGKILL)
+            self.folder.cleanup()
+
+    def stop(self, how=signal.SIGTERM):
+        """Returns the exit code."""
+        self.process.send_signal(how)
+        return self.process.wait(120)
+
+    def log(self):
+        return self.log_path.read_text(errors="replace")
 
 
 def free_port():

@@ -1,0 +1,10 @@
+# Run with -P. Writes OUTPUT, a C file that defines page_files from the files in FOLDER.
+file(GLOB names RELATIVE "${FOLDER}" "${FOLDER}/*")
+set(source "#include \"server/page_files.h\"\n\nconst struct page_file page_files[] = {\n")
+foreach(name ${names})
+  file(READ "${FOLDER}/${name}" hex HEX)
+  file(SIZE "${FOLDER}/${name}" size)
+  string(REGEX REPLACE "(..)" "0x\\1," bytes "${hex}")
+  string(APPEND source "    {\"${name}\", (const unsigned char[]){${bytes}}, ${size}},\n")
+endforeach()
+file(WRITE "${OUTPUT}" "${source}    {0},\n};\n")
