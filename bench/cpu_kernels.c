@@ -27,7 +27,7 @@ struct bench {
     struct input_slab *quantized;
     int rows;
     size_t next_panel;
-int read_ahead;
+    int read_ahead;
 };
 
 static const size_t sums_floats = (MAX_ROWS + SPARE_ROWS) * PANEL;
@@ -117,7 +117,7 @@ static void print_rate(struct bench *b, int rows, double bandwidth, double peak)
     double panel_work = (double)PANEL * m->columns * rows;
     int tasks = pool_threads(b->pool) * (int)DIVIDE_UP((coded ? 1e9 : 2e8) / (rows + 16), PANEL * m->columns);
     tasks = MAX(tasks, (int)panel_count(b) / (rows * rows)); /* as long a stream as the bandwidth was measured on */
-double seconds = best_seconds(b, tasks, multiply_task);
+    double seconds = best_seconds(b, tasks, multiply_task);
     double bytes = tasks * (double)m->panel_bytes / seconds, work = tasks * panel_work / seconds;
     printf("%-12s %-12s %4d %7.1f %4.0f%% %8.0f", b->set->name, layouts[m->layout].name, rows, bytes / 1e9,
            100 * bytes / bandwidth, work / 1e9);

@@ -121,10 +121,9 @@ static bool report(struct model *model, struct step *step, double bandwidth, str
     if (ok) {
         for (int i = 0; i < trace->count; i++)
             weight_bytes += trace->kernels[i].weight_bytes;
-        printf("%.3f ms, %.1f tokens/s, weights read at %.0f%% of the copy bandwidth\n", 1e3 * seconds,
-               step->row_count / seconds, 100 * weight_bytes / seconds / bandwidth);
-        if (!getenv("QUIET"))
-            print_shares(trace, bandwidth);
+        printf("%.3f ms, %.1f tokens/s, %.3f GB of weights read at %.0f%% of the copy bandwidth\n", 1e3 * seconds,
+               step->row_count / seconds, 1e-9 * weight_bytes, 100 * weight_bytes / seconds / bandwidth);
+        print_shares(trace, bandwidth);
     }
     cuda_stop_trace(model->backend);
     return ok;
@@ -133,15 +132,6 @@ static bool report(struct model *model, struct step *step, double bandwidth, str
 static bool measure(struct model *model, const char *text, double bandwidth, struct error *err)
 {
     struct step_size size;
-    if (strchr(text, '=')) {
-        printf("%s\n", text);
-        putenv((char *)text);
-        return true;
-    } /* TUNING */
-    if (text[0] == '-') {
-        unsetenv(text + 1);
-        return true;
-    } /* TUNING */
     if (sscanf(text, "%5dx%5d@%7d", &size.spans, &size.rows, &size.depth) != 3 || size.spans < 1 || size.rows < 1 ||
         size.depth < 0)
         return failure(err, "'%s' is not SPANSxROWS@DEPTH", text);

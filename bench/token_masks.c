@@ -46,7 +46,8 @@ static bool answer(void *context, struct json_object *request, struct json_objec
     struct json_object *times = json_object_new_array();
     json_object_object_add(reply, "masks", times);
     struct token_list tokens = {0};
-    bool ok = constraint && tokenizer_encode(bench->text->tokenizer, json_str(json_get(request, "reply")), &tokens, err) &&
+    bool ok = constraint &&
+              tokenizer_encode(bench->text->tokenizer, json_str(json_get(request, "reply")), &tokens, err) &&
               time_masks(constraint, tokens, times, err);
     free(tokens.ids);
     constraint_free(constraint);

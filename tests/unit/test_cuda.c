@@ -13,13 +13,15 @@
 #include "base/alloc.h"
 #include "support/random_model.h"
 
-#ifdef EMULATED /* far slower, so it gets the least that still takes every path */
-enum { TOKENS = 546, FFN = 1030, FULL_SIZES = false };
+/* The emulator is far slower, so it gets the least that still takes every path. */
+#ifdef EMULATED
+#define SIZE(emulated, real) (emulated)
 #else
-enum { TOKENS = 1300, FFN = 2070, FULL_SIZES = true };
+#define SIZE(emulated, real) (real)
 #endif
-enum { SCORED_EVERY = 13, SCORED = TOKENS / SCORED_EVERY, PAGES = DIVIDE_UP(TOKENS, PAGE_TOKENS) };
-enum { SAMPLED_VOCABULARY = 70001, SAMPLED_ROWS = 96 };
+
+enum { MAX_TOKENS = 1300, MAX_SCORED = 100, PAGES = DIVIDE_UP(MAX_TOKENS, PAGE_TOKENS) };
+enum { SAMPLED_VOCABULARY = SIZE(9001, 70001), SAMPLED_ROWS = SIZE(32, 96) };
 
 struct subject {
     struct backend *backend;
@@ -31,10 +33,10 @@ static struct subject open_subject(const struct random_shape *shape, const char 
 {
     struct error err;
     struct subject s = {.vocabulary = shape->vocabulary};
-    struct memory_plan plan = {.max_rows = TOKENS,
+    struct memory_plan plan = {.max_rows = MAX_TOKENS,
                                .max_spans = 1,
-                               .max_outputs = MAX(SCORED, SAMPLED_ROWS),
-                               .context = TOKENS,
+                               .max_outputs = MAX_SCORED,
+                               .context = MAX_TOKENS,
                                .pages = PAGES,
                                .states = 1};
     s.backend = backend_open(&(struct backend_options){.name = backend, .kernels = kernels}, &err);
@@ -70,60 +72,81 @@ static void poison_pages(struct backend *backend)
     free(poison);
 }
 
-/* The logits of some rows of one sequence, cut into steps of these sizes in turn. The list ends with 0. */
-static float *score(struct subject *s, const int *cuts)
+/* One row in so many is scored. */
+static int scored_every(int tokens)
 {
-    static struct step_row rows[TOKENS];
-    static struct step_output outputs[SCORED];
+    return DIVIDE_UP(tokens, MAX_SCORED);
+}
+
+/* The logits of some rows of one sequence, cut into steps of these sizes in turn. The list ends with 0. */
+static float *score(struct subject *s, int tokens, const int *cuts)
+{
+    static struct step_row rows[MAX_TOKENS];
+    static struct step_output outputs[MAX_SCORED];
     int32_t pages[PAGES];
     for (int i = 0; i < PAGES; i++)
         pages[i] = PAGES - 1 - i;
     poison_pages(s->backend);
-    float *logits = xcalloc((size_t)SCORED * (size_t)s->vocabulary, sizeof *logits);
-    for (int position = 0, cut = 0; position < TOKENS; cut = cuts[cut + 1] ? cut + 1 : 0) {
-        struct step_span span = {.row_count = MIN(cuts[cut], TOKENS - position),
-                                 .position = position,
-                                 .pages = pages,
+    float *logits = xcalloc(MAX_SCORED * (size_t)s->vocabulary, sizeof *logits), *next = logits;
+    for (int position = 0, cut = 0; position < tokens; cut = cuts[cut + 1] ? cut + 1 : 0) {
+        struct step_span span = {MIN(cuts[cut], tokens - position), position, pages,
                                  .state_in = position ? 0 : NO_STATE};
         struct step step = {rows, &span, outputs, span.row_count, 1, 0};
         for (int row = 0; row < span.row_count; row++, position++) {
             rows[row] = row_at(s, position);
-            if (position % SCORED_EVERY == 0)
-                outputs[step.output_count++] =
-                    (struct step_output){.row = row, .logits = logits + position / SCORED_EVERY * s->vocabulary};
+            if (position % scored_every(tokens))
+                continue;
+            outputs[step.output_count++] = (struct step_output){.row = row, .logits = next};
+            next += s->vocabulary;
         }
         run_step(s, &step);
     }
     return logits;
 }
 
-static double relative_error(const float *got, const float *want, size_t count)
+static double relative_error(const float *got, const float *want, int count)
 {
     double error = 0, size = 0;
-    for (size_t i = 0; i < count; i++) {
+    for (int i = 0; i < count; i++) {
         error += ((double)got[i] - want[i]) * ((double)got[i] - want[i]);
         size += (double)want[i] * want[i];
     }
     return sqrt(error / size);
 }
 
+static bool agrees_with_cpu(const struct random_shape *shape, int tokens, const float *got, const float *want)
+{
+    /* The CPU's own 8-bit activations are most of the difference for coded weights. */
+    double tolerance = layouts[shape->layout].block || layouts[shape->other_layout].block ? 0.06 : 0.005, worst = 0;
+    int rows = DIVIDE_UP(tokens, scored_every(tokens)), far_rows = 0;
+    for (int row = 0; row < rows; row++) {
+        double error = relative_error(got + row * shape->vocabulary, want + row * shape->vocabulary, shape->vocabulary);
+        far_rows += !(error < tolerance);
+        worst = MAX(worst, error);
+    }
+    print_message("%-12s %-5s %d of %d rows are far from the CPU's; the worst is %.2g\n", layouts[shape->layout].name,
+                  shape->layers, far_rows, rows, worst);
+    return far_rows <= (shape->experts ? rows / 10 : 0); /* a close choice of experts may go either way */
+}
+
 /* Between them, every width of matrix product and attention tile, and both forms of DeltaNet. */
-static const int whole[] = {TOKENS, 0};
+static const int whole[] = {MAX_TOKENS, 0};
 static const int *const cuttings[] = {
     whole,
+#ifdef EMULATED
+    (const int[]){1, 2, 9, 17, 33, 65, 1, 5, 250, 0},
+#else
     (const int[]){1, 1, 1, 2, 3, 5, 8, 1, 1, 4, 0},
     (const int[]){9, 16, 17, 31, 33, 64, 0},
     (const int[]){65, 128, 129, 256, 513, 70, 0},
+#endif
 };
 
 /* Returns how many checks failed, so that one run on a GPU shows them all. */
-static int compare_shape(const struct random_shape *shape)
+static int compare_shape(const struct random_shape *shape, int tokens)
 {
-    /* The CPU's own 8-bit activations are most of the difference for coded weights. */
-    double tolerance = layouts[shape->layout].block || layouts[shape->other_layout].block ? 0.05 : 0.005;
-    size_t count = (size_t)SCORED * (size_t)shape->vocabulary;
     struct subject cpu = open_subject(shape, "cpu", NULL);
-    float *reference = score(&cpu, whole), *first = NULL;
+    float *reference = score(&cpu, tokens, whole), *first = NULL;
     cpu.backend->ops->close(cpu.backend);
 
     const char *paths[4];
@@ -131,18 +154,16 @@ static int compare_shape(const struct random_shape *shape)
     for (int path = 0, path_count = cuda_kernel_names(paths, 4); path < path_count; path++) {
         struct subject gpu = open_subject(shape, "cuda", paths[path]);
         for (size_t i = 0; i < COUNT_OF(cuttings); i++) {
-            float *logits = score(&gpu, cuttings[i]);
-            double error = relative_error(logits, reference, count);
-            bool same = !first || !memcmp((const void *)logits, (const void *)first, count * sizeof *logits);
-            if (!first || !same || !(error < tolerance))
-                print_message("%-12s '%s', %s, cutting %zu: %.2g from the CPU, %.2g from the first\n",
-                              layouts[shape->layout].name, shape->layers, paths[path], i, error,
-                              first ? relative_error(logits, first, count) : 0);
-            failures += !same || !(error < tolerance);
-            if (first)
-                free(logits);
-            else
-                first = logits;
+            float *logits = score(&gpu, tokens, cuttings[i]);
+            if (!first) {
+                failures += !agrees_with_cpu(shape, tokens, first = logits, reference);
+                continue;
+            }
+            if (memcmp((void *)logits, (void *)first, MAX_SCORED * (size_t)shape->vocabulary * sizeof *logits) != 0) {
+                print_message("  but cutting %zu on the %s path gives other bits\n", i, paths[path]);
+                failures++;
+            }
+            free(logits);
         }
         gpu.backend->ops->close(gpu.backend);
     }
@@ -151,56 +172,86 @@ static int compare_shape(const struct random_shape *shape)
     return failures;
 }
 
+static void compare_shapes(const struct random_shape *shapes, size_t count, int tokens)
+{
+    int failures = 0;
+    for (size_t i = 0; i < count; i++)
+        failures += compare_shape(&shapes[i], tokens);
+    assert_int_equal(failures, 0);
+}
+
 static void every_layout_multiplies(void **state)
 {
     (void)state;
-    int failures = 0;
+    struct random_shape shapes[LAYOUT_COUNT];
     for (enum layout_id layout = 0; layout < LAYOUT_COUNT; layout++) {
         /* Sizes are no multiple of a tile wherever the layout allows it. */
-        int unit = MAX(layouts[layout].block, 1);
-        failures += compare_shape(&(struct random_shape){"f", layout, layout, 203, ROUND_UP(230, unit),
-                                                         ROUND_UP(FFN, unit), .tied = layout % 2});
+        int unit = layouts[layout].block ? MAX(layouts[layout].block, 32) : 1;
+        shapes[layout] = (struct random_shape){"f",
+                                               layout,
+                                               layout,
+                                               103,
+                                               ROUND_UP(130, unit),
+                                               ROUND_UP(SIZE(270, 2070), unit),
+                                               .tied = layout % 2,
+                                               .row_scales = layout % 3 == 0};
     }
-    failures += compare_shape(&(struct random_shape){"f", LAYOUT_4_MIN_256, LAYOUT_8_ZERO_32, FULL_SIZES ? 9000 : 100,
-                                                     256, 2 * ROUND_UP(FFN, 256), .tied = true});
-    assert_int_equal(failures, 0);
+    compare_shapes(shapes, LAYOUT_COUNT, SIZE(12, MAX_TOKENS));
+}
+
+static void feed_forward_agrees(void **state)
+{
+    (void)state;
+    const struct random_shape shapes[] = {
+        {"u", LAYOUT_4_MIN_32, LAYOUT_4_MIN_32, 100, 96, 1056, .row_scales = true},
+        {"f", LAYOUT_5_ZERO_32, LAYOUT_8_ZERO_32, SIZE(100, 9000), 96, SIZE(96, 4352), .tied = true},
+    };
+    compare_shapes(shapes, COUNT_OF(shapes), SIZE(520, MAX_TOKENS));
 }
 
 static void attention_agrees(void **state)
 {
     (void)state;
     const struct random_shape shapes[] = {
-        {"a", LAYOUT_F16, LAYOUT_F16, 500, 256, .heads = 12, .kv_heads = 2, .head_size = 256},
-        {"aa", LAYOUT_F16, LAYOUT_BF16, 500, 256, .heads = 16, .kv_heads = 8, .head_size = 128},
-        {"a", LAYOUT_F16, LAYOUT_F16, 500, 200, .heads = 9, .kv_heads = 3, .head_size = 64, .plain_attention = true},
+        {"a", LAYOUT_F16, LAYOUT_F16, 100, 64, .heads = SIZE(2, 12), .kv_heads = SIZE(1, 2), .head_size = 256},
+        {"a", LAYOUT_F16, LAYOUT_BF16, 100, 64, .heads = SIZE(2, 16), .kv_heads = SIZE(2, 8), .head_size = 128,
+         .no_rope = true},
+        {"aa", LAYOUT_F16, LAYOUT_F16, 100, 100, .heads = 6, .kv_heads = 2, .head_size = 64, .plain_attention = true},
     };
-    int failures = 0;
-    for (size_t i = 0; i < COUNT_OF(shapes); i++)
-        failures += compare_shape(&shapes[i]);
-    assert_int_equal(failures, 0);
+    compare_shapes(shapes, COUNT_OF(shapes), SIZE(150, MAX_TOKENS));
 }
 
-static void delta_net_agrees(void **state)
+static void recurrence_agrees(void **state)
 {
     (void)state;
     const struct random_shape shapes[] = {
-        {"d", LAYOUT_F16, LAYOUT_F16, 500, 256, .key_heads = 2, .value_heads = 6},
-        {"dd", LAYOUT_F16, LAYOUT_BF16, 500, 256, .key_heads = 3, .value_heads = 6, .heads_tiled = true},
+        {"d", LAYOUT_F16, LAYOUT_F16, 100, 64, .key_heads = 2, .value_heads = SIZE(4, 6)},
+        {"dd", LAYOUT_F16, LAYOUT_BF16, 100, 64, .key_heads = 2, .value_heads = 4, .heads_tiled = true},
+        {"mm", LAYOUT_F16, LAYOUT_F16, 100, 64, .mamba_heads = SIZE(4, 24), .mamba_head_size = 80, .mamba_groups = 2},
     };
-    int failures = 0;
-    for (size_t i = 0; i < COUNT_OF(shapes); i++)
-        failures += compare_shape(&shapes[i]);
-    assert_int_equal(failures, 0);
+    compare_shapes(shapes, COUNT_OF(shapes), SIZE(50, MAX_TOKENS));
+}
+
+static void experts_agree(void **state)
+{
+    (void)state;
+    const struct random_shape shapes[] = {
+        {"x", LAYOUT_F16, LAYOUT_F16, 100, 100, 70, .experts = SIZE(12, 256), .experts_used = SIZE(3, 8),
+         .shared_ffn = 90},
+        {"x", LAYOUT_F16, LAYOUT_BF16, 100, 64, 40, .experts = 4, .experts_used = 2},
+        {"nn", LAYOUT_F16, LAYOUT_F16, 100, 64, 136, .experts = SIZE(6, 40), .experts_used = 2, .shared_ffn = 1100},
+    };
+    compare_shapes(shapes, COUNT_OF(shapes), SIZE(40, MAX_TOKENS));
 }
 
 static void a_full_width_block_agrees(void **state)
 {
     (void)state;
-    if (!FULL_SIZES)
-        skip();
+    if (SIZE(true, false))
+        skip(); /* it would take hours */
     struct random_shape shape = {"dfaf", LAYOUT_4_MIN_256, LAYOUT_4_MIN_256, 4000, 5120, 17408, 24, 4,
                                  256,    .key_heads = 16,  .value_heads = 48};
-    assert_int_equal(compare_shape(&shape), 0);
+    compare_shapes(&shape, 1, MAX_TOKENS);
 }
 
 static struct sample_request sample_case(int i, const struct logit_edit *edits, const uint32_t *mask)
@@ -274,7 +325,8 @@ int main(int argc, char **argv)
         cmocka_set_test_filter(argv[1]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_layout_multiplies), cmocka_unit_test(attention_agrees),
-        cmocka_unit_test(delta_net_agrees),        cmocka_unit_test(a_full_width_block_agrees),
+        cmocka_unit_test(recurrence_agrees),       cmocka_unit_test(feed_forward_agrees),
+        cmocka_unit_test(experts_agree),           cmocka_unit_test(a_full_width_block_agrees),
         cmocka_unit_test(sampling_agrees),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -5,9 +5,14 @@ endif()
 
 add_library(roton_kernels STATIC
   attention.cu
-  delta_net.cu
+  attention_hopper.cu
+  attention_portable.cu
+  delta_scan.cu
+  draft_input.cu
   matmul_hopper.cu
   matmul_portable.cu
+  recurrent.cu
+  route.cu
   rows.cu
   sample.cu
 )

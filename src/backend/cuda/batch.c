@@ -10,9 +10,10 @@ struct area {
 
 struct encoder {
     struct encoded_batch *batch;
-    const struct attention_plan *attention;
+    const struct batch_sizes *sizes;
     struct batch *header;
     struct batch_row *rows;
+    struct recurrent_row *recurrent_rows;
     struct attention_tile *tiles[2];
     int32_t *partial_rows;
 };
@@ -52,47 +53,69 @@ static size_t span_pages(const struct step_span *span)
 /* Of either width. A span starts a new tile in each page that it touches. */
 static size_t most_tiles(const struct step *step, int group)
 {
-    return (size_t)step->row_count * (size_t)(group + 1) / WIDE_TILE_PAIRS + 4 * (size_t)step->span_count;
+    return (size_t)step->row_count * (size_t)(group + 1) / PAGE_TOKENS + 5 * (size_t)step->span_count;
 }
 
-static size_t most_bytes(const struct step *step, int group, size_t mask_words)
+static size_t recurrent_row_count(const struct step *step)
 {
-    size_t bytes = sizeof(struct batch) + 2 * most_tiles(step, group) * sizeof(struct attention_tile) +
-                   (size_t)step->row_count * (sizeof(struct batch_row) + sizeof(int32_t)) + 7 * AREA_ALIGNMENT;
+    size_t count = (size_t)step->row_count;
     for (int i = 0; i < step->span_count; i++)
-        bytes += sizeof(struct batch_span) + span_pages(&step->spans[i]) * sizeof(int32_t) + AREA_ALIGNMENT;
+        count += (size_t)step->spans[i].replay_count;
+    return count;
+}
+
+static size_t mask_words(const struct batch_sizes *sizes)
+{
+    return DIVIDE_UP((size_t)sizes->vocabulary, 32);
+}
+
+static size_t most_bytes(const struct step *step, const struct batch_sizes *sizes)
+{
+    size_t bytes = sizeof(struct batch) + 2 * most_tiles(step, sizes->group) * sizeof(struct attention_tile) +
+                   (size_t)step->row_count * (sizeof(struct batch_row) + sizeof(int32_t)) +
+                   recurrent_row_count(step) * sizeof(struct recurrent_row) + 8 * AREA_ALIGNMENT;
+    for (int i = 0; i < step->span_count; i++)
+        bytes += sizeof(struct batch_span) + span_pages(&step->spans[i]) * sizeof(int32_t) +
+                 (step->spans[i].hidden ? (size_t)sizes->hidden * sizeof(float) : 0) + 2 * AREA_ALIGNMENT;
     for (int i = 0; i < step->output_count; i++) {
         const struct sample_request *request = &step->outputs[i].sample;
         bytes += sizeof(struct batch_output) + (size_t)request->edit_count * sizeof(struct logit_edit) +
-                 (request->allowed ? mask_words * sizeof(uint32_t) : 0) + 2 * AREA_ALIGNMENT;
+                 (request->allowed ? mask_words(sizes) * sizeof(uint32_t) : 0) + 2 * AREA_ALIGNMENT;
     }
     return bytes;
 }
 
-static void add_rows(struct encoder *e, const struct step *step, int span_index, int first_row)
+static struct batch_span add_rows(struct encoder *e, const struct step *step, int span_index, int first_row)
 {
     const struct step_span *span = &step->spans[span_index];
-    int committed = span->row_count;
-    while (committed > 1 && step->rows[first_row + committed - 1].role == ROW_DRAFT)
-        committed--;
+    struct batch_span added = {
+        .first_row = e->header->recurrent_count,
+        .row_count = span->replay_count + span->row_count,
+        .state_in = span->state_in,
+        .hidden = take_copy(e->batch, span->hidden, (size_t)e->sizes->hidden, sizeof(float)),
+    };
+    for (int i = 0; i < span->replay_count; i++)
+        e->recurrent_rows[e->header->recurrent_count++] =
+            (struct recurrent_row){~(span->replay + i), -1, span_index, {NO_STATE, NO_STATE}};
     for (int i = 0; i < span->row_count; i++) {
         const struct step_row *row = &step->rows[first_row + i];
-        int position = span->position + i;
-        e->rows[first_row + i] = (struct batch_row){
-            .token = row->token,
-            .position = position,
-            .page = e->attention->group ? span->pages[position / PAGE_TOKENS] : 0,
-            .span = span_index,
-            .saves = {row->checkpoint, i == committed - 1 ? span->state_out : NO_STATE},
-        };
+        int position = span->position + i, recorded = i - (span->row_count - span->record_count);
+        if (i == 0 || row->role != ROW_DRAFT)
+            added.last_committed = e->header->recurrent_count;
+        e->rows[first_row + i] =
+            (struct batch_row){row->token, position, e->sizes->group ? span->pages[position / PAGE_TOKENS] : 0};
+        e->recurrent_rows[e->header->recurrent_count++] = (struct recurrent_row){
+            first_row + i, recorded < 0 ? -1 : span->record + recorded, span_index, {row->checkpoint, NO_STATE}};
     }
+    e->recurrent_rows[added.last_committed].saves[1] = span->state_out;
+    return added;
 }
 
 /* Few rows against many keys would leave most of the device idle, unless each split gets its own thread block. */
 static int spread_rows(struct encoder *e, const struct step_span *span, int first_row, bool few_pairs)
 {
     int first = e->header->partial_count;
-    if (first + span->row_count > e->attention->partial_rows || (!few_pairs && span->position < 8 * span->row_count))
+    if (first + span->row_count > e->sizes->partial_rows || (!few_pairs && span->position < 8 * span->row_count))
         return -1;
     for (int i = 0; i < span->row_count; i++)
         e->partial_rows[e->header->partial_count++] = first_row + i;
@@ -101,17 +124,17 @@ static int spread_rows(struct encoder *e, const struct step_span *span, int firs
 
 static void add_tiles(struct encoder *e, const struct step_span *span, int first_row)
 {
-    int group = e->attention->group;
-    bool few_pairs = span->row_count * group <= 2 * NARROW_TILE_PAIRS;
+    int group = e->sizes->group;
+    bool few_pairs = span->row_count * group <= 3 * NARROW_TILE_PAIRS;
     int first_partial = spread_rows(e, span, first_row, few_pairs);
     bool wide = !few_pairs || first_partial < 0;
-    int width = wide ? WIDE_TILE_PAIRS : NARROW_TILE_PAIRS, *splits = &e->batch->shape.splits[wide];
+    int width = wide ? e->sizes->wide_pairs : NARROW_TILE_PAIRS, *splits = &e->batch->shape.splits[wide];
     const int32_t *pages = take_copy(e->batch, span->pages, span_pages(span), sizeof *pages);
 
     for (int done = 0, rows; done < span->row_count; done += rows) {
         int position = span->position + done;
         rows = MIN(span->row_count - done, PAGE_TOKENS - position % PAGE_TOKENS);
-        *splits = MAX(*splits, first_partial < 0 ? 1 : split_count(e->attention->max_splits, position));
+        *splits = MAX(*splits, first_partial < 0 ? 1 : split_count(e->sizes->max_splits, position));
         for (int pair = 0; pair < rows * group; pair += width)
             e->tiles[wide][e->header->tile_counts[wide]++] = (struct attention_tile){
                 .pages = pages,
@@ -129,17 +152,15 @@ static void add_spans(struct encoder *e, const struct step *step)
     struct area area = take(e->batch, (size_t)step->span_count, sizeof(struct batch_span));
     e->header->spans = area.device;
     for (int i = 0, first_row = 0; i < step->span_count; first_row += step->spans[i++].row_count) {
-        const struct step_span *span = &step->spans[i];
-        ((struct batch_span *)area.host)[i] = (struct batch_span){first_row, span->row_count, span->state_in};
-        e->batch->shape.short_spans |= span->row_count <= SHORT_SPAN_ROWS;
-        e->batch->shape.long_spans |= span->row_count > SHORT_SPAN_ROWS;
-        add_rows(e, step, i, first_row);
-        if (e->attention->group)
-            add_tiles(e, span, first_row);
+        struct batch_span added = ((struct batch_span *)area.host)[i] = add_rows(e, step, i, first_row);
+        e->batch->shape.short_spans |= added.row_count <= SHORT_SPAN_ROWS;
+        e->batch->shape.long_spans += added.row_count > SHORT_SPAN_ROWS;
+        if (e->sizes->group)
+            add_tiles(e, &step->spans[i], first_row);
     }
 }
 
-static void add_outputs(struct encoder *e, const struct step *step, size_t mask_words)
+static void add_outputs(struct encoder *e, const struct step *step)
 {
     struct area area = take(e->batch, (size_t)step->output_count, sizeof(struct batch_output));
     e->header->outputs = area.device;
@@ -147,7 +168,7 @@ static void add_outputs(struct encoder *e, const struct step *step, size_t mask_
         const struct step_output *output = &step->outputs[i];
         struct sample_request sample = output->sample;
         sample.edits = take_copy(e->batch, sample.edits, (size_t)sample.edit_count, sizeof *sample.edits);
-        sample.allowed = take_copy(e->batch, sample.allowed, mask_words, sizeof *sample.allowed);
+        sample.allowed = take_copy(e->batch, sample.allowed, mask_words(e->sizes), sizeof *sample.allowed);
         ((struct batch_output *)area.host)[i] = (struct batch_output){sample, output->row, output->hidden != NULL};
     }
 }
@@ -155,14 +176,15 @@ static void add_outputs(struct encoder *e, const struct step *step, size_t mask_
 static void set_shape(struct batch_shape *shape, const struct batch *header, int max_splits)
 {
     shape->rows = header->row_count;
+    shape->recurrent_rows = header->recurrent_count;
     shape->spans = header->span_count;
     shape->partials = header->partial_count;
     shape->outputs = header->output_count;
     memcpy(shape->tiles, header->tile_counts, sizeof shape->tiles);
     if (shape->rows > MAX_GRAPH_ROWS)
         return;
-    int *counts[] = {&shape->rows,    &shape->spans,    &shape->partials,
-                     &shape->outputs, &shape->tiles[0], &shape->tiles[1]};
+    int *counts[] = {&shape->rows,     &shape->recurrent_rows, &shape->long_spans, &shape->spans,
+                     &shape->partials, &shape->outputs,        &shape->tiles[0],   &shape->tiles[1]};
     for (size_t i = 0; i < COUNT_OF(counts); i++)
         *counts[i] = batch_bucket(*counts[i]);
     for (int wide = 0; wide < 2; wide++)
@@ -170,29 +192,29 @@ static void set_shape(struct batch_shape *shape, const struct batch *header, int
             shape->splits[wide] = shape->splits[wide] > 8 ? max_splits : 8;
 }
 
-void batch_encode(struct encoded_batch *batch, const struct step *step, const struct attention_plan *attention,
-                  int vocabulary)
+void batch_encode(struct encoded_batch *batch, const struct step *step, const struct batch_sizes *sizes)
 {
-    size_t mask_words = DIVIDE_UP((size_t)vocabulary, 32), rows = (size_t)step->row_count;
-    batch->bytes.data =
-        xgrow(batch->bytes.data, &batch->bytes.capacity, most_bytes(step, attention->group, mask_words), 1);
+    size_t rows = (size_t)step->row_count;
+    batch->bytes.data = xgrow(batch->bytes.data, &batch->bytes.capacity, most_bytes(step, sizes), 1);
     batch->bytes.length = 0;
     batch->shape = (struct batch_shape){0};
 
     struct batch *header = take(batch, 1, sizeof *header).host;
     struct area row_area = take(batch, rows, sizeof(struct batch_row)), partials = take(batch, rows, sizeof(int32_t));
-    struct area narrow = take(batch, most_tiles(step, attention->group), sizeof(struct attention_tile));
-    struct area wide = take(batch, most_tiles(step, attention->group), sizeof(struct attention_tile));
+    struct area recurrent = take(batch, recurrent_row_count(step), sizeof(struct recurrent_row));
+    struct area narrow = take(batch, most_tiles(step, sizes->group), sizeof(struct attention_tile));
+    struct area wide = take(batch, most_tiles(step, sizes->group), sizeof(struct attention_tile));
     *header = (struct batch){
         .rows = row_area.device,
+        .recurrent_rows = recurrent.device,
         .tiles = {narrow.device, wide.device},
         .partial_rows = partials.device,
         .row_count = step->row_count,
         .span_count = step->span_count,
         .output_count = step->output_count,
     };
-    struct encoder e = {batch, attention, header, row_area.host, {narrow.host, wide.host}, partials.host};
+    struct encoder e = {batch, sizes, header, row_area.host, recurrent.host, {narrow.host, wide.host}, partials.host};
     add_spans(&e, step);
-    add_outputs(&e, step, mask_words);
-    set_shape(&batch->shape, header, attention->max_splits);
+    add_outputs(&e, step);
+    set_shape(&batch->shape, header, sizes->max_splits);
 }

@@ -7,9 +7,11 @@
 /* Steps of up to this many rows have their shape rounded up, and replay a graph. */
 enum { MAX_GRAPH_ROWS = 64 };
 
-struct attention_plan {
+/* What encoding needs to know of the model. */
+struct batch_sizes {
+    int hidden, vocabulary;
     int group; /* query heads to a key head; 0 when the model has no attention */
-    int max_splits;
+    int max_splits, wide_pairs;
     int partial_rows; /* how many rows a step may spread */
 };
 
@@ -22,5 +24,4 @@ struct encoded_batch {
 /* The count that a step of few rows is launched for. */
 int batch_bucket(int count);
 
-void batch_encode(struct encoded_batch *batch, const struct step *step, const struct attention_plan *attention,
-                  int vocabulary);
+void batch_encode(struct encoded_batch *batch, const struct step *step, const struct batch_sizes *sizes);

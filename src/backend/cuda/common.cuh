@@ -53,6 +53,15 @@ DEVICE int lane_index()
 
 // Dynamic shared memory, aligned as the tensor cores' swizzle needs. Launch with SHARED_ALIGNMENT bytes to spare.
 constexpr int SHARED_ALIGNMENT = 1024;
+
+// A kernel that starts while the last one drains fills the first free multiprocessors to the brim, and leaves the
+// others idle. Asking for more shared memory than it needs spreads it evenly.
+inline int spreading_shared_bytes(const struct launch *launch, int blocks, int needed)
+{
+    int resident = DIVIDE_UP(blocks, launch->multiprocessors);
+    return MAX(needed + SHARED_ALIGNMENT, launch->shared_limit / (resident + 1) + SHARED_ALIGNMENT);
+}
+
 DEVICE uint8_t *aligned_shared_memory()
 {
     return dynamic_shared_memory() + (-shared_address(dynamic_shared_memory()) & (SHARED_ALIGNMENT - 1));
@@ -82,6 +91,35 @@ DEVICE float warp_max(float value)
     for (int distance = 16; distance; distance /= 2)
         value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, distance));
     return value;
+}
+
+// The sum over the lanes below this one.
+template <typename T>
+DEVICE T warp_sum_before(T value)
+{
+    T reached = value;
+    for (int distance = 1; distance < 32; distance *= 2)
+        if (T before = __shfl_up_sync(ALL_LANES, reached, distance); lane_index() >= distance)
+            reached += before;
+    return reached - value;
+}
+
+// A second call needs a barrier before it.
+DEVICE float block_sum(float value)
+{
+    __shared__ float sums[32];
+    value = warp_sum(value);
+    if (lane_index() == 0)
+        sums[threadIdx.x / 32] = value;
+    __syncthreads();
+    return warp_sum(lane_index() < blockDim.x / 32 ? sums[lane_index()] : 0);
+}
+
+// Unsigned keys in the order of their floats.
+DEVICE uint32_t ordered_bits(float value)
+{
+    uint32_t bits = __float_as_uint(value);
+    return bits >> 31 ? ~bits : bits | 0x80000000;
 }
 
 DEVICE float4 operator+(float4 a, float4 b)
@@ -124,6 +162,11 @@ DEVICE float4 silu(float4 x)
 DEVICE float swiglu(float gate, float up)
 {
     return silu(gate) * up * FFN_SHRINK;
+}
+
+DEVICE float squared_relu(float x)
+{
+    return fmaxf(x, 0) * fmaxf(x, 0) * FFN_SHRINK;
 }
 
 DEVICE float rms_factor(float sum_of_squares, int count, float epsilon)

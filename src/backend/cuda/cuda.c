@@ -17,12 +17,6 @@ enum { PORTABLE_SHARED_LIMIT = 99 << 10 };
 
 static const char *const path_names[] = {"portable", "hopper"};
 
-int knob(const char *name, int fallback)
-{
-    const char *text = getenv(name);
-    return text ? atoi(text) : fallback;
-}
-
 static bool find_device(struct cudaDeviceProp *card, struct error *err)
 {
     int count = 0, driver = 0;
@@ -135,7 +129,7 @@ struct backend *cuda_open(const struct backend_options *options, struct error *e
         return NULL;
 
     struct device *device = xcalloc(1, sizeof *device);
-    device->base = (struct backend){.ops = &operations, .name = "cuda"};
+    device->base = (struct backend){.ops = &operations, .name = "cuda", .drafts = true};
     snprintf(device->base.description, sizeof device->base.description, "%.100s, %s kernels", card.name,
              path_names[path]);
     /* Tensor cores round differently from one generation to the next. */
@@ -145,6 +139,7 @@ struct backend *cuda_open(const struct backend_options *options, struct error *e
     device->memory_limit = options->gpu_memory ? options->gpu_memory : card.totalGlobalMem;
     device->memory_used = CONTEXT_BYTES;
     device->launch.hopper = path == 1;
+    device->sizes.wide_pairs = wide_tile_pairs(device->launch.hopper);
     device->launch.multiprocessors = card.multiProcessorCount;
     /* Forcing the portable path on a Hopper card tests it within the room that the other cards have. */
     device->launch.shared_limit =

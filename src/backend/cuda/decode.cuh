@@ -24,11 +24,14 @@ DEVICE uint32_t move_bits(uint32_t bits, int from, int to)
     return from > to ? bits >> (from - to) : bits << (to - from);
 }
 
-// Four entries of layout.c's table, each + 128, picked by the nibbles of `codes`.
+// Four entries of one of layout.c's tables, each + 128, picked by the nibbles of `codes`.
+template <code_table TABLE>
 DEVICE uint32_t look_up(uint32_t codes)
 {
-    uint32_t low = __byte_perm(0x3f2d1801, 0x766a5d4f, codes & 0x7777);
-    uint32_t high = __byte_perm(0xa6998d81, 0xf1d9c5b5, codes & 0x7777);
+    constexpr uint4 entries = TABLE == TABLE_FP4 ? uint4{0x83828180, 0x8c888684, 0x7d7e7f80, 0x74787a7c}
+                                                 : uint4{0x3f2d1801, 0x766a5d4f, 0xa6998d81, 0xf1d9c5b5};
+    uint32_t low = __byte_perm(entries.x, entries.y, codes & 0x7777);
+    uint32_t high = __byte_perm(entries.z, entries.w, codes & 0x7777);
     return __byte_perm(low, high, 0x3210 | (codes & 0x8888) >> 1);
 }
 
@@ -38,7 +41,7 @@ class chunk_decoder
     static constexpr int BITS = format_of(LAYOUT).bits, GROUP = format_of(LAYOUT).group, ZERO = format_of(LAYOUT).zero;
     static constexpr scale_form FORM = format_of(LAYOUT).scale_form;
     static constexpr int SCALE_WORDS = scale_words(format_of(LAYOUT));
-    static constexpr bool TABLE = format_of(LAYOUT).table;
+    static constexpr code_table TABLE = format_of(LAYOUT).table;
 
     const uint8_t *chunk;
     uint32_t scales[SCALE_WORDS + 1];
@@ -90,8 +93,8 @@ class chunk_decoder
 #pragma unroll
         for (int n = 0; n < 8; n++) {
             uint32_t *pair = &codes[n / 2].halves[n % 2 * 2];
-            if constexpr (TABLE) {
-                uint32_t values = look_up(words[n / 2] >> n % 2 * 16);
+            if constexpr (TABLE != NO_TABLE) {
+                uint32_t values = look_up<TABLE>(words[n / 2] >> n % 2 * 16);
                 pair[0] = __byte_perm(values, 0, 0x4140);
                 pair[1] = __byte_perm(values, 0, 0x4342);
             } else {

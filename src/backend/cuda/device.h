@@ -7,16 +7,24 @@
 
 enum { MAX_INPUT_BUFFERS = 16, MAX_GRAPHS = 128 };
 
-/* The input of a matrix product. Columns past `width` stay zero, so only layers of one kind and width share one. */
+enum input_use {
+    INPUT_NORMED,
+    INPUT_INNER,  /* between a layer's two products */
+    INPUT_SORTED, /* these two have a row for every choice of an expert */
+    INPUT_SORTED_INNER,
+};
+
+/* The input of a matrix product. Columns past `width` stay zero, so only layers of one width share one. */
 struct input_buffer {
-    enum layer_kind writer; /* LAYER_EMBEDDING stands for the norms */
+    enum input_use use;
     int width;
     struct activations rows;
 };
 
 /* What the layers loaded so far need, in floats a row. */
 struct scratch_widths {
-    int residual, projected, prepared, scanned, queries, partial, logits;
+    int residual, projected, prepared, scanned, queries, partial, logits, expert_output;
+    int experts, experts_used; /* counts */
 };
 
 struct scratch {
@@ -24,6 +32,9 @@ struct scratch {
     float *residual, *update, *projected, *prepared, *scanned, *partials;
     uint16_t *queries;
     float *logits, *scores, *maxima, *hidden;
+    float *expert_output;
+    struct expert_choice *chosen, *placed;
+    struct expert_tiles *expert_tiles;
 };
 
 struct step_graph {
@@ -51,14 +62,14 @@ struct device {
     struct uploader *uploader; /* until the first reserve */
     int threads;
 
-    int hidden, vocabulary;
+    struct batch_sizes sizes;
     struct scratch_widths widths;
-    struct attention_plan attention;
+
     struct input_buffer inputs[MAX_INPUT_BUFFERS];
     int input_count;
 
     struct scratch scratch;
-    uint8_t *slots[2];
+    uint8_t *slots[2], *log;
     size_t reserved_bytes;
     struct sample_result *results; /* mapped host memory */
 
@@ -69,6 +80,12 @@ struct device {
     struct step_graph graphs[MAX_GRAPHS];
     int graph_count;
 };
+
+/* The most sorted rows that `rows` rows can make: each expert's are padded to a multiple of 8. */
+static inline int sorted_row_bound(int rows, int experts, int used)
+{
+    return ROUND_UP(rows * used + 7 * MIN(experts, rows * used), 8);
+}
 
 /* Returns whether `status` is success, and keeps it for the next await if not. */
 static inline bool device_note(struct device *device, cudaError_t status)

@@ -185,6 +185,13 @@ DEVICE void copy_bulk(void *shared, const void *global, int bytes, uint32_t barr
 #endif
 }
 
+DEVICE void prefetch_bulk(const void *global, int bytes)
+{
+#if HAS_HOPPER
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes));
+#endif
+}
+
 // Tensor cores: float16 inputs, float32 sums, 16 columns a step.
 // A warp's A operand and its sums lie the same way for mma.sync and for Hopper's wgmma.
 
@@ -242,6 +249,12 @@ DEVICE void pin_registers(fragment (&fragments)[COUNT])
         asm volatile("" : "+r"(fragments[i / 4].halves[i % 4])::"memory");
 }
 
+// Keeps a variable out of the registers. ptxas sees through an empty statement, but not through a prefetch.
+DEVICE void keep_in_memory(const void *variable)
+{
+    asm volatile("prefetch.L1 [%0];" ::"l"(variable) : "memory");
+}
+
 DEVICE void wgmma_begin()
 {
 #if HAS_HOPPER
@@ -297,14 +310,22 @@ template <int N, bool TRANSPOSE = false>
 DEVICE void wgmma(float *sums, const fragment &a, uint64_t b)
 {
 #if HAS_HOPPER
-    WGMMA(8, 4, "{%4,%5,%6,%7}, %8, 1, 1, 1, %9;");
-    WGMMA(16, 8, "{%8,%9,%10,%11}, %12, 1, 1, 1, %13;");
     WGMMA(32, 16, "{%16,%17,%18,%19}, %20, 1, 1, 1, %21;");
     WGMMA(64, 32, "{%32,%33,%34,%35}, %36, 1, 1, 1, %37;");
     WGMMA(128, 64, "{%64,%65,%66,%67}, %68, 1, 1, 1, %69;");
     if constexpr (N == 256) {
-        wgmma<128>(sums, a, b);
-        wgmma<128>(sums + 64, a, b + 128 * 128 / 16);
+        wgmma<128, TRANSPOSE>(sums, a, b);
+        wgmma<128, TRANSPOSE>(sums + 64, a, b + 128 * 128 / 16); // 128 rows on, or two slices of 64 rows
     }
+#endif
+}
+
+// The same for 64 rows, with both operands in shared memory.
+DEVICE void wgmma_64(float *sums, uint64_t a, uint64_t b)
+{
+#if HAS_HOPPER
+    asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" NAMES_32 "}, %32, %33, 1, 1, 1, 0, 0;"
+                 : SUMS_32(0)
+                 : "l"(a), "l"(b));
 #endif
 }

@@ -13,13 +13,15 @@
 
 enum {
     MAX_HIDDEN = 8192,
-    DELTA_SIZE = 128, /* of a DeltaNet head's keys and values */
+    KEY_SIZE = 128, /* of a recurrent head; a DeltaNet head's values are as many */
+    MAX_VALUE_SIZE = 128,
+    MAX_GROUP_COLUMNS = 4096, /* that Mamba-2 norms together */
     CONV_TAPS = 4,
-    /* A head's state, then its own copy of the query, key and value windows, so that no two heads share a write. */
-    DELTA_STATE_FLOATS = DELTA_SIZE * DELTA_SIZE + (CONV_TAPS - 1) * 3 * DELTA_SIZE,
-    SHORT_SPAN_ROWS = 8,    /* up to here, a DeltaNet layer is one kernel */
+    SHORT_SPAN_ROWS = 16, /* up to here, a DeltaNet layer is one kernel */
+    MAX_EXPERTS = 512,
+    CHOICE_STRIDE = 16,     /* a row's chosen experts, then the shared one */
     NARROW_TILE_PAIRS = 16, /* an attention tile takes (row, query head) pairs */
-    WIDE_TILE_PAIRS = 64,
+
     PARTIAL_EXTRA = 4, /* floats after a split's sums: its highest score and total weight */
     SCORE_RUN = 256,   /* sampling keeps the highest score of each such run of tokens */
     MAX_VOCABULARY = 1 << 20,
@@ -27,6 +29,11 @@ enum {
 
 /* A feed-forward layer's inner values can pass float16's range, so they are kept this much smaller. */
 #define FFN_SHRINK 0x1p-4f
+
+PACKING_INLINE int wide_tile_pairs(bool hopper)
+{
+    return hopper ? 128 : 64;
+}
 
 /* A row's keys are cut into at most `max_splits` runs of this many pages. */
 PACKING_INLINE int split_pages(int max_splits, int position)
@@ -39,14 +46,28 @@ PACKING_INLINE int split_count(int max_splits, int position)
     return DIVIDE_UP(position / PAGE_TOKENS + 1, split_pages(max_splits, position));
 }
 
+/* A head's state, then its own copy of its query, key and value windows, so that no two heads share a write. */
+PACKING_INLINE int head_state_floats(int value_size)
+{
+    return KEY_SIZE * value_size + (CONV_TAPS - 1) * (2 * KEY_SIZE + value_size);
+}
+
 struct batch_row {
     int32_t token, position, page;
+};
+
+/* What recurrent layers walk through: a span's replayed rows, then its own. */
+struct recurrent_row {
+    int32_t source; /* a row of the step, or the complement of a log row */
+    int32_t record; /* the log row that receives its inputs, or -1 */
     int32_t span;
-    int32_t saves[2]; /* the slots that receive the state after this row, or NO_STATE */
+    int32_t saves[2]; /* the checkpoint and the span's `state_out`, where they get the state after this row */
 };
 
 struct batch_span {
-    int32_t first_row, row_count, state_in;
+    int32_t first_row, row_count, last_committed; /* in recurrent rows */
+    int32_t state_in;
+    const float *hidden;
 };
 
 /* Pairs count from (first_row, the group's first head). All of a tile's rows are in one page. */
@@ -64,18 +85,19 @@ struct batch_output {
 
 struct batch {
     const struct batch_row *rows;
+    const struct recurrent_row *recurrent_rows;
     const struct batch_span *spans;
     const struct attention_tile *tiles[2]; /* narrow, wide */
     const int32_t *partial_rows;
     const struct batch_output *outputs;
-    int32_t row_count, span_count, tile_counts[2], partial_count, output_count;
+    int32_t row_count, recurrent_count, span_count, tile_counts[2], partial_count, output_count;
 };
 
 /* Upper bounds of the batch's counts. All ints, so that shapes compare as bytes. */
 struct batch_shape {
-    int rows, spans, tiles[2], partials, outputs;
+    int rows, recurrent_rows, spans, tiles[2], partials, outputs;
     int splits[2];               /* the most thread blocks that a tile of this width is spread over */
-    int short_spans, long_spans; /* there are such */
+    int short_spans, long_spans; /* there are such; how many */
 };
 
 struct launch {
@@ -88,27 +110,74 @@ struct launch {
     struct kernel_trace *trace; /* or NULL */
 };
 
+struct expert_choice {
+    int32_t index; /* an expert, or the sorted row that holds this row's copy for it */
+    float weight;
+};
+
+/* The sorted rows, cut into tiles of one expert each. */
+struct expert_tiles {
+    int32_t count;
+    struct expert_tile {
+        int32_t expert, first_row, end_row; /* the end of the expert's rows, which may be past the tile's */
+    } tiles[];
+};
+
+/* What the last layer adds to the residual stream: the sum of the segments. After a layer of experts, that is the
+ * shared expert's part, and it follows the chosen experts' rows, each with its weight. */
+struct residual_update {
+    const float *segments; /* [count][rows][width] */
+    size_t segment_stride;
+    int count;
+    const float *expert_rows;            /* [sorted rows][width] */
+    const struct expert_choice *choices; /* [rows][CHOICE_STRIDE] */
+    int experts_used;
+};
+
 struct norm_args {
-    float *residual;     /* [rows][width] */
-    const float *update; /* [updates][rows][width]: what the last layer adds, in segments */
-    size_t update_stride;
-    int updates;
+    float *residual; /* [rows][width] */
+    struct residual_update update;
     int hidden, width;
     const float *weight;
     float epsilon;
+    bool outputs_only; /* norms the batch's outputs, and leaves the residual stream as it is */
     struct activations normed;
-    float *output_hidden; /* not NULL: only the batch's outputs are normed, and this gets those that ask */
+    float *unrounded; /* NULL, or the normed rows as [rows][width]; of outputs, only those that ask */
+};
+
+enum activation {
+    ACTIVATION_SWIGLU, /* silu(even row) * odd row */
+    ACTIVATION_SQUARED_RELU,
 };
 
 struct matmul_args {
     struct packed_matrix matrix;
     struct activations input;
-    float *output; /* [segments][rows][matrix.rows] */
-    size_t segment_stride;
-    struct activations gated; /* when set, this receives silu(even row) * odd row, and `output` nothing */
-    float gain;
     int rows;
+    const struct expert_tiles *tiles; /* for a stack of experts: then `rows` is only a bound */
+    int tile_width, expected_tiles;
+    float *output; /* [segments][rows][stride] */
+    size_t segment_stride;
+    int stride;
+    float gain;
+    int activated_rows; /* so many of the matrix's go through `activation` to `activated`, rather than to `output` */
+    enum activation activation;
+    struct activations activated;
+    const struct packed_matrix *next; /* on the host: the next product's, or NULL */
     const char *name;
+};
+
+struct route_args {
+    int count, used, hidden;
+    const float *logits; /* [rows][stride] */
+    int stride, shared_gate_offset;
+    bool shared_gated, normalise;
+    const float *choice_bias;
+    float scale;
+    struct activations normed, sorted;
+    struct expert_choice *chosen, *placed; /* [rows][CHOICE_STRIDE], by expert and by sorted row */
+    struct expert_tiles *tiles;
+    int width; /* of a tile; a power of two */
 };
 
 struct attention_args {
@@ -126,17 +195,33 @@ struct attention_args {
     struct activations output;
 };
 
-struct delta_net_args {
-    int key_heads, value_heads;
+/* One layer's part of state slot 0 and of log row 0, and the floats from each to the next. */
+struct recurrent_memory {
+    float *states, *log;
+    size_t state_floats, log_floats;
+};
+
+struct recurrent_args {
+    bool mamba; /* otherwise Gated DeltaNet */
+    int key_heads, heads, value_size;
     bool heads_tiled;
+    float epsilon, step_min, step_max;
+    const float *conv, *conv_bias, *decay_rate, *alpha_bias, *skip, *output_norm;
+    const float *gates, *inputs; /* [rows][stride]; the convolution's channels come first in `inputs` */
+    int stride, query_offset, key_offset, value_offset, beta_offset, alpha_offset;
+    struct recurrent_memory memory; /* [heads][head_state_floats]; a log row is laid out as `inputs` */
+    float *prepared;                /* DeltaNet's long spans: [recurrent rows][channels, then 4 floats a head] */
+    float *scanned;                 /* [recurrent rows][heads][value_size] */
+    struct activations output;
+};
+
+struct draft_input_args {
+    int hidden, width;
     float epsilon;
-    const float *conv, *decay_rate, *alpha_bias, *output_norm;
-    const float *projected; /* [rows][stride], with qkv from 0 */
-    int stride, gate_offset, beta_offset, alpha_offset;
-    float *states; /* this layer's part of slot 0: [value_heads][DELTA_STATE_FLOATS] */
-    size_t state_floats;
-    float *prepared; /* long spans: [rows][qkv, then 4 floats a value head] */
-    float *scanned;  /* long spans: [rows][value_heads][DELTA_SIZE] */
+    const float *token_norm, *hidden_norm;
+    float *embedded;     /* [rows][width]; left as zeros */
+    const float *normed; /* [rows][width]; NULL in a drafting step */
+    struct recurrent_memory memory;
     struct activations output;
 };
 
@@ -157,15 +242,14 @@ void launch_norm(const struct launch *launch, const struct norm_args *args);
 /* Returns the segments that it left for the reader to add up: 1, or the matrix's. */
 int launch_matmul(const struct launch *launch, const struct matmul_args *args);
 /* For a gate and an up projection that could not be paired, because their layouts differ. */
-void launch_swiglu(const struct launch *launch, const float *projected, int stride, int up_offset, int width,
-                   struct activations gated);
-void launch_attention(const struct launch *launch, const struct attention_args *args);
-void launch_delta_net(const struct launch *launch, const struct delta_net_args *args);
+void launch_swiglu(const struct launch *launch, const struct matmul_args *product, int up_offset, int width);
+void launch_route(const struct launch *launch, const struct route_args *args);
+void launch_attention(const struct launch *launch, const struct attention_args *args, bool only_store);
+void launch_recurrent(const struct launch *launch, const struct recurrent_args *args);
+void launch_draft_input(const struct launch *launch, const struct draft_input_args *args);
 void launch_sample(const struct launch *launch, const struct sample_args *args);
 /* Notes when the last kernel ended. */
 void launch_end_of_trace(const struct launch *launch);
 
 /* Above this many rows, a matrix product adds up its own segments. */
 enum { MAX_SEGMENTED_ROWS = 512 };
-
-int knob(const char *name, int fallback); /* TUNING ONLY */

@@ -3,19 +3,41 @@
 
 #include "backend/cuda/device.h"
 
-/* Every layer but the embedding is: norm, `input` product, something between, `output` product. */
+/* Two matrix products, and what lies between them. */
+struct product_pair {
+    struct packed_matrix input, output; /* an embedding and a head have only an input */
+    const struct input_buffer *inner;
+    /* Of a feed-forward part: */
+    enum activation activation;
+    int activated_rows; /* 0 when the gate and up rows could not be paired */
+    int up_offset;      /* where the up rows then start */
+};
+
 struct device_layer {
     struct layer base;
     const float *norm;
     float epsilon;
-    struct packed_matrix input, output; /* an embedding and a head have only an input */
-    const struct input_buffer *normed, *inner;
+    const struct input_buffer *normed;
+    struct product_pair products;   /* in a layer of experts: the shared one, with the router among its input's rows */
+    size_t slot_offset, log_offset; /* of its part of a page or a state, and of a log row */
     union {
         struct attention_args attention;
-        struct delta_net_args delta_net;
-        int up_offset; /* of a feed-forward layer; 0 when its gate and up rows are paired */
+        struct {
+            struct recurrent_args args;
+            int input_offset; /* the gates come before */
+        } recurrent;
+        struct {
+            struct route_args route;
+            int router_offset;
+            const struct input_buffer *sorted;
+            struct product_pair products;
+        } experts;
+        struct {
+            const struct device_layer *embedding;
+            const float *token_norm, *hidden_norm;
+        } draft_input;
+        int vocabulary; /* of a head */
     };
-    size_t slot_offset; /* of its part of a page or a state */
 };
 
 /* The caller frees it. */

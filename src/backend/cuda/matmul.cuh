@@ -14,16 +14,26 @@
 
 // A thread block's next piece of work.
 struct matmul_item {
-    int first_feature, first_row, segment;
+    int first_feature, first_row, end_row, segment, expert = 0;
     int first_block, end_block;
     matrix_part part;
 
+    static DEVICE int count(const matmul_args &args, const matmul_plan &plan)
+    {
+        return args.tiles ? args.tiles->count * plan.feature_tiles : plan.items;
+    }
+
     DEVICE matmul_item(const matmul_args &args, const matmul_plan &plan, int index)
     {
-        // Neighbours differ in their rows, so they find each other's weights in the L2 cache.
-        first_row = index % plan.row_tiles * plan.width;
-        segment = index / plan.row_tiles % plan.segments;
-        first_feature = index / plan.row_tiles / plan.segments * plan.tiles * TILE_ROWS;
+        if (args.tiles) {
+            auto tile = args.tiles->tiles[index / plan.feature_tiles];
+            first_row = tile.first_row, end_row = tile.end_row, segment = 0, expert = tile.expert;
+            first_feature = index % plan.feature_tiles * plan.tiles * TILE_ROWS;
+        } else { // neighbours differ in their rows, so they find each other's weights in the L2 cache
+            first_row = index % plan.row_tiles * plan.width, end_row = args.rows;
+            segment = index / plan.row_tiles % plan.segments;
+            first_feature = index / plan.row_tiles / plan.segments * plan.tiles * TILE_ROWS;
+        }
         first_block = args.matrix.blocks * segment / plan.segments;
         end_block = args.matrix.blocks * (segment + 1) / plan.segments;
         part = args.matrix.parts[0];
@@ -37,18 +47,21 @@ struct matmul_item {
 template <bool BULK>
 DEVICE void stream_weights(const matmul_args &args, const matmul_plan &plan, ring<BULK> weights)
 {
-    for (int index = blockIdx.x; index < plan.items; index += gridDim.x) {
+    for (int index = blockIdx.x, items = matmul_item::count(args, plan); index < items; index += gridDim.x) {
         matmul_item item(args, plan, index);
         with_decoder(item.part.layout, [&](auto decoder) {
             constexpr int bytes = 4 * decoder.BYTES, chunks = 4 / decoder.SLICES;
             size_t tile_stride = size_t(args.matrix.blocks) * chunks * bytes;
-            const uint8_t *tile =
-                item.part.tiles + (item.first_feature - item.part.first_row) / TILE_ROWS * tile_stride;
+            const uint8_t *tile = item.part.tiles + item.expert * item.part.bytes +
+                                  (item.first_feature - item.part.first_row) / TILE_ROWS * tile_stride;
 #pragma unroll 1
             for (int chunk = item.first_block * chunks; chunk < item.end_block * chunks; chunk++)
-                weights.fill(tile + chunk * bytes, tile_stride, bytes, plan.tiles, plan.row_tiles == 1);
+                weights.fill(tile + chunk * bytes, tile_stride, bytes, plan.tiles, plan.read_once);
         });
     }
+    if constexpr (BULK) // memory would otherwise be idle from here until the next product starts
+        for (int run = blockIdx.x + gridDim.x * lane_index(); run < plan.warm.runs; run += 32 * gridDim.x)
+            prefetch_bulk(plan.warm.start + run * plan.warm.stride, plan.warm.bytes);
     weights.finish_filling();
 }
 
@@ -57,7 +70,7 @@ DEVICE void stream_input(const matmul_args &args, const matmul_plan &plan, ring<
 {
     constexpr int slices = input_stage_slices(WIDTH);
     size_t slice_stride = size_t(args.input.capacity) * SLICE_BYTES;
-    for (int index = blockIdx.x; index < plan.items; index += gridDim.x) {
+    for (int index = blockIdx.x, items = matmul_item::count(args, plan); index < items; index += gridDim.x) {
         matmul_item item(args, plan, index);
         auto *rows = reinterpret_cast<const uint8_t *>(args.input.values) + item.first_row * SLICE_BYTES;
 #pragma unroll 1
@@ -137,40 +150,59 @@ DEVICE void accumulate(float (&sums)[WIDTH / 2], Decoder decoder, int blocks, Ri
 }
 
 template <int WIDTH>
-DEVICE void store_sums(const matmul_args &args, const matmul_item &item, const float (&sums)[WIDTH / 2], float2 scale)
+DEVICE void store_sums(const matmul_args &args, const matmul_item &item, const float (&sums)[WIDTH / 2])
 {
     int feature = item.first_feature + threadIdx.x / 4 * 2, row = item.first_row + threadIdx.x % 4 * 2;
-    int stride = args.matrix.rows;
+    int stride = args.stride;
     float *output = args.output + item.segment * args.segment_stride + size_t(row) * stride + feature;
 #pragma unroll
     for (int n = 0; n < WIDTH / 8; n++)
 #pragma unroll
         for (int i = 0; i < 2; i++)
-            if (row + 8 * n + i < args.rows)
-                at<float2>(output + (8 * n + i) * stride) = {sums[4 * n + i] * scale.x, sums[4 * n + 2 + i] * scale.y};
+            if (row + 8 * n + i < item.end_row)
+                at<float2>(output + (8 * n + i) * stride) = {sums[4 * n + i], sums[4 * n + 2 + i]};
 }
 
+// Rows are written eight at a time: each expert's start at a multiple of that, and the buffers end at one.
 template <int WIDTH>
-DEVICE void store_gated(const matmul_args &args, const matmul_item &item, const float (&sums)[WIDTH / 2], float2 scale)
+DEVICE void store_swiglu(const matmul_args &args, const matmul_item &item, const float (&sums)[WIDTH / 2])
 {
     int column = item.first_feature / 2 + threadIdx.x / 32 * 8 + threadIdx.x % 4 * 2;
     uint16_t *output =
-        args.gated.values + activation_index(args.gated.capacity, item.first_row + lane_index() / 4, column);
+        args.activated.values + activation_index(args.activated.capacity, item.first_row + lane_index() / 4, column);
 #pragma unroll
     for (int n = 0; n < WIDTH / 8; n++) {
         const float *four = &sums[4 * n];
-        uint32_t two_rows =
-            to_halves(swiglu(four[0] * scale.x, four[2] * scale.y), swiglu(four[1] * scale.x, four[3] * scale.y));
-        at<uint32_t>(output + 8 * n * SLICE_COLUMNS) = transpose_matrix(two_rows);
+        uint32_t two_columns = transpose_matrix(to_halves(swiglu(four[0], four[2]), swiglu(four[1], four[3])));
+        if (item.first_row + 8 * n < item.end_row)
+            at<uint32_t>(output + 8 * n * SLICE_COLUMNS) = two_columns;
+    }
+}
+
+template <int WIDTH>
+DEVICE void store_squared_relu(const matmul_args &args, const matmul_item &item, const float (&sums)[WIDTH / 2])
+{
+    int column = item.first_feature + threadIdx.x / 4 * 2;
+#pragma unroll
+    for (int i = 0; i < 2; i++) {
+        int row = item.first_row + threadIdx.x % 4 * 2 + i;
+        uint16_t *output = args.activated.values + activation_index(args.activated.capacity, row, column);
+#pragma unroll
+        for (int n = 0; n < WIDTH / 8; n++)
+            if (row + 8 * n < item.end_row)
+                at<uint32_t>(output + 8 * n * SLICE_COLUMNS) =
+                    to_halves(squared_relu(sums[4 * n + i]), squared_relu(sums[4 * n + 2 + i]));
     }
 }
 
 template <int WIDTH, bool FOLD, bool WGMMA, typename Ring>
 DEVICE void compute(const matmul_args &args, const matmul_plan &plan, Ring weights, Ring input)
 {
-    for (int index = blockIdx.x; index < plan.items; index += gridDim.x) {
+    for (int index = blockIdx.x, items = matmul_item::count(args, plan); index < items; index += gridDim.x) {
         matmul_item item(args, plan, index);
-        float2 scale = at<float2>(args.matrix.row_scales + item.first_feature + threadIdx.x / 4 * 2);
+        float2 scale = at<float2>(args.matrix.row_scales + item.expert * args.matrix.rows + item.first_feature +
+                                  threadIdx.x / 4 * 2);
+        scale = {scale.x * args.gain, scale.y * args.gain};
         float total[WIDTH / 2] = {};
         const int segments = FOLD ? args.matrix.segments : 1, blocks = item.end_block - item.first_block;
 #pragma unroll 1
@@ -180,14 +212,17 @@ DEVICE void compute(const matmul_args &args, const matmul_plan &plan, Ring weigh
             with_decoder(item.part.layout,
                          [&](auto decoder) { accumulate<WIDTH, WGMMA>(sums, decoder, count, weights, input); });
 #pragma unroll
-            for (int i = 0; i < WIDTH / 2; i++)
-                total[i] = FOLD ? total[i] + sums[i] : sums[i];
+            for (int i = 0; i < WIDTH / 2; i++) {
+                float scaled = sums[i] * (i % 4 < 2 ? scale.x : scale.y);
+                total[i] = FOLD ? total[i] + scaled : scaled;
+            }
         }
-        scale = {scale.x * args.gain, scale.y * args.gain};
-        if (!FOLD && args.gated.values)
-            store_gated<WIDTH>(args, item, total, scale);
+        if (FOLD || item.first_feature >= args.activated_rows)
+            store_sums<WIDTH>(args, item, total);
+        else if (args.activation == ACTIVATION_SWIGLU)
+            store_swiglu<WIDTH>(args, item, total);
         else
-            store_sums<WIDTH>(args, item, total, scale);
+            store_squared_relu<WIDTH>(args, item, total);
     }
 }
 
@@ -209,6 +244,8 @@ __global__ void __launch_bounds__(matmul_threads(WIDTH, 2, WGMMA), resident_bloc
             weights.prepare(computing_warps);
         __syncthreads();
         release_next_kernel();
+        if (args.tiles) // which weights to fetch is an input too
+            await_inputs(ctx);
 
         // Wide sums need more than an equal share of the registers.
         constexpr bool lend_registers = WGMMA && WIDTH >= 128;

@@ -3,12 +3,15 @@
 #include "base/alloc.h"
 
 enum { BLOCK_OVERHEAD_BYTES = 2304 }; /* shared memory that the driver, the barriers and alignment take */
+enum { WARM_BYTES = 4 << 20 }; /* of the next matrix, fetched into L2 ahead; more slows the product that fetches it */
 
 static int divide_work(struct matmul_plan *plan, const struct matmul_args *args)
 {
-    plan->row_tiles = DIVIDE_UP(args->rows, plan->width);
+    plan->row_tiles = args->tiles ? args->expected_tiles : DIVIDE_UP(args->rows, plan->width);
+    plan->feature_tiles = args->matrix.rows / (plan->tiles * TILE_ROWS);
     plan->segments = plan->fold ? 1 : args->matrix.segments;
-    plan->items = plan->row_tiles * plan->segments * (args->matrix.rows / (plan->tiles * TILE_ROWS));
+    plan->items = plan->row_tiles * plan->segments * plan->feature_tiles;
+    plan->read_once = plan->row_tiles == 1 || (args->tiles && plan->width == 8);
     return plan->items;
 }
 
@@ -19,7 +22,7 @@ static void choose_wide_tile(struct matmul_plan *plan, const struct launch *laun
     widest.width = 256;
     int rounds = DIVIDE_UP(divide_work(plan, args), launch->multiprocessors);
     int widest_rounds = DIVIDE_UP(divide_work(&widest, args), launch->multiprocessors);
-    if (!plan->fold && knob("W256", 18) * widest_rounds <= 10 * rounds)
+    if (!plan->fold && 18 * widest_rounds <= 10 * rounds) /* its round takes 1.8 times as long */
         *plan = widest;
 }
 
@@ -27,14 +30,14 @@ static void choose_tile(struct matmul_plan *plan, const struct launch *launch, c
 {
     plan->fold = args->matrix.segments > 1 && args->rows > MAX_SEGMENTED_ROWS;
     plan->width = 8;
-    while (plan->width < MIN(args->rows, 128))
+    while (plan->width < MIN(args->tiles ? args->tile_width : args->rows, 128))
         plan->width *= 2;
     /* Two tiles share one read of the input, but one tile at a time spreads a small matrix more evenly. */
     plan->tiles = 2;
-    int enough = launch->multiprocessors * (plan->width <= 16 ? knob("ENOUGH", 20) : knob("ENOUGH32", 9)) / 10;
+    int enough = launch->multiprocessors * (plan->width <= 16 ? 45 : 9) / 10;
     if (plan->width < 128 && divide_work(plan, args) < enough)
         plan->tiles = 1;
-    if (plan->width == 128 && launch->hopper)
+    if (plan->width == 128 && launch->hopper && !args->tiles)
         choose_wide_tile(plan, launch, args);
     divide_work(plan, args);
 }
@@ -51,8 +54,7 @@ static void choose_stages(struct matmul_plan *plan, int room)
     for (;;) {
         struct matmul_plan deeper = *plan;
         int input_slices = plan->input_stages * input_stage_slices(plan->width);
-        if (plan->input_stages < MAX_STAGES &&
-            knob("XRATIO", 1) * input_slices < 4 * (plan->weight_stages - 1) + 2 * (plan->width >= 64))
+        if (plan->input_stages < MAX_STAGES && input_slices < 4 * (plan->weight_stages - 1) + 2 * (plan->width >= 64))
             deeper.input_stages++;
         else
             deeper.weight_stages++;
@@ -67,16 +69,23 @@ static void choose_residency(struct matmul_plan *plan, const struct launch *laun
 {
     plan->weight_stage_bytes = plan->tiles * 4 * args->matrix.largest_chunk;
     plan->input_stages = plan->weight_stages = 2;
-    /* A narrow product leaves room for the next one, which can then fetch its first weights meanwhile. */
-    int room =
-        launch->hopper && plan->width <= 16 ? launch->shared_limit * knob("ROOM", 100) / 100 : launch->shared_limit;
     int by_registers = resident_blocks(plan->width, launch->hopper) * 10 / (4 * plan->tiles + 2);
     int by_memory = MAX(1, launch->shared_limit / (ring_bytes(plan) + BLOCK_OVERHEAD_BYTES));
     /* Every thread block takes equally many items, so that none runs on alone. */
     int rounds = DIVIDE_UP(plan->items, MIN(by_registers, by_memory) * launch->multiprocessors);
     plan->blocks = DIVIDE_UP(plan->items, rounds);
     int resident = DIVIDE_UP(plan->blocks, launch->multiprocessors);
-    choose_stages(plan, room / resident - BLOCK_OVERHEAD_BYTES);
+    choose_stages(plan, launch->shared_limit / resident - BLOCK_OVERHEAD_BYTES);
+}
+
+static void choose_warming(struct matmul_plan *plan, const struct packed_matrix *next)
+{
+    const struct matrix_part *part = &next->parts[0];
+    int rows = next->part_count > 1 ? next->parts[1].first_row : next->rows;
+    plan->warm.start = part->tiles;
+    plan->warm.runs = rows / TILE_ROWS * next->segments;
+    plan->warm.stride = part->bytes / (size_t)plan->warm.runs / 16 * 16;
+    plan->warm.bytes = (int)MIN(plan->warm.stride, (size_t)(WARM_BYTES / plan->warm.runs / 16 * 16));
 }
 
 int launch_matmul(const struct launch *launch, const struct matmul_args *args)
@@ -85,6 +94,10 @@ int launch_matmul(const struct launch *launch, const struct matmul_args *args)
     plan.traced.flops = 2.0 * args->rows * args->matrix.rows * args->matrix.blocks * BLOCK_COLUMNS;
     choose_tile(&plan, launch, args);
     choose_residency(&plan, launch, args);
+    if (args->next && args->next->stack == 1 /* not experts */ && args->rows <= 64)
+        choose_warming(&plan, args->next);
+    if (args->tiles)
+        plan.traced.weight_bytes *= (double)MIN(args->expected_tiles, args->matrix.stack) / args->matrix.stack;
     if (launch->hopper)
         start_matmul_hopper(launch, args, &plan);
     else

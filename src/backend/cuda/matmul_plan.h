@@ -13,15 +13,21 @@ struct matmul_plan {
     int width; /* batch rows that a thread block takes at a time */
     int tiles; /* weight tiles, likewise: 1 or 2 */
     bool fold; /* one thread block adds up the matrix's segments */
-    int row_tiles, segments, items;
+    int row_tiles, feature_tiles, segments, items;
+    bool read_once; /* no other item needs the same weights */
     int blocks;
     int input_stages, weight_stages, weight_stage_bytes, shared_bytes;
+    struct { /* the start of each of the next product's runs of weights, to be brought into the L2 cache */
+        const uint8_t *start;
+        size_t stride;
+        int runs, bytes;
+    } warm;
     struct traced_kernel traced;
 };
 
 PACKING_INLINE int input_stage_slices(int width)
 {
-    return width <= 32 ? 2 : 1;
+    return width <= 16 ? 4 : width == 32 ? 2 : 1;
 }
 
 /* Registers are lent by whole groups of four warps, so wide wgmma kernels have two warps that only lend. */

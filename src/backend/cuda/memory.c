@@ -27,7 +27,7 @@ static size_t lay_out_scratch(struct device *device, const struct memory_plan *p
 {
     const struct scratch_widths *widths = &device->widths;
     int rows = ROUND_UP(plan->max_rows, WIDEST_TILE), outputs = output_capacity(plan);
-    device->attention.partial_rows = widths->partial ? MIN(rows, PARTIAL_FLOATS / widths->partial) : 0;
+    device->sizes.partial_rows = widths->partial ? MIN(rows, PARTIAL_FLOATS / widths->partial) : 0;
 
     struct carver carver = {(uintptr_t)base, 0};
     struct scratch *s = &device->scratch;
@@ -35,17 +35,24 @@ static size_t lay_out_scratch(struct device *device, const struct memory_plan *p
     s->residual = carve(&carver, rows, widths->residual);
     s->update = carve(&carver, MAX(rows, MAX_SEGMENTS * MIN(rows, MAX_SEGMENTED_ROWS)), widths->residual);
     s->projected = carve(&carver, rows, widths->projected);
-    s->prepared = carve(&carver, rows, widths->prepared);
-    s->scanned = carve(&carver, rows, widths->scanned);
+    s->prepared = carve(&carver, rows + plan->log_rows, widths->prepared);
+    s->scanned = carve(&carver, rows + plan->log_rows, widths->scanned);
     s->queries = carve(&carver, rows, widths->queries);
-    s->partials = carve(&carver, device->attention.partial_rows, widths->partial);
+    s->partials = carve(&carver, device->sizes.partial_rows, widths->partial);
     s->logits = carve(&carver, outputs, widths->logits);
     s->scores = carve(&carver, outputs, widths->logits);
     s->maxima = carve(&carver, outputs, 2 * DIVIDE_UP(widths->logits, SCORE_RUN));
     s->hidden = carve(&carver, outputs, widths->residual);
+    int sorted_rows = sorted_row_bound(rows, widths->experts, widths->experts_used) + WIDEST_TILE;
+    s->expert_output = carve(&carver, sorted_rows, widths->expert_output);
+    s->chosen = carve(&carver, rows, CHOICE_STRIDE * sizeof *s->chosen / sizeof(float));
+    s->placed = carve(&carver, rows, CHOICE_STRIDE * sizeof *s->placed / sizeof(float));
+    s->expert_tiles = carve(&carver, sorted_rows / 8, sizeof(struct expert_tile) / sizeof(float));
     for (int i = 0; i < device->input_count; i++) {
         struct input_buffer *input = &device->inputs[i];
-        input->rows = (struct activations){carve(&carver, rows, ROUND_UP(input->width, BLOCK_COLUMNS) / 2), rows};
+        int capacity = input->use == INPUT_SORTED || input->use == INPUT_SORTED_INNER ? sorted_rows : rows;
+        input->rows =
+            (struct activations){carve(&carver, capacity, ROUND_UP(input->width, BLOCK_COLUMNS) / 2), capacity};
     }
     return carver.bytes;
 }
@@ -81,7 +88,8 @@ bool memory_reserve(struct backend *backend, const struct memory_plan *plan, str
 
     size_t scratch_bytes = memory_scratch_bytes(backend, plan);
     size_t page_bytes = (size_t)plan->pages * backend->slot_bytes[SLOT_PAGE];
-    size_t bytes = scratch_bytes + page_bytes + (size_t)plan->states * backend->slot_bytes[SLOT_STATE];
+    size_t state_bytes = (size_t)plan->states * backend->slot_bytes[SLOT_STATE];
+    size_t bytes = scratch_bytes + page_bytes + state_bytes + (size_t)plan->log_rows * backend->log_row_bytes;
     uint8_t *memory = device_allocate(device, bytes, "the context", err);
     if (!memory)
         return false;
@@ -89,6 +97,7 @@ bool memory_reserve(struct backend *backend, const struct memory_plan *plan, str
     lay_out_scratch(device, plan, memory);
     device->slots[SLOT_PAGE] = memory + scratch_bytes;
     device->slots[SLOT_STATE] = memory + scratch_bytes + page_bytes;
+    device->log = device->slots[SLOT_STATE] + state_bytes;
     device_note(device, cudaMemsetAsync(memory, 0, scratch_bytes, device->launch.stream));
     size_t result_bytes = (size_t)MAX(output_capacity(plan), 1) * sizeof *device->results;
     device_note(device, cudaHostAlloc((void **)&device->results, result_bytes, cudaHostAllocMapped));

@@ -204,8 +204,9 @@ void pack_row_pair(uint8_t *tile, int pair, enum layout_id layout, int padded_co
 {
     struct piece p = {.format = format_of(layout), .pair = pair % STRIP_PAIRS, .rows = rows};
     for (int side = 0; side < 2; side++)
-        row_scales[side] = layouts[layout].block ? normalise_scales(&p, side, &layouts[layout], padded_columns)
-                                                 : narrow_row(&rows[side], layout, padded_columns);
+        row_scales[side] =
+            rows[side].row_scale * (layouts[layout].block ? normalise_scales(&p, side, &layouts[layout], padded_columns)
+                                                          : narrow_row(&rows[side], layout, padded_columns));
     size_t bytes = (size_t)chunk_bytes(p.format);
     uint8_t *chunk = tile + (size_t)(pair / STRIP_PAIRS) * bytes;
     for (; p.column < padded_columns; p.column += chunk_columns(p.format), chunk += TILE_STRIPS * bytes) {

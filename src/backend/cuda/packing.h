@@ -34,29 +34,37 @@ enum {
 /* For each row pair, as words that hold the even row's value in the low half and the odd row's in the high half: */
 enum scale_form {
     SCALES_NONE,
-    SCALES_DIRECT,   /* a scale for every 32 columns */
-    SCALES_WITH_MIN, /* a scale and a min for every 32 columns */
+    SCALES_DIRECT,   /* a scale for every group */
+    SCALES_WITH_MIN, /* a scale and a min for every group */
     SCALES_SIX_BIT,  /* 64 * scale, 64 * min, then each group's sub-scale and sub-min in a stream of 6-bit fields */
     SCALES_BYTES,    /* a byte a row for each group's sub-scale + 128; the scales follow those of all pairs */
 };
+
+enum code_table { NO_TABLE, TABLE_NONLINEAR, TABLE_FP4 };
 
 struct format {
     int bits; /* 16 is float16 */
     enum scale_form scale_form;
     int group, zero;
-    bool table; /* codes stand for the table's values + 128 */
+    enum code_table table; /* codes stand for its values + 128 */
 };
 
 /* Kernels need a layout's facts at compile time. The float layouts all become float16. */
 #define CODED_FORMATS(X)                                                                                               \
-    X(LAYOUT_4_ZERO_32, 4, SCALES_DIRECT, 32, 8, false)                                                                \
-    X(LAYOUT_5_ZERO_32, 5, SCALES_DIRECT, 32, 16, false)                                                               \
-    X(LAYOUT_8_ZERO_32, 8, SCALES_DIRECT, 32, 128, false)                                                              \
-    X(LAYOUT_5_MIN_32, 5, SCALES_WITH_MIN, 32, 0, false)                                                               \
-    X(LAYOUT_4_MIN_256, 4, SCALES_SIX_BIT, 32, 0, false)                                                               \
-    X(LAYOUT_5_MIN_256, 5, SCALES_SIX_BIT, 32, 0, false)                                                               \
-    X(LAYOUT_6_ZERO_256, 6, SCALES_BYTES, 16, 32, false)                                                               \
-    X(LAYOUT_4_TABLE_256, 4, SCALES_BYTES, 32, 128, true)
+    X(LAYOUT_4_ZERO_32, 4, SCALES_DIRECT, 32, 8, NO_TABLE)                                                             \
+    X(LAYOUT_5_ZERO_32, 5, SCALES_DIRECT, 32, 16, NO_TABLE)                                                            \
+    X(LAYOUT_8_ZERO_32, 8, SCALES_DIRECT, 32, 128, NO_TABLE)                                                           \
+    X(LAYOUT_5_MIN_32, 5, SCALES_WITH_MIN, 32, 0, NO_TABLE)                                                            \
+    X(LAYOUT_4_MIN_256, 4, SCALES_SIX_BIT, 32, 0, NO_TABLE)                                                            \
+    X(LAYOUT_5_MIN_256, 5, SCALES_SIX_BIT, 32, 0, NO_TABLE)                                                            \
+    X(LAYOUT_6_ZERO_256, 6, SCALES_BYTES, 16, 32, NO_TABLE)                                                            \
+    X(LAYOUT_4_TABLE_256, 4, SCALES_BYTES, 32, 128, TABLE_NONLINEAR)                                                   \
+    X(LAYOUT_4_MIN_32, 4, SCALES_WITH_MIN, 32, 0, NO_TABLE)                                                            \
+    X(LAYOUT_4_MIN_64, 4, SCALES_WITH_MIN, 64, 0, NO_TABLE)                                                            \
+    X(LAYOUT_8_MIN_32, 8, SCALES_WITH_MIN, 32, 0, NO_TABLE)                                                            \
+    X(LAYOUT_4_TABLE_32, 4, SCALES_DIRECT, 32, 128, TABLE_NONLINEAR)                                                   \
+    X(LAYOUT_4_FP4_32, 4, SCALES_DIRECT, 32, 128, TABLE_FP4)                                                           \
+    X(LAYOUT_4_FP4_16, 4, SCALES_DIRECT, 16, 128, TABLE_FP4)
 
 PACKING_INLINE struct format format_of(enum layout_id layout)
 {
@@ -67,7 +75,7 @@ PACKING_INLINE struct format format_of(enum layout_id layout)
     }
     CODED_FORMATS(FORMAT_CASE)
 #undef FORMAT_CASE
-    struct format half = {16, SCALES_NONE, SLICE_COLUMNS, 0, false};
+    struct format half = {16, SCALES_NONE, SLICE_COLUMNS, 0, NO_TABLE};
     return half;
 }
 
@@ -124,6 +132,7 @@ PACKING_INLINE int high_bit_position(struct format f, int n)
 /* Rows of one layout. */
 struct matrix_part {
     const uint8_t *tiles;
+    size_t bytes; /* of one matrix of the stack */
     enum layout_id layout;
     int first_row;
 };
@@ -132,6 +141,7 @@ struct matrix_part {
 struct packed_matrix {
     struct matrix_part parts[MAX_PARTS];
     int part_count;
+    int stack;        /* experts, each with these rows; otherwise 1 */
     int rows, blocks; /* padded rows; padded columns / BLOCK_COLUMNS */
     /* Each sum is cut into this many runs of blocks, which are added in order. It depends on the shape alone. */
     int segments;

@@ -57,14 +57,23 @@ class ring
     }
 
     // Fills the next stage with `count` pieces, which lie `stride` apart at the source.
-    DEVICE void fill(const uint8_t *source, size_t stride, int piece_bytes, int count, bool read_once)
+    // With BULK, the last `zeroed` bytes of each piece can be zeros instead.
+    DEVICE void fill(const uint8_t *source, size_t stride, int piece_bytes, int count, bool read_once, int zeroed = 0)
     {
         barrier_await(empty_barrier(stage), lap ^ 1);
         if constexpr (BULK) {
-            if (lane_index() == 0) {
-                barrier_arrive_expecting(full_barrier(), count * piece_bytes);
+            if (zeroed) {
                 for (int i = 0; i < count; i++)
-                    copy_bulk(data() + i * piece_bytes, source + i * stride, piece_bytes, full_barrier(), read_once);
+                    for (int offset = 16 * lane_index(); offset < zeroed; offset += 16 * 32)
+                        at<uint4>(data() + (i + 1) * piece_bytes - zeroed + offset) = {};
+                fence_for_async_units();
+                __syncwarp();
+            }
+            if (lane_index() == 0) {
+                barrier_arrive_expecting(full_barrier(), count * (piece_bytes - zeroed));
+                for (int i = 0; i < count; i++)
+                    copy_bulk(data() + i * piece_bytes, source + i * stride, piece_bytes - zeroed, full_barrier(),
+                              read_once);
             }
             __syncwarp();
         } else {

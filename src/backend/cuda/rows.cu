@@ -43,37 +43,42 @@ cudaError_t kernels_probe(void)
     return cudaFuncGetAttributes(&attributes, reinterpret_cast<const void *>(embed_kernel));
 }
 
-static DEVICE float block_sum(float value)
+static DEVICE float4 add_scaled(float4 sum, float4 x, float by)
 {
-    __shared__ float sums[32];
-    value = warp_sum(value);
-    if (lane_index() == 0)
-        sums[threadIdx.x / 32] = value;
-    __syncthreads();
-    return warp_sum(lane_index() < blockDim.x / 32 ? sums[lane_index()] : 0);
+    return {fmaf(x.x, by, sum.x), fmaf(x.y, by, sum.y), fmaf(x.z, by, sum.z), fmaf(x.w, by, sum.w)};
 }
 
-static DEVICE float4 updated_residual(const norm_args &args, size_t index)
+template <bool EXPERTS>
+static DEVICE float4 updated_residual(const norm_args &args, int row, int column)
 {
-    float4 segments[MAX_SEGMENTS], x = at<float4>(args.residual + index);
+    const residual_update &update = args.update;
+    const size_t index = size_t(row) * args.width + column;
+    float4 x = at<float4>(args.residual + index), sum = {};
 #pragma unroll
     for (int i = 0; i < MAX_SEGMENTS; i++)
-        segments[i] = i < args.updates ? at<float4>(args.update + i * args.update_stride + index) : float4{};
-#pragma unroll
-    for (int i = 1; i < MAX_SEGMENTS; i++)
-        segments[0] = segments[0] + segments[i];
-    return x + segments[0];
+        sum = sum + (i < update.count ? at<float4>(update.segments + i * update.segment_stride + index) : float4{});
+    if constexpr (!EXPERTS)
+        return x + sum;
+
+    const expert_choice *choices = update.choices + row * CHOICE_STRIDE;
+    float4 mixed = {};
+#pragma unroll 8
+    for (int rank = 0; rank < update.experts_used; rank++)
+        mixed = add_scaled(mixed, at<float4>(update.expert_rows + size_t(choices[rank].index) * args.width + column),
+                           choices[rank].weight);
+    return x + add_scaled(mixed, sum, choices[update.experts_used].weight);
 }
 
 // A thread block a row. Each thread has four columns in either half of it.
+template <bool EXPERTS>
 __global__ void __launch_bounds__(MAX_HIDDEN / 8) norm_kernel(context ctx, const __grid_constant__ norm_args args)
 {
     release_next_kernel();
     int index = blockIdx.x, row = index;
-    if (index >= (args.output_hidden ? ctx.batch->output_count : ctx.batch->row_count))
+    if (index >= (args.outputs_only ? ctx.batch->output_count : ctx.batch->row_count))
         return leave_idle(ctx);
-    bool wants_hidden = false;
-    if (args.output_hidden) {
+    bool wants_hidden = args.unrounded;
+    if (args.outputs_only) {
         row = ctx.batch->outputs[index].row;
         wants_hidden = ctx.batch->outputs[index].wants_hidden;
     }
@@ -88,7 +93,7 @@ __global__ void __launch_bounds__(MAX_HIDDEN / 8) norm_kernel(context ctx, const
 #pragma unroll
     for (int i = 0; i < 2; i++)
         if (columns[i] < args.width)
-            x[i] = updated_residual(args, size_t(row) * args.width + columns[i]);
+            x[i] = updated_residual<EXPERTS>(args, row, columns[i]);
     float factor = rms_factor(block_sum(add_dot(add_dot(0, x[0], x[0]), x[1], x[1])), args.hidden, args.epsilon);
 #pragma unroll
     for (int i = 0; i < 2; i++) {
@@ -96,16 +101,20 @@ __global__ void __launch_bounds__(MAX_HIDDEN / 8) norm_kernel(context ctx, const
             continue;
         float4 normed = x[i] * factor * weight[i];
         store_activations(args.normed, index, columns[i], to_halves(normed));
-        at<float4>(args.residual + size_t(row) * args.width + columns[i]) = x[i];
+        if (!args.outputs_only)
+            at<float4>(args.residual + size_t(row) * args.width + columns[i]) = x[i];
         if (wants_hidden)
-            at<float4>(args.output_hidden + size_t(index) * args.width + columns[i]) = normed;
+            at<float4>(args.unrounded + size_t(index) * args.width + columns[i]) = normed;
     }
 }
 
 void launch_norm(const struct launch *launch, const norm_args *args)
 {
-    int rows = args->output_hidden ? launch->shape.outputs : launch->shape.rows;
-    start_kernel<norm_kernel>(launch, {"norm"}, rows, ROUND_UP(args->width / 8, 32), 0, *args);
+    int rows = args->outputs_only ? launch->shape.outputs : launch->shape.rows, threads = ROUND_UP(args->width / 8, 32);
+    if (args->update.experts_used)
+        start_kernel<norm_kernel<true>>(launch, {"experts: add and norm"}, rows, threads, 0, *args);
+    else
+        start_kernel<norm_kernel<false>>(launch, {"norm"}, rows, threads, 0, *args);
 }
 
 __global__ void swiglu_kernel(context ctx, const float *projected, int stride, int up_offset, int width,
@@ -119,9 +128,9 @@ __global__ void swiglu_kernel(context ctx, const float *projected, int stride, i
         store_activations(gated, row, column, uint16_t(to_halves(swiglu(gate[0], gate[up_offset]), 0)));
 }
 
-void launch_swiglu(const struct launch *launch, const float *projected, int stride, int up_offset, int width,
-                   activations gated)
+void launch_swiglu(const struct launch *launch, const matmul_args *product, int up_offset, int width)
 {
-    start_kernel<swiglu_kernel>(launch, {"swiglu"}, dim3(launch->shape.rows, DIVIDE_UP(width, 512)), 512, 0, projected,
-                                stride, up_offset, width, gated);
+    start_kernel<swiglu_kernel>(launch, {"swiglu"}, dim3(product->rows, DIVIDE_UP(width, 512)), 512, 0,
+                                static_cast<const float *>(product->output), product->stride, up_offset, width,
+                                product->activated);
 }

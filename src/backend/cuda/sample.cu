@@ -65,14 +65,7 @@ __global__ void __launch_bounds__(SCORE_THREADS) score_kernel(context ctx, const
     }
 }
 
-// Unsigned keys in the order of their floats.
-static DEVICE uint32_t key_of(float value)
-{
-    uint32_t bits = __float_as_uint(value);
-    return bits >> 31 ? ~bits : bits | 0x80000000;
-}
-
-static DEVICE float value_of(uint32_t key)
+static DEVICE float from_ordered_bits(uint32_t key)
 {
     return __uint_as_float(key >> 31 ? key & 0x7fffffff : ~key);
 }
@@ -80,12 +73,12 @@ static DEVICE float value_of(uint32_t key)
 // A value and a token in one number, so that the highest is the highest value with the lowest id.
 static DEVICE mass rank_of(float value, int token)
 {
-    return mass(key_of(value)) << 32 | uint32_t(~token);
+    return mass(ordered_bits(value)) << 32 | uint32_t(~token);
 }
 
 static DEVICE token_logprob from_rank(mass rank)
 {
-    return {int(~uint32_t(rank)), value_of(rank >> 32)};
+    return {int(~uint32_t(rank)), from_ordered_bits(rank >> 32)};
 }
 
 static DEVICE mass mass_of(float scaled)
@@ -216,13 +209,9 @@ static DEVICE void choose_digit(const mass *bins, mass wanted, digit_choice &cho
     mass own = 0;
     for (int i = 0; i < 8; i++)
         own += bins[top - i];
-    mass reached = own;
-    for (int distance = 1; distance < 32; distance *= 2)
-        if (mass before = __shfl_up_sync(ALL_LANES, reached, distance); lane_index() >= distance)
-            reached += before;
-    if (lane_index() == 31 && reached < wanted)
+    mass above = warp_sum_before(own);
+    if (lane_index() == 31 && above + own < wanted)
         choice = {0, -1};
-    mass above = reached - own;
     for (int i = 0; i < 8; above += bins[top - i], i++)
         if (above < wanted && above + bins[top - i] >= wanted)
             choice = {above, top - i};
@@ -240,7 +229,7 @@ static DEVICE float select_threshold(const Set &set, mass wanted, Weigh weigh, m
             bins[threadIdx.x] = 0;
         __syncthreads();
         set.for_each([&](float value, int) {
-            if (uint32_t key = key_of(value); (key ^ prefix) >> shift >> 8 == 0) {
+            if (uint32_t key = ordered_bits(value); (key ^ prefix) >> shift >> 8 == 0) {
                 // Shared memory adds 32 bits at a time.
                 auto *halves = reinterpret_cast<uint32_t *>(&bins[key >> shift & 255]);
                 mass weight = weigh(value);
@@ -257,7 +246,7 @@ static DEVICE float select_threshold(const Set &set, mass wanted, Weigh weigh, m
         wanted -= choice.above;
         prefix |= uint32_t(choice.digit) << shift;
     }
-    return value_of(prefix);
+    return from_ordered_bits(prefix);
 }
 
 template <typename Set>
@@ -270,8 +259,8 @@ static DEVICE float kth_highest(const Set &set, int k, mass *bins)
 static DEVICE float highest_of_runs(const candidates &all)
 {
     mass best = 0;
-    all.runs().for_each([&](float value, int) { best = max(best, mass(key_of(value))); });
-    return value_of(block_reduce(best, [](mass a, mass b) { return max(a, b); }));
+    all.runs().for_each([&](float value, int) { best = max(best, mass(ordered_bits(value))); });
+    return from_ordered_bits(block_reduce(best, [](mass a, mass b) { return max(a, b); }));
 }
 
 static DEVICE int pick_token(candidates scores, const sampling &rules, int position, mass *bins)

@@ -14,7 +14,7 @@ void steps_forget_graphs(struct device *device)
 static void encode_batch(struct device *device)
 {
     device->batch.address = device->batch_memory;
-    batch_encode(&device->batch, device->encoded.step, &device->attention, device->vocabulary);
+    batch_encode(&device->batch, device->encoded.step, &device->sizes);
 }
 
 void steps_encode(struct backend *backend, struct step *step, struct layer *const *layers, int layer_count)
@@ -117,8 +117,8 @@ bool steps_await(struct backend *backend, struct error *err)
     struct step *step = device->running.step;
     for (int i = 0; i < step->output_count; i++) {
         struct step_output *output = &step->outputs[i];
-        read_floats(device, output->logits, device->scratch.logits, i, device->widths.logits, device->vocabulary);
-        read_floats(device, output->hidden, device->scratch.hidden, i, device->widths.residual, device->hidden);
+        read_floats(device, output->logits, device->scratch.logits, i, device->widths.logits, device->sizes.vocabulary);
+        read_floats(device, output->hidden, device->scratch.hidden, i, device->widths.residual, device->sizes.hidden);
     }
     device_note(device, cudaStreamSynchronize(device->launch.stream));
     for (int i = 0; i < step->output_count; i++) {

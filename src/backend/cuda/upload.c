@@ -17,13 +17,15 @@ struct uploader {
 /* The consecutive sources that share a layout. */
 struct part_job {
     const struct matrix_source *const *sources;
-    int source_count, rows;
+    int source_count, stack;
+    int rows; /* of one matrix of the stack */
     bool paired;
     enum layout_id layout;
     int padded_columns;
     size_t tile_bytes;
     struct matrix_row *thread_rows; /* two a thread */
     float *row_scales;
+    int matrix_rows; /* between the row scales of two matrices of the stack */
     uint8_t *staging;
     int first_tile; /* of the stretch being packed */
 };
@@ -39,15 +41,31 @@ static void clear_row(struct matrix_row *row, const struct layout *layout, int f
     }
 }
 
-static void read_part_row(const struct part_job *job, int row, struct matrix_row *out)
+static int padded_rows(const struct part_job *job)
+{
+    return ROUND_UP(job->rows, PART_ROWS);
+}
+
+static int part_tiles(const struct part_job *job)
+{
+    return job->stack * padded_rows(job) / TILE_ROWS;
+}
+
+static int source_rows(const struct part_job *job, int index)
+{
+    return job->sources[index]->rows / job->stack;
+}
+
+static void read_part_row(const struct part_job *job, int matrix, int row, struct matrix_row *out)
 {
     int columns = 0;
+    out->row_scale = 1;
     if (row < job->rows) {
         int index = job->paired ? row % 2 : 0;
         row = job->paired ? row / 2 : row;
-        while (row >= job->sources[index]->rows)
-            row -= job->sources[index++]->rows;
-        job->sources[index]->read_row(job->sources[index], row, out);
+        while (row >= source_rows(job, index))
+            row -= source_rows(job, index++);
+        job->sources[index]->read_row(job->sources[index], matrix * source_rows(job, index) + row, out);
         columns = job->sources[index]->columns;
     }
     clear_row(out, &layouts[job->layout], columns, job->padded_columns);
@@ -57,31 +75,32 @@ static void pack_strip(void *context, int task, int thread)
 {
     const struct part_job *job = context;
     struct matrix_row *rows = &job->thread_rows[2 * thread];
+    int first = job->first_tile * TILE_ROWS + task * STRIP_ROWS, matrix = first / padded_rows(job);
     for (int i = 0; i < STRIP_ROWS; i += 2) {
-        int row = job->first_tile * TILE_ROWS + task * STRIP_ROWS + i;
-        read_part_row(job, row, &rows[0]);
-        read_part_row(job, row + 1, &rows[1]);
+        int row = first % padded_rows(job) + i;
+        read_part_row(job, matrix, row, &rows[0]);
+        read_part_row(job, matrix, row + 1, &rows[1]);
         pack_row_pair(job->staging + (size_t)(task / TILE_STRIPS) * job->tile_bytes, row % TILE_ROWS / 2, job->layout,
-                      job->padded_columns, rows, &job->row_scales[row]);
+                      job->padded_columns, rows, &job->row_scales[matrix * job->matrix_rows + row]);
     }
 }
 
-static void release_part_rows(const struct part_job *job, int first, int end)
+/* How many of a source's rows lie before this tile. */
+static int source_rows_before(const struct part_job *job, int index, int tile)
 {
-    if (job->paired)
-        first /= 2, end /= 2;
-    for (int i = 0, offset = 0; i < job->source_count; i++) {
-        const struct matrix_source *source = job->sources[i];
-        int from = MAX(first - offset, 0), to = MIN(end - offset, source->rows);
-        if (from < to && source->release_rows)
-            source->release_rows(source, from, to - from);
-        offset += job->paired ? 0 : source->rows;
-    }
+    int row = tile * TILE_ROWS % padded_rows(job) / (job->paired ? 2 : 1);
+    for (int i = 0; !job->paired && i < index; i++)
+        row -= source_rows(job, i);
+    return tile * TILE_ROWS / padded_rows(job) * source_rows(job, index) + MAX(0, MIN(row, source_rows(job, index)));
 }
 
-static int part_tiles(const struct part_job *job)
+static void release_tiles(const struct part_job *job, int first, int end)
 {
-    return ROUND_UP(job->rows, PART_ROWS) / TILE_ROWS;
+    for (int i = 0; i < job->source_count; i++) {
+        int from = source_rows_before(job, i, first), to = source_rows_before(job, i, end);
+        if (from < to && job->sources[i]->release_rows)
+            job->sources[i]->release_rows(job->sources[i], from, to - from);
+    }
 }
 
 static void send_part(struct device *device, struct part_job *job, uint8_t *tiles)
@@ -97,7 +116,7 @@ static void send_part(struct device *device, struct part_job *job, uint8_t *tile
                     cudaMemcpyAsync(tiles + (size_t)job->first_tile * job->tile_bytes, job->staging,
                                     (size_t)count * job->tile_bytes, cudaMemcpyHostToDevice, device->launch.stream));
         device_note(device, cudaEventRecord(u->sent[u->next], device->launch.stream));
-        release_part_rows(job, job->first_tile * TILE_ROWS, (job->first_tile + count) * TILE_ROWS);
+        release_tiles(job, job->first_tile, job->first_tile + count);
     }
 }
 
@@ -138,20 +157,23 @@ static void plan_parts(const struct matrix_recipe *recipe, struct part_job *jobs
                        int *first_rows)
 {
     int columns = ROUND_UP(recipe->sources[0]->columns, BLOCK_COLUMNS);
-    *matrix = (struct packed_matrix){.blocks = columns / BLOCK_COLUMNS, .segments = 1};
+    *matrix = (struct packed_matrix){.blocks = columns / BLOCK_COLUMNS, .segments = 1, .stack = MAX(recipe->stack, 1)};
     for (int i = 0; i < recipe->source_count;) {
         enum layout_id layout = recipe->sources[i]->layout;
         struct part_job *job = &jobs[matrix->part_count];
-        *job = (struct part_job){.sources = &recipe->sources[i], .paired = recipe->paired, .layout = layout};
+        *job = (struct part_job){.sources = &recipe->sources[i], .stack = matrix->stack, .layout = layout};
+        job->paired = i == 0 && recipe->activated == 2;
+        int end = i < recipe->activated ? recipe->activated : recipe->source_count;
         job->padded_columns = columns;
         job->tile_bytes = tile_bytes(layout, columns);
-        for (; i < recipe->source_count && recipe->sources[i]->layout == layout; i++, job->source_count++) {
+        for (; i < end && recipe->sources[i]->layout == layout; i++, job->source_count++) {
             first_rows[i] = matrix->rows + job->rows;
-            job->rows += recipe->sources[i]->rows;
+            job->rows += source_rows(job, job->source_count);
         }
-        matrix->parts[matrix->part_count++] = (struct matrix_part){.layout = layout, .first_row = matrix->rows};
-        matrix->rows += part_tiles(job) * TILE_ROWS;
-        matrix->bytes += (size_t)part_tiles(job) * job->tile_bytes;
+        size_t bytes = (size_t)(padded_rows(job) / TILE_ROWS) * job->tile_bytes;
+        matrix->parts[matrix->part_count++] = (struct matrix_part){NULL, bytes, layout, matrix->rows};
+        matrix->rows += padded_rows(job);
+        matrix->bytes += (size_t)matrix->stack * bytes;
         matrix->largest_chunk = MAX(matrix->largest_chunk, chunk_bytes(format_of(layout)));
     }
 }
@@ -170,7 +192,7 @@ bool upload_matrix(struct device *device, const struct matrix_recipe *recipe, st
     }
     struct part_job jobs[MAX_PARTS];
     plan_parts(recipe, jobs, matrix, first_rows);
-    size_t scale_bytes = (size_t)matrix->rows * sizeof(float);
+    size_t scale_bytes = (size_t)matrix->stack * (size_t)matrix->rows * sizeof(float);
     uint8_t *memory = device_allocate_weights(device, matrix->bytes + scale_bytes, err);
     if (!memory || !start_uploader(device, err))
         return false;
@@ -182,6 +204,7 @@ bool upload_matrix(struct device *device, const struct matrix_recipe *recipe, st
     float *row_scales = xcalloc(1, scale_bytes);
     for (int i = 0; i < matrix->part_count; i++) {
         jobs[i].thread_rows = rows;
+        jobs[i].matrix_rows = matrix->rows;
         jobs[i].row_scales = row_scales + matrix->parts[i].first_row;
         matrix->parts[i].tiles = memory;
         send_part(device, &jobs[i], memory);
@@ -200,7 +223,7 @@ bool upload_matrix(struct device *device, const struct matrix_recipe *recipe, st
 bool upload_vector(struct device *device, const float *values, int count, const float **copy, struct error *err)
 {
     *copy = NULL;
-    if (!values)
+    if (!values || !count)
         return true;
     size_t padded_bytes = (size_t)ROUND_UP(count, PART_ROWS) * sizeof *values;
     float *memory = device_allocate_weights(device, padded_bytes, err);

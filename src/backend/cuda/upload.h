@@ -7,7 +7,8 @@
 struct matrix_recipe {
     const struct matrix_source *sources[MAX_PARTS];
     int source_count;
-    bool paired; /* two sources of one layout, whose rows alternate */
+    int activated; /* the first source, or the first two with their rows alternating, make a part of their own */
+    int stack;     /* each source holds this many matrices; 0 is 1 */
 };
 
 /* `first_rows` receives where each source's rows start in the product's output. */

@@ -98,11 +98,13 @@ inline void commit_copies() { thread_commit_copies(); }
 template <int PENDING> void await_copies() { thread_finish_copies(PENDING); }
 
 inline uint64_t nanoseconds() { return 0; }
+inline void prefetch_bulk(const void *, int) {}
 inline void release_next_kernel() {}
 inline void await_previous_kernel() {}
 template <int, bool> void set_register_count() {}
 template <typename T> void pin_registers(T &) {}
 inline void fence_for_async_units() {}
+inline void keep_in_memory(const void *) {}
 inline void wgmma_begin() {}
 inline void wgmma_commit() {}
 template <int> void wgmma_await() {}
@@ -115,6 +117,19 @@ inline unsigned __ballot_sync(unsigned, bool vote)
     for (unsigned lane = 0; lane < 32; lane++)
         bits |= unsigned(votes[lane]) << lane;
     return bits;
+}
+
+inline unsigned __reduce_max_sync(unsigned, unsigned own)
+{
+    lane_values all(own);
+    for (unsigned lane = 0; lane < 32; lane++)
+        own = max(own, all[lane]);
+    return own;
+}
+
+inline unsigned __reduce_min_sync(unsigned mask, unsigned own)
+{
+    return ~__reduce_max_sync(mask, ~own);
 }
 
 inline bool __any_sync(unsigned mask, bool vote)
@@ -130,7 +145,7 @@ inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t selectors)
     return result;
 }
 
-inline __half2 __hfma2(__half2 a, __half2 b, __half2 c)
+__attribute__((noinline)) inline __half2 __hfma2(__half2 a, __half2 b, __half2 c)
 {
     float2 x = __half22float2(a), y = __half22float2(b), z = __half22float2(c);
     return narrow(x.x * y.x + z.x, x.y * y.y + z.y);
@@ -255,7 +270,7 @@ struct operand_row {
     }
 };
 
-inline void mma(float *sums, const fragment &a, uint32_t b_low, uint32_t b_high)
+__attribute__((noinline)) inline void mma(float *sums, const fragment &a, uint32_t b_low, uint32_t b_high)
 {
     lane_values all(std::array{a.halves[0], a.halves[1], a.halves[2], a.halves[3], b_low, b_high});
     for (int i = 0; i < 4; i++)
@@ -280,14 +295,25 @@ operand_row described_row(uint64_t descriptor, unsigned n)
             _mm_load_si128(reinterpret_cast<__m128i *>(values + 8))};
 }
 
-template <int N, bool TRANSPOSE = false>
-__attribute__((noinline)) void wgmma(float *sums, const fragment &a, uint64_t b)
+template <bool TRANSPOSE>
+__attribute__((noinline)) void multiply_described(float *sums, int n, const operand_row (&rows)[2], uint64_t b)
 {
-    lane_values all(std::array{a.halves[0], a.halves[1], a.halves[2], a.halves[3]});
-    const operand_row rows[2] = {{all, own_lane() / 4, 0, 2}, {all, own_lane() / 4, 1, 3}};
-    for (unsigned j = 0; j < N / 4; j++) {
+    for (int j = 0; j < n / 4; j++) {
         operand_row column = described_row<TRANSPOSE>(b, j / 2 * 8 + own_lane() % 4 * 2 + j % 2);
         sums[j / 2 * 4 + j % 2] += rows[0].dot(column);
         sums[j / 2 * 4 + j % 2 + 2] += rows[1].dot(column);
     }
+}
+
+template <int N, bool TRANSPOSE = false>
+__attribute__((noinline)) void wgmma(float *sums, const fragment &a, uint64_t b)
+{
+    lane_values all(std::array{a.halves[0], a.halves[1], a.halves[2], a.halves[3]});
+    multiply_described<TRANSPOSE>(sums, N, {{all, own_lane() / 4, 0, 2}, {all, own_lane() / 4, 1, 3}}, b);
+}
+
+inline void wgmma_64(float *sums, uint64_t a, uint64_t b)
+{
+    unsigned row = threadIdx.x % 128 / 32 * 16 + own_lane() / 4;
+    multiply_described<false>(sums, 64, {described_row<false>(a, row), described_row<false>(a, row + 8)}, b);
 }

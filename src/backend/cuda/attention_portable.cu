@@ -1,0 +1,191 @@
+// Attention tiles with cp.async and mma.sync: narrow ones on every card, and wide ones on all but Hopper.
+// The warps that share 16 pairs divide a page's keys for the scores, and then the value columns for the sums.
+#include "backend/cuda/attention.cuh"
+
+constexpr int WARPS = 8, THREADS = 32 * WARPS;
+
+// A thread block's walk over key and value tiles, which alternate in a ring of shared-memory buffers.
+template <int SIZE>
+struct page_stream {
+    static constexpr int TILE_BYTES = PAGE_TOKENS * SIZE * 2;
+    const attention_args &args;
+    const tile_task &task;
+    uint8_t *memory;
+    int buffers; // 2 or 4
+    int next;    // counts tiles: two a page
+
+    DEVICE uint8_t *buffer(int tile) const
+    {
+        return memory + (tile & (buffers - 1)) * TILE_BYTES;
+    }
+
+    DEVICE void fetch()
+    {
+        if (next < 2 * task.end_page) {
+            const uint8_t *from = page_tile(args, task.tile.pages[next / 2], task.kv_head, next % 2);
+            const int keys = task.visible_keys(next / 2);
+#pragma unroll
+            for (int i = 0; i < TILE_BYTES / 16 / THREADS; i++) {
+                int piece = i * THREADS + threadIdx.x;
+                copy_async(buffer(next) + 16 * piece, from + 16 * piece, piece / 8 % PAGE_TOKENS < keys);
+            }
+        }
+        commit_copies();
+        next++;
+    }
+
+    DEVICE void start()
+    {
+        for (int i = 1; i < buffers; i++)
+            fetch();
+    }
+
+    // Also a barrier of the thread block.
+    DEVICE const uint8_t *take()
+    {
+        if (buffers == 4)
+            await_copies<2>();
+        else
+            await_copies<0>();
+        __syncthreads();
+        fetch();
+        return buffer(next - buffers);
+    }
+};
+
+template <int SIZE, int PAIRS>
+struct tile_worker {
+    static constexpr int STRIPS = PAIRS / 16, SHARES = WARPS / STRIPS;
+    static constexpr int KEYS = PAGE_TOKENS / SHARES, COLUMNS = SIZE / SHARES;
+
+    struct exchange {
+        alignas(16) uint16_t weights[PAIRS * PAGE_TOKENS];
+        float highest[PAIRS][SHARES];
+    };
+
+    exchange &shared;
+    const int strip = threadIdx.x / 32 % STRIPS, share = threadIdx.x / 32 / STRIPS, lane = lane_index();
+    fragment queries[SIZE / 16];
+    int positions[2];
+    running_softmax<COLUMNS> softmax;
+
+    DEVICE int pair(int i) const
+    {
+        return 16 * strip + lane / 4 + 8 * i;
+    }
+
+    DEVICE void load_queries(const attention_args &args, const tile_task &task)
+    {
+#pragma unroll
+        for (int i = 0; i < 2; i++) {
+            const uint16_t *query = task.query(args, pair(i));
+            positions[i] = task.position(pair(i));
+#pragma unroll
+            for (int n = 0; n < SIZE / 8; n++)
+                queries[n / 2].halves[n % 2 * 2 + i] = at<uint32_t>(query + 8 * n + lane % 4 * 2);
+        }
+    }
+
+    DEVICE void score(float (&scores)[KEYS / 2], const uint8_t *keys, int page)
+    {
+#pragma unroll
+        for (int k = 0; k < SIZE / 32; k++)
+#pragma unroll
+            for (int n = 0; n < KEYS / 8; n++)
+                mma_pair(&scores[4 * n], &queries[2 * k],
+                         load_matrices(keys + k / 2 * PAGE_SLICE_BYTES + (share * KEYS + 8 * n + lane % 8) * ROW_BYTES +
+                                       (k % 2 * 4 + lane / 8 ^ lane % 8) * 16));
+#pragma unroll
+        for (int i = 0; i < 2; i++) {
+            float highest = scale_scores<SIZE, true>(scores, i, positions[i] - page * PAGE_TOKENS - share * KEYS);
+            if (lane % 4 == 0)
+                shared.highest[pair(i)][share] = highest;
+        }
+    }
+
+    DEVICE void share_weights(const float (&scores)[KEYS / 2])
+    {
+        float highest[2] = {-INFINITY, -INFINITY};
+#pragma unroll
+        for (int j = 0; j < 2 * SHARES; j++)
+            highest[j / SHARES] = fmaxf(highest[j / SHARES], shared.highest[pair(j / SHARES)][j % SHARES]);
+        softmax.raise(highest);
+#pragma unroll
+        for (int j = 0; j < KEYS / 4; j++)
+            store_activations({shared.weights, PAIRS}, pair(j % 2), share * KEYS + j / 2 * 8 + lane % 4 * 2,
+                              softmax.weigh(j % 2, &scores[2 * j]));
+    }
+
+    DEVICE void add_values(const uint8_t *values)
+    {
+        fragment weights[4];
+#pragma unroll
+        for (int step = 0; step < 4; step++)
+            weights[step] = load_matrices(shared.weights +
+                                          activation_index(PAIRS, 16 * strip + lane % 16, 16 * step + lane / 16 * 8));
+        softmax.add_weights(weights);
+#pragma unroll
+        for (int k = 0; k < 2; k++)
+#pragma unroll
+            for (int n = 0; n < COLUMNS / 8; n++)
+                mma_pair(&softmax.sums[4 * n], &weights[2 * k],
+                         load_matrices<true>(
+                             values + 2 * activation_index(PAGE_TOKENS, 32 * k + lane, share * COLUMNS + 8 * n)));
+    }
+
+    DEVICE void add_page(page_stream<SIZE> &stream, int page)
+    {
+        float scores[KEYS / 2] = {};
+        score(scores, stream.take(), page);
+        const uint8_t *values = stream.take();
+        share_weights(scores);
+        __syncthreads();
+        add_values(values);
+    }
+};
+
+template <int SIZE, int PAIRS>
+__global__ void __launch_bounds__(THREADS, 1)
+    attend_kernel(context ctx, const __grid_constant__ attention_args args, int buffers)
+{
+    using worker_type = tile_worker<SIZE, PAIRS>;
+    constexpr bool WIDE = PAIRS > NARROW_TILE_PAIRS;
+    __shared__ typename worker_type::exchange exchange;
+    release_next_kernel();
+    tile_task task;
+    if (!task.find(ctx.batch, args, WIDE))
+        return leave_idle(ctx);
+    page_stream<SIZE> stream = {args, task, aligned_shared_memory(), buffers, 2 * task.first_page};
+    worker_type worker = {exchange};
+
+    await_inputs(ctx);
+    stream.start();
+    worker.load_queries(args, task);
+    running_softmax<worker_type::COLUMNS> earlier;
+    for (int page = task.first_page; page < task.end_page; earlier = worker.softmax) {
+        const bool first = page == task.first_page;
+        worker.softmax.reset();
+#pragma unroll 1
+        for (int end = min(task.end_page, page + task.split_size); page < end; page++)
+            worker.add_page(stream, page);
+        if (WIDE && !first) // a narrow tile is always spread
+            worker.softmax.follow(earlier);
+    }
+#pragma unroll
+    for (int i = 0; i < 2; i++)
+        task.store(args, worker.softmax, i, worker.pair(i), worker.share * worker_type::COLUMNS);
+}
+
+void start_attention_portable(const struct launch *launch, const attention_args &args, bool wide)
+{
+    with_head_size(args, [&](auto size) {
+        constexpr int SIZE = decltype(size)::value, tile_bytes = page_stream<SIZE>::TILE_BYTES;
+        int buffers = 5 * tile_bytes <= launch->shared_limit ? 4 : 2, shared = buffers * tile_bytes + SHARED_ALIGNMENT;
+        if (wide)
+            start_kernel<attend_kernel<SIZE, wide_tile_pairs(false)>>(
+                launch, {"attention: wide"}, tile_grid(launch, args, wide), THREADS, shared, args, buffers);
+        else
+            start_kernel<attend_kernel<SIZE, NARROW_TILE_PAIRS>>(
+                launch, {"attention: narrow"}, tile_grid(launch, args, wide), THREADS, shared, args, buffers);
+    });
+}

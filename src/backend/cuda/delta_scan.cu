@@ -1,0 +1,192 @@
+// DeltaNet's long spans. Only the recurrence is serial, so the convolution before it and the norm after it are kernels
+// of their own, and the recurrence is spread over value columns as well as heads.
+#include "backend/cuda/recurrent.cuh"
+
+constexpr int HEAD_CHANNELS = 3 * KEY_SIZE;
+constexpr int SCAN_WARPS = 4, SCAN_COLUMNS = SCAN_WARPS * WARP_COLUMNS, HEAD_PARTS = KEY_SIZE / SCAN_COLUMNS;
+constexpr int SCAN_ROWS = 16;
+constexpr int BLOCK_ROWS = 8; // of the kernels that give a warp a row
+
+static DEVICE int channel_count(const recurrent_args &args)
+{
+    return (2 * args.key_heads + args.heads) * KEY_SIZE;
+}
+
+static DEVICE float *prepared_row(const recurrent_args &args, int index)
+{
+    return args.prepared + size_t(index) * (channel_count(args) + 4 * args.heads);
+}
+
+// The recurrent row that this warp takes, or -1 when that is no row of a long span.
+static DEVICE int long_span_row(const batch *batch)
+{
+    int index = blockIdx.y * BLOCK_ROWS + threadIdx.x / 32;
+    return index < batch->recurrent_count && batch->spans[batch->recurrent_rows[index].span].row_count > SHORT_SPAN_ROWS
+               ? index
+               : -1;
+}
+
+// A warp convolves 128 channels of a row. The last thread blocks of each row make its gates instead.
+__global__ void __launch_bounds__(32 * BLOCK_ROWS)
+    prepare_kernel(context ctx, const __grid_constant__ recurrent_args args)
+{
+    release_next_kernel();
+    const int index = long_span_row(ctx.batch), group = blockIdx.x, lane = lane_index();
+    await_inputs(ctx);
+    if (index < 0)
+        return;
+    const recurrent_row *row = &ctx.batch->recurrent_rows[index];
+    if (group == gridDim.x - 1) {
+        for (int head = lane; head < args.heads; head += 32)
+            at<row_gates>(prepared_row(args, index) + channel_count(args) + 4 * head) =
+                gate_maker(args, head)(args, *row);
+        return;
+    }
+
+    const batch_span span = ctx.batch->spans[row->span];
+    const int column = group * KEY_SIZE + 4 * lane, part = min(group / args.key_heads, 2);
+    int head = group - part * args.key_heads; // one whose window holds these channels
+    if (part < 2 && !args.heads_tiled)
+        head *= args.heads / args.key_heads;
+    float4 in[CONV_TAPS];
+#pragma unroll
+    for (int i = 0; i < CONV_TAPS; i++) {
+        int kept = index - span.first_row + i;
+        if (kept >= WINDOW_ROWS)
+            in[i] = at<float4>(input_row(args, row[i - WINDOW_ROWS].source) + column);
+        else if (span.state_in != NO_STATE)
+            in[i] = at<float4>(window_row(args, span.state_in, head, kept) + part * KEY_SIZE + 4 * lane);
+        else
+            in[i] = {};
+    }
+    auto *taps = reinterpret_cast<const float4 *>(args.conv) + column;
+    float4 x = {convolve(taps[0], 0, {in[0].x, in[1].x, in[2].x, in[3].x}),
+                convolve(taps[1], 0, {in[0].y, in[1].y, in[2].y, in[3].y}),
+                convolve(taps[2], 0, {in[0].z, in[1].z, in[2].z, in[3].z}),
+                convolve(taps[3], 0, {in[0].w, in[1].w, in[2].w, in[3].w})};
+    at<float4>(prepared_row(args, index) + column) = part < 2 ? normalise(x, part == 0) : x;
+    if (row->record >= 0)
+        at<float4>(log_row(args, row->record) + column) = in[WINDOW_ROWS];
+}
+
+struct scan_row {
+    float query[KEY_SIZE], key[KEY_SIZE], values[SCAN_COLUMNS];
+    row_gates gates;
+};
+
+// sum_lanes for four rows at once, in 7 exchanges rather than 24. Lane i of eight ends with the i-th value.
+static DEVICE float sum_lanes_apart(float (&x)[8])
+{
+#pragma unroll
+    for (int distance = 4; distance; distance /= 2) {
+        bool upper = lane_index() & distance;
+#pragma unroll
+        for (int i = 0; i < distance; i++)
+            x[i] =
+                (upper ? x[i + distance] : x[i]) + __shfl_xor_sync(ALL_LANES, upper ? x[i] : x[i + distance], distance);
+    }
+    return x[0];
+}
+
+// The window as it is after `rows[last]`.
+static DEVICE window window_after(window start, const recurrent_args &args, const recurrent_row *rows, int last,
+                                  int column)
+{
+    for (int r = max(0, last - WINDOW_ROWS + 1); r <= last; r++)
+        start.push(input_row(args, rows[r].source)[column]);
+    return start;
+}
+
+// A thread block takes SCAN_COLUMNS value columns of a head through the whole span.
+__global__ void __launch_bounds__(32 * SCAN_WARPS) scan_kernel(context ctx, const __grid_constant__ recurrent_args args)
+{
+    constexpr int PIECES = sizeof(scan_row) / 16, PART_CHANNELS = HEAD_CHANNELS / HEAD_PARTS;
+    auto *staged = reinterpret_cast<scan_row(*)[SCAN_ROWS]>(aligned_shared_memory());
+    release_next_kernel();
+    if (blockIdx.y >= ctx.batch->span_count || ctx.batch->spans[blockIdx.y].row_count <= SHORT_SPAN_ROWS)
+        return leave_idle(ctx);
+    const batch_span span = ctx.batch->spans[blockIdx.y];
+    const int head = blockIdx.x / HEAD_PARTS, part = blockIdx.x % HEAD_PARTS, lane = lane_index();
+    const int own_warp = threadIdx.x / 32, warp = part * SCAN_WARPS + own_warp;
+    state_part state;
+    state.load(args, span.state_in, head, warp);
+    const bool keeps_window = threadIdx.x < PART_CHANNELS;
+    const int channel = part * PART_CHANNELS + threadIdx.x;
+    window first_window = {};
+    if (keeps_window)
+        first_window.load(args, span.state_in, head, channel);
+
+    // Thread i copies the i-th 16 bytes of each row.
+    const int piece = 4 * threadIdx.x;
+    const int source = threadIdx.x == PIECES - 1
+                           ? channel_count(args) + 4 * head
+                           : input_column(args, head, piece < 2 * KEY_SIZE ? piece : piece + part * SCAN_COLUMNS);
+    auto fetch = [&](int first) {
+        if (threadIdx.x < PIECES)
+            for (int r = 0; r < min(SCAN_ROWS, span.row_count - first); r++)
+                copy_async(staged[first / SCAN_ROWS % 2][r].query + piece,
+                           prepared_row(args, span.first_row + first + r) + source);
+        commit_copies();
+    };
+    auto step = [&](const scan_row &row) {
+        return state.step<true>(row.query, row.key, at<float2>(&row.values[state.column(own_warp)]), row.gates);
+    };
+
+    await_inputs(ctx);
+    fetch(0);
+    const int stride = args.heads * KEY_SIZE;
+    for (int first = 0; first < span.row_count; first += SCAN_ROWS) {
+        await_copies<0>();
+        __syncthreads();
+        fetch(first + SCAN_ROWS);
+        const scan_row *rows = staged[first / SCAN_ROWS % 2];
+        const int count = min(SCAN_ROWS, span.row_count - first);
+        float *output = args.scanned + size_t(span.first_row + first) * stride + head * KEY_SIZE + state.column(warp);
+        if (count == SCAN_ROWS && !__any_sync(ALL_LANES, rows[lane % SCAN_ROWS].gates.saves_state())) {
+#pragma unroll 2
+            for (int r = 0; r < SCAN_ROWS; r += 4) {
+                float shares[8];
+#pragma unroll
+                for (int i = 0; i < 4; i++) {
+                    float2 share = step(rows[r + i]);
+                    shares[2 * i] = share.x, shares[2 * i + 1] = share.y;
+                }
+                output[(r + lane % 8 / 2) * stride + lane % 2] = sum_lanes_apart(shares);
+            }
+            continue;
+        }
+        for (int r = 0; r < count; r++) {
+            float2 sums = state.sum_lanes(step(rows[r]));
+            if (lane % 8 == 0)
+                at<float2>(output + r * stride) = sums;
+            save_to_slots(state, args, rows[r].gates.saves, head, warp);
+            if (keeps_window && rows[r].gates.saves_state())
+                save_to_slots(window_after(first_window, args, ctx.batch->recurrent_rows + span.first_row, first + r,
+                                           input_column(args, head, channel)),
+                              args, rows[r].gates.saves, head, channel);
+        }
+    }
+}
+
+__global__ void __launch_bounds__(32 * BLOCK_ROWS)
+    finish_kernel(context ctx, const __grid_constant__ recurrent_args args)
+{
+    release_next_kernel();
+    const int index = long_span_row(ctx.batch), row = index < 0 ? -1 : ctx.batch->recurrent_rows[index].source;
+    const int head = blockIdx.x, column = head * KEY_SIZE + 4 * lane_index();
+    await_inputs(ctx);
+    if (row >= 0)
+        finish_head(args, row, head, at<float4>(args.scanned + size_t(index) * args.heads * KEY_SIZE + column),
+                    load_output_gate(args, row, column), at<float4>(args.output_norm + 4 * lane_index()));
+}
+
+void start_delta_scan(const struct launch *launch, const recurrent_args &args)
+{
+    int row_blocks = DIVIDE_UP(launch->shape.recurrent_rows, BLOCK_ROWS), scans = args.heads * HEAD_PARTS;
+    start_kernel<prepare_kernel>(launch, {"delta net: convolve"}, dim3(2 * args.key_heads + args.heads + 1, row_blocks),
+                                 32 * BLOCK_ROWS, 0, args);
+    int shared = spreading_shared_bytes(launch, scans * launch->shape.long_spans, 2 * SCAN_ROWS * sizeof(scan_row));
+    start_kernel<scan_kernel>(launch, {"delta net: scan"}, dim3(scans, launch->shape.spans), 32 * SCAN_WARPS, shared,
+                              args);
+    start_kernel<finish_kernel>(launch, {"delta net: norm"}, dim3(args.heads, row_blocks), 32 * BLOCK_ROWS, 0, args);
+}

@@ -1,0 +1,209 @@
+// The arithmetic of recurrent layers: token by token, with the state in registers, for decoding and prompts alike.
+// recurrent.cu and delta_scan.cu spread the same functions over the device in two ways, and give the same bits.
+//
+// Mamba-2 is Gated DeltaNet's recurrence without the recall: C is the query, B the key, x the value and dt is beta.
+#pragma once
+
+#include "backend/cuda/common.cuh"
+
+constexpr int WINDOW_ROWS = CONV_TAPS - 1, WARP_COLUMNS = 8;
+
+// What a row does to a head's state, beside its key and value.
+struct alignas(16) row_gates {
+    float decay, beta;
+    int saves[2];
+
+    DEVICE bool saves_state() const
+    {
+        return (saves[0] & saves[1]) != NO_STATE;
+    }
+};
+
+// A head's channels are its query, its key and its value.
+DEVICE int head_channels(const recurrent_args &args)
+{
+    return 2 * KEY_SIZE + args.value_size;
+}
+
+// Where a head's channel is in a row of inputs.
+DEVICE int input_column(const recurrent_args &args, int head, int channel)
+{
+    if (channel >= 2 * KEY_SIZE)
+        return args.value_offset + head * args.value_size + channel - 2 * KEY_SIZE;
+    int key_head = args.heads_tiled ? head % args.key_heads : head / (args.heads / args.key_heads);
+    return (channel < KEY_SIZE ? args.query_offset : args.key_offset) + key_head * KEY_SIZE + channel % KEY_SIZE;
+}
+
+DEVICE float *log_row(const recurrent_args &args, int index)
+{
+    return args.memory.log + index * args.memory.log_floats;
+}
+
+DEVICE const float *input_row(const recurrent_args &args, int source)
+{
+    return source < 0 ? log_row(args, ~source) : args.inputs + size_t(source) * args.stride;
+}
+
+DEVICE float *head_slot(const recurrent_args &args, int slot, int head)
+{
+    return args.memory.states + slot * args.memory.state_floats + head * head_state_floats(args.value_size);
+}
+
+DEVICE float *window_row(const recurrent_args &args, int slot, int head, int row)
+{
+    return head_slot(args, slot, head) + KEY_SIZE * args.value_size + row * head_channels(args);
+}
+
+DEVICE float convolve(float4 taps, float bias, float4 inputs)
+{
+    return silu(add_dot(bias, taps, inputs));
+}
+
+// A warp's 128 queries or keys, to unit length.
+DEVICE float4 normalise(float4 x, bool is_query)
+{
+    float factor = rsqrtf(warp_sum(add_dot(0, x, x)) + 1e-6f);
+    return x * (is_query ? factor * 0.08838834764f : factor);
+}
+
+struct gate_maker {
+    float alpha_bias, decay_rate;
+    int head;
+
+    DEVICE gate_maker(const recurrent_args &args, int head)
+        : alpha_bias(args.alpha_bias[head]), decay_rate(args.decay_rate[head]), head(head)
+    {
+    }
+
+    // Also logs a draft row's two inputs.
+    DEVICE row_gates operator()(const recurrent_args &args, const recurrent_row &row) const
+    {
+        const float *inputs = input_row(args, row.source);
+        float alpha = inputs[args.alpha_offset + head], beta = inputs[args.beta_offset + head];
+        if (row.record >= 0) {
+            log_row(args, row.record)[args.alpha_offset + head] = alpha;
+            log_row(args, row.record)[args.beta_offset + head] = beta;
+        }
+        float x = alpha + alpha_bias, softplus = x > 20 ? x : log1pf(expf(x));
+        float step = args.mamba ? fminf(fmaxf(softplus, args.step_min), args.step_max) : softplus;
+        return {expf(decay_rate * step), args.mamba ? step : sigmoid(beta), {row.saves[0], row.saves[1]}};
+    }
+};
+
+DEVICE float4 load_output_gate(const recurrent_args &args, int row, int column)
+{
+    return at<float4>(args.gates + size_t(row) * args.stride + column);
+}
+
+// A warp norms and gates one DeltaNet head of one row.
+DEVICE void finish_head(const recurrent_args &args, int row, int head, float4 x, float4 gate, float4 weight)
+{
+    float factor = rms_factor(warp_sum(add_dot(0, x, x)), KEY_SIZE, args.epsilon);
+    store_activations(args.output, row, head * KEY_SIZE + 4 * lane_index(),
+                      to_halves(x * factor * weight * silu(gate)));
+}
+
+// A lane's part of a state: 16 keys of 2 value columns. Eight lanes make up the columns, and a warp has eight.
+struct state_part {
+    float4 values[2][4];
+
+    static DEVICE int column(int warp)
+    {
+        return warp * WARP_COLUMNS + lane_index() / 8 * 2;
+    }
+
+    DEVICE void load(const recurrent_args &args, int slot, int head, int warp)
+    {
+        auto *from = reinterpret_cast<const float4 *>(head_slot(args, slot, head)) + warp * 256 + lane_index();
+#pragma unroll
+        for (int i = 0; i < 8; i++)
+            values[i / 4][i % 4] = slot == NO_STATE ? float4{} : from[32 * i];
+    }
+
+    DEVICE void save(const recurrent_args &args, int slot, int head, int warp) const
+    {
+        auto *to = reinterpret_cast<float4 *>(head_slot(args, slot, head)) + warp * 256 + lane_index();
+#pragma unroll
+        for (int i = 0; i < 8; i++)
+            to[32 * i] = values[i / 4][i % 4];
+    }
+
+    static DEVICE void load_keys(float4 (&to)[4], const float *from)
+    {
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            to[i] = at<float4>(from + 32 * i + lane_index() % 8 * 4);
+    }
+
+    DEVICE float lane_dot(int c, const float4 (&keys)[4]) const
+    {
+        return add_dot(add_dot(0, values[c][0], keys[0]), values[c][1], keys[1]) +
+               add_dot(add_dot(0, values[c][2], keys[2]), values[c][3], keys[3]);
+    }
+
+    static DEVICE float2 sum_lanes(float2 x)
+    {
+#pragma unroll
+        for (int distance = 4; distance; distance /= 2)
+            x = {x.x + __shfl_xor_sync(ALL_LANES, x.x, distance), x.y + __shfl_xor_sync(ALL_LANES, x.y, distance)};
+        return x;
+    }
+
+    // Takes one row. Returns this lane's share of the two outputs, for sum_lanes.
+    template <bool RECALL>
+    DEVICE float2 step(const float *query, const float *key, float2 value, const row_gates &gates)
+    {
+        float4 k[4], q[4];
+        load_keys(k, key);
+        load_keys(q, query);
+        if constexpr (RECALL) {
+            float2 recalled = sum_lanes({lane_dot(0, k), lane_dot(1, k)});
+            value = {fmaf(-gates.decay, recalled.x, value.x), fmaf(-gates.decay, recalled.y, value.y)};
+        }
+        const float change[2] = {gates.beta * value.x, gates.beta * value.y};
+#pragma unroll
+        for (int i = 0; i < 8; i++) {
+            float4 &s = values[i / 4][i % 4], kept = s * gates.decay, by = k[i % 4];
+            float d = change[i / 4];
+            s = {fmaf(by.x, d, kept.x), fmaf(by.y, d, kept.y), fmaf(by.z, d, kept.z), fmaf(by.w, d, kept.w)};
+        }
+        return {lane_dot(0, q), lane_dot(1, q)};
+    }
+};
+
+// The last inputs of one channel's convolution, oldest first.
+struct window {
+    float rows[WINDOW_ROWS];
+
+    DEVICE void load(const recurrent_args &args, int slot, int head, int channel)
+    {
+#pragma unroll
+        for (int i = 0; i < WINDOW_ROWS; i++)
+            rows[i] = slot == NO_STATE ? 0 : window_row(args, slot, head, i)[channel];
+    }
+
+    DEVICE void save(const recurrent_args &args, int slot, int head, int channel) const
+    {
+#pragma unroll
+        for (int i = 0; i < WINDOW_ROWS; i++)
+            window_row(args, slot, head, i)[channel] = rows[i];
+    }
+
+    DEVICE float4 push(float input)
+    {
+        float4 inputs = {rows[0], rows[1], rows[2], input};
+        *this = {rows[1], rows[2], input};
+        return inputs;
+    }
+};
+
+template <typename Part>
+DEVICE void save_to_slots(const Part &part, const recurrent_args &args, const int *saves, int head, int index)
+{
+#pragma unroll 1
+    for (int i = 0; i < 2; i++)
+        if (int slot = saves[i]; slot != NO_STATE)
+            part.save(args, slot, head, index);
+}
+
+void start_delta_scan(const struct launch *launch, const recurrent_args &args);
