@@ -17,11 +17,11 @@ target_link_libraries(host_overhead PRIVATE test_support)
 
 if(CMAKE_CUDA_COMPILER)
   add_executable(gpu_step gpu_step.c)
-  target_link_libraries(gpu_step PRIVATE roton_core)
+  target_link_libraries(gpu_step PRIVATE bench_flags)
 endif()
+
 add_executable(token_masks token_masks.c)
 target_link_libraries(token_masks PRIVATE test_support)
-
 
 add_executable(draft_replay draft_replay.c)
 target_link_libraries(draft_replay PRIVATE bench_flags)

@@ -110,7 +110,7 @@ static bool play(const struct bench *bench, struct draft_options drafts, int lim
     struct engine *engine = engine_start(bench->model, &options, err);
     if (!engine)
         return false;
-    struct answer *answers[MAX_REQUESTS];
+    struct answer *answers[MAX_REQUESTS] = {0};
     int count = 0;
     for (; count < bench->requests; count++) {
         const struct script *script = &scripts[count];

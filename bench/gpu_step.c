@@ -1,4 +1,4 @@
-/* gpu_step MODEL [--kernels NAME] STEP...
+/* gpu_step [OPTIONS] MODEL STEP...
  *
  * Times single steps on the GPU, and shows each kernel's share beside its limit. A STEP is SPANSxROWS@DEPTH: 1x1@0
  * decodes one request, 8x1@0 eight, and 1x2048@0 is a prompt. Pages hold zeros at depth, which the time of
@@ -11,7 +11,7 @@
 #include "backend/cuda/trace.h"
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "model/model.h"
+#include "cli/command.h"
 
 struct step_size {
     int spans, rows, depth;
@@ -161,23 +161,20 @@ static bool measure(struct model *model, const char *text, double bandwidth, str
 
 int main(int argc, char **argv)
 {
-    struct model_options options = {.backend.name = "cuda"};
-    int first = argc > 3 && !strcmp(argv[2], "--kernels") ? 4 : 2;
-    if (argc <= first) {
-        fprintf(stderr, "usage: gpu_step MODEL [--kernels NAME] SPANSxROWS@DEPTH...\n");
-        return 2;
-    }
-    options.backend.kernels = first == 4 ? argv[3] : NULL;
-    struct error err = {.message = "no memory for a trace"};
+    static const struct command command = {"gpu_step", "MODEL SPANSxROWS@DEPTH...", "Time steps on the GPU", NULL};
+    struct model_flags flags = {.options.backend.name = "cuda"};
+    struct arguments arguments = {.model = &flags, .min_operands = 2, .max_operands = argc};
+    struct error err = {.message = "the steps could not be traced"};
+    bool parsed = arguments_parse(&arguments, &command, argc - 1, argv + 1, &err);
     double start = clock_seconds();
-    struct model *model = model_load(argv[1], &options, &err);
+    struct model *model = parsed ? model_load(arguments.operands[0], &flags.options, &err) : NULL;
     bool ok = model;
     if (ok) {
         double loading = clock_seconds() - start, bandwidth = copy_bandwidth();
-        printf("%s: %s; copies at %.0f GB/s; loaded in %.1f s\n", argv[1], model->backend->description,
+        printf("%s: %s; copies at %.0f GB/s; loaded in %.1f s\n", arguments.operands[0], model->backend->description,
                1e-9 * bandwidth, loading);
-        for (int i = first; ok && i < argc; i++)
-            ok = measure(model, argv[i], bandwidth, &err);
+        for (int i = 1; ok && i < arguments.operand_count; i++)
+            ok = measure(model, arguments.operands[i], bandwidth, &err);
         model_free(model);
     }
     if (!ok)

@@ -15,6 +15,7 @@ struct backend_options {
     const char *kernels; /* forces an instruction set or GPU path; NULL picks the fastest */
     int threads;         /* 0 picks from the affinity mask and the cgroup's quota */
     size_t gpu_memory;   /* a cap on all device memory; 0 is what is free */
+    bool kv_bytes;       /* keys and values are kept in 8 bits */
 };
 
 /* The largest step, and the pools that sequences and the cache share. */
@@ -23,6 +24,9 @@ struct memory_plan {
     int context; /* no position reaches this */
     int pages, states, log_rows;
 };
+
+/* The rows that make a step efficient. */
+enum { CPU_STEP_ROWS = 512, GPU_STEP_ROWS = 2048, STREAMED_STEP_ROWS = 4096 };
 
 enum slot_kind { SLOT_PAGE, SLOT_STATE };
 
@@ -51,15 +55,20 @@ struct backend_ops {
 /* Each back end puts this first in a struct of its own. The sizes are final once the last layer is loaded. */
 struct backend {
     const struct backend_ops *ops;
-    const char *name;      /* "cpu" or "cuda" */
+    const char *name;      /* "cpu", "cuda", or "cuda+cpu" when layers are split between them */
     char description[160]; /* for people: the device, the kernels, the threads */
-    char arithmetic[64];   /* versioned: back ends that agree in this and in weights give the same bits */
+    char arithmetic[128];  /* versioned: back ends that agree in this and in weights give the same bits */
     bool host_memory;      /* pages and states are in the host's own memory */
-    bool drafts;           /* it can run a model's own drafter */
+    bool streams_weights;  /* a step of many rows has a high fixed cost, so it should be large */
     size_t weight_bytes;
     size_t slot_bytes[2]; /* by slot_kind; 0 when the model has no such layers */
     size_t log_row_bytes; /* 0 when it has no states, or when the back end cannot replay */
 };
+
+static inline int backend_step_rows(const struct backend *backend)
+{
+    return backend->host_memory ? CPU_STEP_ROWS : backend->streams_weights ? STREAMED_STEP_ROWS : GPU_STEP_ROWS;
+}
 
 struct backend *backend_open(const struct backend_options *options, struct error *err);
 

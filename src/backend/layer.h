@@ -9,6 +9,8 @@
 
 struct backend;
 
+enum { MAX_BLOCK_ROWS = 17 };
+
 enum layer_kind {
     LAYER_EMBEDDING,
     LAYER_ATTENTION,
@@ -18,6 +20,8 @@ enum layer_kind {
     LAYER_DRAFT_INPUT,
     LAYER_EXPERTS,
     LAYER_MAMBA,
+    LAYER_FEATURE,
+    LAYER_FEATURE_MIX,
 };
 
 /* A loaded layer. Each back end puts this first in a struct of its own. */
@@ -32,7 +36,8 @@ struct embedding_spec {
 };
 
 /* Causal softmax(q k / sqrt(head_size)) v. Query head h reads key/value head h / (heads / kv_heads).
- * Keys and values are kept as float16, and a row reads even its own at that precision. */
+ * Keys and values are kept as float16 or in 8 bits, and a row reads even its own at that precision.
+ * After a step's head, it is a drafter's: it writes its keys and values, and adds nothing. */
 struct attention_spec {
     int heads, kv_heads, head_size;
     bool gated; /* each head's query rows are followed by as many gate rows; the result is scaled by sigmoid(gate) */
@@ -42,6 +47,10 @@ struct attention_spec {
      * There may be no pairs. */
     int rotary_pairs;
     const float *frequencies;
+    /* Only in a block drafter, whose spans have at most MAX_BLOCK_ROWS, and whose bits may depend on the span: */
+    const float *context_norm; /* [hidden]; takes the place of `norm` after the head */
+    bool sees_ahead;           /* a row sees all of its span */
+    int window;                /* a row sees only keys that are fewer positions back; 0 is all */
 };
 
 /* Gated DeltaNet. qkv passes a causal depthwise convolution and SiLU. Then for each value head, with state S[k][v]:
@@ -60,9 +69,13 @@ struct delta_net_spec {
 };
 
 /* Mamba-2. `input` gives z, x, B, C and dt in turn, of which x, B and C pass a causal depthwise convolution with a
- * bias, and SiLU. Then for each head h, with state S[head_size][state_size] and the B and C of group h / (heads /
- * groups): dt = clamp(softplus(dt + dt_bias), dt_min, dt_max) S = S * exp(decay_rate * dt) + dt * x B' y = (S C + skip
- * * x) * silu(z) and out = rms_norm(y) * output_norm, where each group's heads are normed together. */
+ * bias, and SiLU. Then for each head, with state S[head_size][state_size] and the B and C of its group:
+ *
+ *     dt = clamp(softplus(dt + dt_bias), dt_min, dt_max)
+ *     S = S * exp(decay_rate * dt) + dt * x B'
+ *     y = (S C + skip * x) * silu(z)
+ *
+ * and out = rms_norm(y) * output_norm, where each group's consecutive heads are normed together. */
 struct mamba_spec {
     int heads, head_size, state_size, groups, conv_taps;
     /* With inner = heads * head_size and channels = inner + 2 * groups * state_size: */
@@ -92,13 +105,18 @@ struct experts_spec {
     struct gated_ffn_spec experts; /* each expert's rows in turn: [count * width, hidden] and [count * hidden, width] */
     struct gated_ffn_spec shared;  /* absent when `up` has no rows */
     const float *shared_gate;      /* [hidden]: the shared expert is scaled by sigmoid(shared_gate . n); or NULL */
+    bool in_host_memory;           /* a GPU leaves `experts` to the CPU's arithmetic */
+    /* If not 0, the CPU reads `experts` when they are needed, and this adds to the memory that it may keep them in.
+     * Their sources must then live as long as the back end. */
+    size_t paging_bytes;
 };
 
 /* logits = output n, then sampling, for the rows that a step's outputs name. */
 struct head_spec {
-    struct matrix_source output; /* [vocabulary, hidden]; unused when tied */
-    const struct layer *tied_to; /* an embedding or head of the same back end whose matrix serves instead, or NULL */
-    int first_tokens;            /* a tied head may score only this many, a multiple of 256; 0 is all */
+    struct matrix_source output;  /* [vocabulary, hidden]; unused when tied */
+    const struct layer *tied_to;  /* an embedding or head of the same back end whose matrix serves instead, or NULL */
+    int first_tokens;             /* a tied head may score only this many, a multiple of 256; 0 is all */
+    struct matrix_source summary; /* if it has rows, at most `hidden`: an output's `hidden` receives summary n */
 };
 
 /* The start of a model's own drafter (MTP). With h the value of n in the row before, and e = table[token]:
@@ -106,7 +124,7 @@ struct head_spec {
  * So it is a recurrent layer, whose state and whose log row are one n. `norm` is the head's.
  *
  * An ordinary step runs it after the head, which must leave x as it is, and then ends with the drafter's attention
- * layer, of which only the keys and values matter. A drafting step has this layer first, then that attention layer, a
+ * layer. A drafting step has this layer first, then that attention layer, a
  * feed-forward layer and a head. It has one row a span and no `state_out`, so there is no n to compute. */
 struct draft_input_spec {
     const struct layer *embedding;
@@ -114,11 +132,33 @@ struct draft_input_spec {
     struct matrix_source mix;              /* [hidden, 2 * hidden] */
 };
 
+/* A block drafter (DFlash) reads the model's x at a few depths. A feature layer keeps x as a part of the features, and
+ * after the head the mix makes x = mix features, for the drafter's attention layers. A drafting step has the
+ * embedding, those attention layers with feed-forward layers between, and a head. */
+struct feature_spec {
+    int index, count;
+};
+
+struct feature_mix_spec {
+    struct matrix_source mix; /* [hidden, count * hidden] */
+};
+
+/* In a drafting step, the layer adds conv(1, f(conv(0, n))) to x. With c = projection n, as [side][tap][hidden / group]
+ * of the row itself, conv(side, y) sums (base[side][tap][i] + c[side][tap][i / group]) * y[i], `tap` rows back in the
+ * span. */
+struct block_conv_spec {
+    int taps, group;   /* there is none when `taps` is 0 */
+    const float *base; /* [2][taps][hidden] */
+    struct matrix_source projection;
+};
+
 struct layer_spec {
     enum layer_kind kind;
     int hidden;
-    const float *norm; /* [hidden]; NULL for an embedding */
+    const float *norm; /* [hidden]; NULL for an embedding, a feature and their mix */
     float epsilon;     /* of every RMS norm in the layer */
+    bool on_cpu;       /* for a back end that splits its layers */
+    struct block_conv_spec block_conv;
     union {
         struct embedding_spec embedding;
         struct attention_spec attention;
@@ -128,5 +168,7 @@ struct layer_spec {
         struct draft_input_spec draft_input;
         struct experts_spec experts;
         struct mamba_spec mamba;
+        struct feature_spec feature;
+        struct feature_mix_spec feature_mix;
     };
 };

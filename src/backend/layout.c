@@ -7,6 +7,7 @@
 
 static const int8_t nonlinear_values[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
 static const int8_t doubled_fp4_values[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+static const int8_t odd_values[16] = {-15, -13, -11, -9, -7, -5, -3, -1, 1, 3, 5, 7, 9, 11, 13, 15};
 
 const struct layout layouts[LAYOUT_COUNT] = {
     [LAYOUT_F32] = {.name = "f32", .bits = 32},
@@ -26,7 +27,21 @@ const struct layout layouts[LAYOUT_COUNT] = {
     [LAYOUT_4_TABLE_32] = {.name = "4-table-32", .bits = 4, .block = 32, .group = 32, .table = nonlinear_values},
     [LAYOUT_4_FP4_32] = {.name = "4-fp4-32", .bits = 4, .block = 32, .group = 32, .table = doubled_fp4_values},
     [LAYOUT_4_FP4_16] = {.name = "4-fp4-16", .bits = 4, .block = 16, .group = 16, .table = doubled_fp4_values},
+    [LAYOUT_2_MIN_256] = {.name = "2-min-256", .bits = 2, .block = 256, .group = 16, .has_min = true},
+    [LAYOUT_4_ZERO_256] = {.name = "4-zero-256", .bits = 4, .block = 256, .group = 16, .zero = 8},
+    [LAYOUT_4_ODD_256] = {.name = "4-odd-256", .bits = 4, .block = 256, .group = 32, .table = odd_values},
 };
+
+size_t layout_bytes(enum layout_id layout, size_t weights)
+{
+    const struct layout *l = &layouts[layout];
+    size_t bytes = weights * (size_t)l->bits / 8;
+    if (l->block)
+        bytes += weights / (size_t)l->block * (l->has_min ? 4 : 2);
+    if (l->group < l->block)
+        bytes += weights / (size_t)l->group * (l->has_min ? 3 : 2) / 2;
+    return bytes;
+}
 
 struct matrix_row matrix_row_new(int columns)
 {

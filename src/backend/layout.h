@@ -30,8 +30,11 @@ enum layout_id {
     LAYOUT_4_MIN_64,
     LAYOUT_8_MIN_32,
     LAYOUT_4_TABLE_32,
-    LAYOUT_4_FP4_32, /* the table is twice the values of E2M1 */
-    LAYOUT_4_FP4_16, /* likewise; `columns` is a multiple of 32 */
+    LAYOUT_4_FP4_32,   /* the table is twice the values of E2M1 */
+    LAYOUT_4_FP4_16,   /* likewise; `columns` is a multiple of 32 */
+    LAYOUT_2_MIN_256,  /* sub-scales and sub-mins in 0..15, one of each for every 16 codes */
+    LAYOUT_4_ZERO_256, /* sub-scales as LAYOUT_6_ZERO_256 has them */
+    LAYOUT_4_ODD_256,  /* the table is the odd numbers from -15 to 15; sub-scales in -32..31 */
     LAYOUT_COUNT,
 };
 
@@ -46,6 +49,9 @@ struct layout {
 };
 
 extern const struct layout layouts[LAYOUT_COUNT];
+
+/* About what a back end needs for so many weights. */
+size_t layout_bytes(enum layout_id layout, size_t weights);
 
 /* One unpacked row. Every scale and min is exactly a float16. */
 struct matrix_row {

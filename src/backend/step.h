@@ -56,4 +56,7 @@ struct step {
     struct step_span *spans;
     struct step_output *outputs;
     int row_count, span_count, output_count;
+    /* NULL, or [row_count][hidden] when the layers are only a stretch of the model's. It gives x unless they start with
+     * the embedding, and receives x unless they have the head. */
+    float *residual;
 };

@@ -224,6 +224,25 @@ void *system_allocate(size_t size, const char *purpose, struct error *err)
     return start + lead;
 }
 
+void *system_reserve(size_t size, const char *purpose, struct error *err)
+{
+    void *start =
+        mmap(NULL, whole_pages(size), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (start == MAP_FAILED) {
+        error_set(err, ERROR_FAILED, "cannot reserve addresses for %s: %s", purpose, strerror(errno));
+        return NULL;
+    }
+    madvise(start, whole_pages(size), MADV_NOHUGEPAGE);
+    return start;
+}
+
+void system_discard(void *memory, size_t size)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), lead = -(uintptr_t)memory % page;
+    if (size > lead)
+        madvise((char *)memory + lead, (size - lead) / page * page, MADV_DONTNEED);
+}
+
 void system_free(void *memory, size_t size)
 {
     if (memory)

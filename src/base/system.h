@@ -25,5 +25,9 @@ size_t system_available_memory(void);
 void *system_allocate(size_t size, const char *purpose, struct error *err);
 void system_free(void *memory, size_t size);
 
+/* Likewise, for a range that may be larger than the machine's memory, because parts are given back as others fill. */
+void *system_reserve(size_t size, const char *purpose, struct error *err);
+void system_discard(void *memory, size_t size); /* the whole pages within become zeros */
+
 /* Asks the kernel to let this process use the AMX tile registers. */
 bool system_enable_amx(void);

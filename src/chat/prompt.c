@@ -1,5 +1,6 @@
 #include "chat/prompt.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
@@ -195,6 +196,7 @@ bool prompt_render_finished(const struct prompt_renderer *renderer, const struct
     rendering.conversation.messages[(*count)++] = (struct message){.role = called ? ROLE_TOOL : ROLE_USER};
     bool ok = render(&renderer->template, &rendering, err);
     if (ok) {
+        assert(rendering.output.spans);
         struct text known = text_slice(rendering.output.text, 0, rendering.output.spans[*count - 1].start);
         ok = tokenizer_encode_marked(renderer->template.text->tokenizer, known.bytes, known.markup, NULL, 0, tokens,
                                      err);

@@ -81,6 +81,7 @@ struct service *service_open(const char *model, const struct service_options *op
     pthread_mutex_init(&service->index_lock, NULL);
     service->path = hub_resolve(model, err);
     struct model_options model_options = options->model;
+    model_options.context = options->engine.context;
     model_options.mtp = drafts_want_mtp(options->engine.drafts);
     if (service->path && load(service, &model_options, err))
         service->engine = engine_start(service->model, &options->engine, err);

@@ -5,8 +5,10 @@
 
 #include "base/alloc.h"
 #include "base/buffer.h"
+#include "base/file.h"
 #include "cli/flag_value.h"
 #include "cli/suggest.h"
+#include "hub/hub.h"
 
 enum { TABLE_COUNT = 2, HELP_COLUMN = 28 };
 
@@ -107,18 +109,34 @@ static bool check_operand_count(const struct arguments *arguments, const struct 
     return true;
 }
 
+/* A drafter model joins lookup, in the place of the model's own predictor. */
+static bool choose_drafter(const char *word, struct model_flags *model, struct error *err)
+{
+    static const char *const methods[] = {
+        [DRAFT_AUTO] = "auto", [DRAFT_OFF] = "off", [DRAFT_LOOKUP] = "lookup", [DRAFT_MTP] = "mtp"};
+    for (size_t i = 0; i < COUNT_OF(methods); i++) {
+        if (!strcasecmp(word, methods[i])) {
+            model->drafts.method = (enum draft_method)i;
+            return true;
+        }
+    }
+    if (!strchr(word, '/') && !file_exists(word))
+        return failure_as(err, ERROR_INVALID, "--draft takes auto, off, lookup, mtp or a DFlash model, not '%s'", word);
+    static char *path; /* options are copied about until the process ends */
+    model->drafts.method = DRAFT_AUTO;
+    model->options.drafter_quantize =
+        model->options.quantize ? model->options.quantize : QUANTIZE_Q8; /* no reply changes */
+    model->options.drafter = path = hub_resolve_weights(word, err);
+    return path;
+}
+
 static bool apply_model_words(const struct model_words *words, struct model_flags *model, struct error *err)
 {
     if (words->quantize)
         model->options.quantize = strcasecmp(words->quantize, "q4") ? QUANTIZE_Q8 : QUANTIZE_Q4;
-    static const char *const methods[] = {
-        [DRAFT_AUTO] = "auto", [DRAFT_OFF] = "off", [DRAFT_LOOKUP] = "lookup", [DRAFT_MTP] = "mtp"};
-    for (size_t i = 0; words->draft && i < COUNT_OF(methods); i++)
-        if (!strcasecmp(words->draft, methods[i]))
-            model->drafts.method = (enum draft_method)i;
-    if (words->kv && strcmp(words->kv, "16") != 0)
-        return failure_as(err, ERROR_INVALID, "--kv %s is not available yet; choose 16", words->kv);
-    return true;
+    model->options.backend.kv_bytes = words->kv && !strcmp(words->kv, "8");
+    model->options.context = model->context;
+    return !words->draft || choose_drafter(words->draft, model, err);
 }
 
 bool arguments_parse(struct arguments *arguments, const struct command *command, int argc, char **argv,
@@ -134,11 +152,11 @@ bool arguments_parse(struct arguments *arguments, const struct command *command,
         {"quantize", FLAG_CHOICE, &words.quantize, "q4|q8", "quantise 16-bit weights while loading", 0, 0},
         {"gpu-memory", FLAG_SIZE, &backend->gpu_memory, "SIZE", "use at most this much GPU memory", 0, 0},
         {"kernels", FLAG_TEXT, &backend->kernels, "NAME", "force an instruction set or GPU path", 0, 0},
-        {"draft", FLAG_CHOICE, &words.draft, "auto|off|lookup|mtp", "how to guess tokens ahead; no reply changes", 0,
-         0},
+        {"draft", FLAG_TEXT, &words.draft, "auto|off|lookup|mtp|MODEL", "how to guess tokens ahead; no reply changes",
+         0, 0},
         {"draft-depth", FLAG_INT, &model->drafts.depth, "N", "always guess this many (default: as many as pay)", 1,
          MAX_DRAFTS},
-        {"kv", FLAG_TEXT, &words.kv, "16", "bits of each cached key and value", 0, 0},
+        {"kv", FLAG_CHOICE, &words.kv, "16|8", "bits of each cached key and value", 0, 0},
         {0},
     };
     struct parser parser = {command, {arguments->flags, arguments->model ? model_table : NULL}, argv, argv + argc};

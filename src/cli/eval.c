@@ -161,7 +161,7 @@ static bool run_eval(const struct command *command, int argc, char **argv, struc
     bool json = false;
     const struct flag flags[] = {
         {"text", FLAG_TEXT, &text_path, "FILE", "the text to score, in windows of --context (default 512)", 0, 0},
-        {"reference", FLAG_TEXT, &reference, "MODEL", "compare with this model, which --quantize leaves alone", 0, 0},
+        {"reference", FLAG_TEXT, &reference, "MODEL", "compare with this model, without --quantize and --kv", 0, 0},
         {"tokens", FLAG_INT, &limit, "N", "use only the text's first N tokens", 2, INT_MAX},
         {"json", FLAG_SWITCH, &json, NULL, "print one JSON object", 0, 0},
         {0},
@@ -181,6 +181,7 @@ static bool run_eval(const struct command *command, int argc, char **argv, struc
         file_read_text(text_path, &text, err) && open_subject(&evaluation.tested, arguments.operands[0], &model.options,
                                                               buffer_str(&text), evaluation.window, err);
     model.options.quantize = QUANTIZE_NONE;
+    model.options.backend.kv_bytes = false;
     if (ok && reference)
         ok =
             open_subject(&evaluation.reference, reference, &model.options, buffer_str(&text), evaluation.window, err) &&

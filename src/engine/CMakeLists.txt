@@ -1,5 +1,6 @@
 target_sources(roton_core PRIVATE
   batch.c
+  block_drafter.c
   controller.c
   edits.c
   engine.c

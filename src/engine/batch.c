@@ -169,7 +169,8 @@ static void choose_rows(struct batch *batch, bool with_drafts)
 static bool reserve_pages(struct batch *batch)
 {
     for (struct share *share = batch->shares; share < batch->shares + batch->share_count; share++)
-        if (!lease_reserve(share->sequence->lease, sequence_position(share->sequence) + share->rows))
+        if (!lease_reserve(share->sequence->lease,
+                           sequence_position(share->sequence) + MAX(share->rows, sequence_block_rows(share->sequence))))
             return false;
     return true;
 }

@@ -36,13 +36,18 @@ static double rows_cost(const struct controller *controller, int streams, int ro
     return (double)rows * controller->row_costs[size_class(streams)][size_class(rows)];
 }
 
+static double guessing_cost(const struct offer *offer, int count)
+{
+    return offer->block_cost + count * offer->guess_cost;
+}
+
 double controller_worth(const struct controller *controller, const struct offer *offer, int streams)
 {
     double best = 0, tokens = 1, chance = 1;
     for (int count = 1; count <= offer->count; count++) {
         chance *= offer->chances[count - 1];
         tokens += chance;
-        double cost = rows_cost(controller, streams, count * streams) + count * offer->guess_cost;
+        double cost = rows_cost(controller, streams, count * streams) + guessing_cost(offer, count);
         best = MAX(best, tokens / (1 + cost));
     }
     return best;
@@ -70,16 +75,16 @@ double controller_choose(const struct controller *controller, struct offer *offe
         offer->next_chance = offer->count ? offer->chances[0] : 0;
     }
     struct offer *order[MAX_STEP_DRAFTS];
-    double tokens = streams, guessing_cost = 0, best_speed = streams * MIN_SPEED_UP, best_cost = 0, chance;
+    double tokens = streams, guessing = 0, best_speed = streams * MIN_SPEED_UP, best_cost = 0, chance;
     int rows = 0, best_rows = 0;
     for (struct offer *offer; rows < MIN(max_rows, MAX_STEP_DRAFTS) && (offer = likeliest(offers, streams, &chance));) {
         order[rows++] = offer;
         offer->taken++;
         offer->next_chance = offer->taken < offer->count ? chance * offer->chances[offer->taken] : 0;
         tokens += chance;
-        guessing_cost = MAX(guessing_cost, offer->taken * offer->guess_cost);
-        double cost = rows_cost(controller, streams, rows), speed = tokens / (1 + cost + guessing_cost);
-        if (speed > best_speed && cost + guessing_cost <= max_cost) {
+        guessing = MAX(guessing, guessing_cost(offer, offer->taken));
+        double cost = rows_cost(controller, streams, rows), speed = tokens / (1 + cost + guessing);
+        if (speed > best_speed && cost + guessing <= max_cost) {
             best_speed = speed;
             best_rows = rows;
             best_cost = cost;

@@ -18,6 +18,7 @@ struct offer {
     float chances[MAX_DRAFTS];
     int count;
     double guess_cost; /* of each level of depth, which streams share */
+    double block_cost; /* of guessing at all, likewise */
     /* The controller's. */
     int taken;
     double next_chance; /* that one more would be kept */

@@ -13,7 +13,7 @@
 
 #define ENGINE_SIZE_AUTO SIZE_MAX
 
-enum draft_method { DRAFT_AUTO, DRAFT_OFF, DRAFT_LOOKUP, DRAFT_MTP };
+enum draft_method { DRAFT_AUTO, DRAFT_OFF, DRAFT_LOOKUP, DRAFT_MTP, DRAFT_BLOCKS };
 
 /* Speculation changes speed only, never a reply. */
 struct draft_options {

@@ -6,9 +6,6 @@
 #include "base/clock.h"
 #include "engine/sequence.h"
 
-#define PRIOR 0.7f
-#define KEPT_EACH_STEP 0.998f /* so that a predictor which was given up is tried again in time */
-
 enum { MAX_DEPTH = 8 };
 
 struct mtp {
@@ -18,28 +15,16 @@ struct mtp {
     float *hidden[2]; /* a row for each stream: what the last step gave, and room for what this one gives */
 };
 
-/* The first guess starts from the model's own hidden row, and later ones from the predictor's. */
-static struct tally *tally_at(struct sequence *stream, int depth)
-{
-    return &stream->mtp_tallies[MIN(depth, 1)];
-}
-
 static int offer(struct drafter *drafter, struct sequence *stream, float chances[MAX_DRAFTS])
 {
     (void)drafter;
-    tally_fade(tally_at(stream, 0), KEPT_EACH_STEP);
-    tally_fade(tally_at(stream, 1), KEPT_EACH_STEP);
-    chances[0] = tally_chance(*tally_at(stream, 0), PRIOR);
-    for (int depth = 1; depth < MAX_DEPTH; depth++)
-        chances[depth] = tally_chance(*tally_at(stream, depth), chances[0]);
-    return MAX_DEPTH;
+    return model_tallies_offer(&stream->model_tallies, MAX_DEPTH, chances);
 }
 
 static void learn(struct drafter *drafter, struct sequence *stream, int right, bool refuted)
 {
     (void)drafter;
-    for (int depth = 0; depth < right + refuted; depth++)
-        tally_add(tally_at(stream, depth), depth < right);
+    model_tallies_learn(&stream->model_tallies, right, refuted);
 }
 
 /* It samples with the stream's own seed and position. So it draws the model's random numbers, and where the two
@@ -63,13 +48,6 @@ static void add_row(struct mtp *mtp, const struct sequence *stream, int index, i
     };
 }
 
-static void note_seconds(struct drafter *drafter, double seconds)
-{
-    double known = drafter->seconds_per_guess;
-    drafter->seconds_per_guess =
-        !known || seconds < known / 2 ? seconds : known + (MIN(seconds, 2 * known) - known) / 8;
-}
-
 static bool draft(struct drafter *drafter, struct sequence *const *streams, int count, struct error *err)
 {
     struct mtp *mtp = (struct mtp *)drafter;
@@ -87,7 +65,7 @@ static bool draft(struct drafter *drafter, struct sequence *const *streams, int 
         for (int i = 0; i < count; i++)
             if (depth < streams[i]->draft.count)
                 streams[i]->draft.tokens[depth] = output++->result.chosen.token;
-        note_seconds(drafter, clock_seconds() - start);
+        drafter->seconds_per_guess = seconds_after(drafter->seconds_per_guess, clock_seconds() - start);
     }
 }
 
@@ -106,7 +84,7 @@ struct drafter *mtp_drafter_new(struct model *model, int max_streams)
 {
     struct mtp *mtp = xcalloc(1, sizeof *mtp);
     *mtp = (struct mtp){
-        .drafter = {offer, draft, learn, close_mtp, 0},
+        .drafter = {.offer = offer, .draft = draft, .learn = learn, .close = close_mtp},
         .model = model,
         .step.rows = xcalloc(max_streams, sizeof(struct step_row)),
         .step.spans = xcalloc(max_streams, sizeof(struct step_span)),

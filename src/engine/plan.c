@@ -8,8 +8,6 @@ enum {
     DEFAULT_PARALLEL = 16,
     QUEUE_PER_SEAT = 8,
     MIN_QUEUE = 64,
-    CPU_ROWS = 512,
-    GPU_ROWS = 2048,
     MAX_CHECKPOINTS = 1024, /* of a tier: each eviction weighs them all */
     FEW_CHECKPOINTS = 4,
     MAX_PAGES = 1 << 20,
@@ -139,7 +137,7 @@ static bool plan_drafts(const struct model *model, struct draft_options options,
                         struct engine_plan *plan, struct error *err)
 {
     const struct backend *backend = model->backend;
-    if (options.method == DRAFT_MTP && !model->draft_layers)
+    if (options.method == DRAFT_MTP && !model_has_mtp(model))
         return failure_as(err, ERROR_INVALID,
                           "--draft mtp needs a model with a multi-token predictor, and this one has "
                           "none that Roton can run here; choose auto or lookup");
@@ -150,7 +148,8 @@ static bool plan_drafts(const struct model *model, struct draft_options options,
         return true;
     plan->drafts = (struct draft_plan){
         .lookup = options.method == DRAFT_AUTO || options.method == DRAFT_LOOKUP,
-        .mtp = drafts_want_mtp(options) && model->draft_layers,
+        .mtp = drafts_want_mtp(options) && model_has_mtp(model),
+        .blocks = (options.method == DRAFT_AUTO || options.method == DRAFT_BLOCKS) && model->blocks,
         .other = options.other,
         .depth = options.depth,
         .max_rows = rows,
@@ -171,7 +170,7 @@ bool plan_engine(const struct model *model, const struct engine_options *options
                           model->max_context);
     *plan = (struct engine_plan){.parallel = options->parallel ? options->parallel : DEFAULT_PARALLEL};
     plan->memory = (struct memory_plan){
-        .max_rows = MAX(backend->host_memory ? CPU_ROWS : GPU_ROWS, 2 * (plan->parallel + MAX_STEP_DRAFTS)),
+        .max_rows = MAX(backend_step_rows(backend), 2 * (plan->parallel + MAX_STEP_DRAFTS)),
         .max_spans = plan->parallel,
         .max_outputs = plan->parallel,
         .context = options->context ? options->context : model->max_context,

@@ -5,7 +5,7 @@
 #include "engine/engine.h"
 
 struct draft_plan {
-    bool lookup, mtp;
+    bool lookup, mtp, blocks;
     struct drafter *other;
     int depth;
     int max_rows; /* of a step */

@@ -3,6 +3,7 @@
 
 #include <sys/queue.h>
 
+#include "base/alloc.h"
 #include "engine/edits.h"
 #include "engine/lookup.h"
 #include "engine/plan.h"
@@ -42,7 +43,7 @@ struct sequence {
     struct draft draft;
     int replay, replay_count; /* the log rows of accepted drafts, which its state has yet to take in */
     struct lookup lookup;
-    struct tally mtp_tallies[2];
+    struct model_tallies model_tallies;
     uint32_t *draft_mask; /* room for a copy of a mask */
     size_t mask_bytes;
 
@@ -78,6 +79,13 @@ static inline int sequence_position(const struct sequence *sequence)
 static inline int sequence_rows_left(const struct sequence *sequence)
 {
     return sequence->length - sequence_position(sequence);
+}
+
+/* The rows of a block drafter's span. */
+static inline int sequence_block_rows(const struct sequence *sequence)
+{
+    int wanted = sequence->draft.count ? sequence->draft.drafter->block_rows : 0;
+    return MIN(wanted, sequence->max_length - sequence->length);
 }
 
 static inline bool sequence_is_streaming(const struct sequence *sequence)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "engine/block_drafter.h"
 #include "engine/controller.h"
 #include "engine/mtp.h"
 
@@ -36,6 +37,8 @@ struct speculation *speculation_new(struct model *model, const struct scheduler 
         s->drafters[s->drafter_count++] = lookup_drafter();
     if (plan->drafts.mtp)
         s->drafters[s->drafter_count++] = mtp_drafter_new(model, plan->parallel);
+    if (plan->drafts.blocks)
+        s->drafters[s->drafter_count++] = block_drafter_new(model);
     if (plan->drafts.other)
         s->drafters[s->drafter_count++] = plan->drafts.other;
     return s;
@@ -58,7 +61,9 @@ static struct offer best_offer(const struct speculation *s, struct sequence *str
     double best_worth = 0;
     for (int i = 0; i < s->drafter_count; i++) {
         struct drafter *drafter = s->drafters[i];
-        struct offer offer = {.drafter = drafter, .guess_cost = drafter->seconds_per_guess / plain_seconds};
+        struct offer offer = {.drafter = drafter,
+                              .guess_cost = drafter->seconds_per_guess / plain_seconds,
+                              .block_cost = drafter->seconds_per_block / plain_seconds};
         int count = drafter->offer(drafter, stream, offer.chances);
         offer.count = MIN(count, stream->max_length - stream->length - 1);
         double worth = s->drafter_count > 1 ? controller_worth(&s->controller, &offer, streams) : 1;

@@ -77,14 +77,17 @@ static bool has_chat_template(const struct listing *listing, const char *folder)
     return found;
 }
 
-static char *find_in_snapshot(const char *folder, const char *tag, bool needs_template)
+enum wanted { WEIGHTS, WITH_TOKENIZER, WITH_TEMPLATE };
+
+static char *find_in_snapshot(const char *folder, const char *tag, enum wanted wanted)
 {
     struct listing listing = listing_of_folder(folder, SNAPSHOT_DEPTH);
     struct error absent;
     char *path = NULL;
     if (!tag[0] && listing_is_checkpoint(&listing)) {
-        if (listing_choose_shards(&listing, folder, &absent) && listing_find(&listing, "tokenizer.json") &&
-            (!needs_template || has_chat_template(&listing, folder)))
+        if (listing_choose_shards(&listing, folder, &absent) &&
+            (wanted == WEIGHTS || listing_find(&listing, "tokenizer.json")) &&
+            (wanted != WITH_TEMPLATE || has_chat_template(&listing, folder)))
             path = xstrdup(folder);
     } else {
         const struct listed_file *first = listing_choose_gguf(&listing, tag, &absent);
@@ -94,13 +97,13 @@ static char *find_in_snapshot(const char *folder, const char *tag, bool needs_te
     return path;
 }
 
-static char *find_cached(const struct hub_name *name, bool needs_template)
+static char *find_cached(const struct hub_name *name, enum wanted wanted)
 {
     struct folder_list commits = store_commits(name->repository);
     char *path = NULL;
     for (size_t i = 0; i < commits.count && !path; i++) {
         char *folder = store_path(name->repository, "snapshots/%s", commits.names[i]);
-        path = find_in_snapshot(folder, name->tag, needs_template);
+        path = find_in_snapshot(folder, name->tag, wanted);
         free(folder);
     }
     folder_list_free(&commits);
@@ -118,7 +121,7 @@ static char *resolve_path(const char *path)
     return resolved;
 }
 
-char *hub_resolve(const char *model, struct error *err)
+static char *resolve(const char *model, enum wanted wanted, struct error *err)
 {
     if (file_exists(model))
         return resolve_path(model);
@@ -127,12 +130,22 @@ char *hub_resolve(const char *model, struct error *err)
     struct hub_name name;
     if (!hub_name_parse(model, &name, err))
         return NULL;
-    char *path = find_cached(&name, true);
+    char *path = find_cached(&name, wanted);
     if (!path)
         path = pull(&name, err);
     if (!path)
-        path = find_cached(&name, false);
+        path = find_cached(&name, WITH_TOKENIZER);
     if (!path && err->kind == ERROR_NOT_FOUND && !strcmp(model, name.repository))
         error_prefix(err, "%s is no file or folder here", model);
     return path;
+}
+
+char *hub_resolve(const char *model, struct error *err)
+{
+    return resolve(model, WITH_TEMPLATE, err);
+}
+
+char *hub_resolve_weights(const char *model, struct error *err)
+{
+    return resolve(model, WEIGHTS, err);
 }

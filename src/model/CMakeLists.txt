@@ -1,6 +1,8 @@
 target_sources(roton_core PRIVATE
+  block_drafting.c
   blocks.c
   description.c
+  dflash.c
   drafter.c
   families/llama.c
   families/nemotron_h.c
@@ -8,6 +10,7 @@ target_sources(roton_core PRIVATE
   families/qwen35.c
   feed_forward.c
   model.c
+  placement.c
   reader.c
   recurrent.c
   rope.c

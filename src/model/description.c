@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
+#include "model/dflash.h"
 #include "model/drafter.h"
 
 #define LIST_FAMILY(name) &name##_family,
@@ -109,13 +110,13 @@ static void add_layers(struct reader *reader, const struct family *family)
     add_head(reader);
 }
 
-static void refuse_leftovers(struct reader *reader)
+static void refuse_leftovers(struct reader *reader, const char *whole)
 {
     const struct tensor_list *tensors = &reader->checkpoint->tensors;
     for (size_t i = 0; i < tensors->count; i++)
         if (!reader->taken[i])
             reader_fail(reader, "tensor %s is no part of %s as Roton runs it, and ignoring it could change the replies",
-                        tensors->items[i].name, reader->description->family);
+                        tensors->items[i].name, whole);
 }
 
 static void free_layers_from(struct description *description, int first)
@@ -136,11 +137,36 @@ static void try_drafter(struct reader *reader, const struct family *family)
     if (!reader->failed)
         return;
     log_warning("the model's multi-token predictor is not used: %s", reader->err->message);
-    reader->failed = description->has_drafter = false;
+    reader->failed = false;
     free_layers_from(description, own_layers);
 }
 
-static void describe(struct reader *reader, bool mtp)
+/* Reads it into the model's description. */
+static bool read_block_drafter(const struct reader *model, const struct model_options *options)
+{
+    const char *path = options->drafter;
+    struct checkpoint *checkpoint = model->description->drafter_checkpoint = checkpoint_open(path, model->err);
+    if (!checkpoint)
+        return false;
+    struct reader reader = {
+        .description = model->description,
+        .checkpoint = checkpoint,
+        .quantize = options->drafter_quantize,
+        .root = "",
+        .taken = xcalloc(checkpoint->tensors.count, sizeof(bool)),
+        .drafting = true,
+        .err = model->err,
+    };
+    check_quantization(&reader);
+    add_dflash(&reader, model->block_count);
+    refuse_leftovers(&reader, "a DFlash drafter");
+    free(reader.taken);
+    if (reader.failed)
+        error_prefix(model->err, "the drafter %s", path);
+    return !reader.failed;
+}
+
+static void describe(struct reader *reader, const struct model_options *options)
 {
     const struct family *family = choose_family(reader);
     if (!family)
@@ -155,10 +181,14 @@ static void describe(struct reader *reader, bool mtp)
     family->prepare(reader);
     check_common_settings(reader);
     add_layers(reader, family);
-    refuse_leftovers(reader);
-    if (mtp && !reader->failed)
+    refuse_leftovers(reader, family->name);
+    if (reader->failed)
+        return;
+    if (options->drafter)
+        reader->failed = !read_block_drafter(reader, options);
+    else if (options->mtp)
         try_drafter(reader, family);
-    if (!reader->failed && reader->quantize != QUANTIZE_NONE && !reader->quantized_any)
+    if (!options->drafter && reader->quantize != QUANTIZE_NONE && !reader->quantized_any)
         log_warning("--quantize has no effect: it takes float weights in rows of a multiple of 32, and there are none");
 }
 
@@ -177,7 +207,7 @@ struct description *description_read(const char *path, const struct model_option
         .taken = xcalloc(checkpoint->tensors.count, sizeof(bool)),
         .err = err,
     };
-    describe(&reader, options->mtp);
+    describe(&reader, options);
     free(reader.taken);
     if (!reader.failed)
         return description;
@@ -201,6 +231,8 @@ void description_free(struct description *description)
         return;
     free_layers_from(description, 0);
     free(description->layers);
+    block_drafting_free(description->blocks);
     checkpoint_close(description->checkpoint);
+    checkpoint_close(description->drafter_checkpoint);
     free(description);
 }

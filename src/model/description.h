@@ -7,9 +7,13 @@
 
 enum { MAX_LAYER_MATRICES = 7, MAX_LAYER_VECTORS = 7 };
 
+enum layer_use { IN_STEPS = 1, IN_DRAFTING = 2 };
+
 /* A spec and what it points to. */
 struct described_layer {
     struct layer_spec spec;
+    unsigned uses;
+    int block; /* that it is a part of */
     struct layer_matrix {
         struct stored_matrix *stored;
         struct matrix_source original;      /* what a quantising source reads */
@@ -23,12 +27,12 @@ struct described_layer {
 };
 
 struct description {
-    struct checkpoint *checkpoint;
+    struct checkpoint *checkpoint, *drafter_checkpoint;
     const char *family;
     int vocabulary, hidden, max_context;
     int64_t parameters;
-    bool tied;        /* the head shares the embedding's table */
-    bool has_drafter; /* the last DRAFT_LAYERS layers are the model's own drafter */
+    bool tied; /* the head shares the embedding's table */
+    struct block_drafting *blocks;
     struct described_layer **layers;
     int layer_count;
 };

@@ -33,13 +33,13 @@ void add_drafter(struct reader *reader, const struct family *family)
     if (!find_tensor(reader, mix_name))
         return;
     int first = description->layer_count;
+    reader->drafting = true;
     add_input(reader);
     family->add_block(reader);
     struct name norm = NAME("/mtp.norm.weight", "nextn.shared_head_norm.weight");
     struct head_spec *head = &begin_normed_layer(reader, LAYER_HEAD, norm)->spec.head;
     head->first_tokens = description->vocabulary > DRAFT_VOCABULARY ? DRAFT_VOCABULARY : 0;
-    description->has_drafter = true;
-    if (description->layer_count != first + DRAFT_LAYERS ||
-        description->layers[first + 1]->spec.kind != LAYER_ATTENTION)
+    description->layers[first]->uses = description->layers[first + 1]->uses = IN_STEPS | IN_DRAFTING;
+    if (description->layer_count != first + 4 || description->layers[first + 1]->spec.kind != LAYER_ATTENTION)
         reader_fail(reader, "its predictor's block is not one of attention and a feed-forward part");
 }

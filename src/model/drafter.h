@@ -3,5 +3,5 @@
 
 #include "model/family.h"
 
-/* Adds its DRAFT_LAYERS layers after the model's head, if the checkpoint has one. */
+/* Adds its layers after the model's head, if the checkpoint has one. */
 void add_drafter(struct reader *reader, const struct family *family);

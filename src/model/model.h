@@ -11,9 +11,11 @@ struct model_options {
     struct backend_options backend;
     enum quantize quantize; /* applies to float weights */
     bool mtp;               /* loads the multi-token predictor too, if there is one that can run */
+    const char *drafter;    /* the path of a block drafter to load in its place, or NULL */
+    enum quantize drafter_quantize;
+    int context;        /* tokens to leave room for when the weights crowd a GPU; 0 is the usual */
+    size_t host_memory; /* plans for only this much main memory; 0 is what is free */
 };
-
-enum { DRAFT_LAYERS = 4 };
 
 struct model {
     const char *family; /* such as "qwen3.5" */
@@ -25,9 +27,17 @@ struct model {
     struct backend *backend;
     struct layer **layers; /* the embedding, each block's mixer and feed-forward part, the head */
     int layer_count;
-    /* NULL, or those of a drafting step (see draft_input_spec). Then `layers` ends with the first two of them. */
+    /* Those of a drafting step (see layer.h). Then `layers` also has those that give the drafter its keys. */
     struct layer **draft_layers;
+    int draft_layer_count;
+    struct block_drafting *blocks;   /* NULL unless the drafter guesses a block at once */
+    struct description *description; /* kept while the back end reads experts from the file; or NULL */
 };
+
+static inline bool model_has_mtp(const struct model *model)
+{
+    return model->draft_layer_count && !model->blocks;
+}
 
 /* `path` is a GGUF file or a Hugging Face folder. Call the back end's `reserve` before the first step. */
 struct model *model_load(const char *path, const struct model_options *options, struct error *err);

@@ -26,6 +26,7 @@ struct reader {
     float epsilon;
     float norm_offset; /* added to stored RMS norm weights */
     bool *taken;       /* by tensor */
+    bool drafting;     /* the layers now begun are a drafter's */
     bool quantized_any, failed;
     struct error *err;
 };
@@ -71,6 +72,8 @@ void leave_module(struct reader *reader, size_t outer_scope);
 /* Starts the layer that owns the vectors and matrices taken from now on. */
 struct described_layer *begin_layer(struct reader *reader, enum layer_kind kind);
 
+struct described_layer *current_layer(const struct reader *reader);
+
 /* NULL when absent, which for the second is a failure. The tensor does not count as taken. */
 const struct tensor *find_tensor(const struct reader *reader, struct name name);
 const struct tensor *require_tensor(struct reader *reader, struct name name);
@@ -81,13 +84,21 @@ void skip_tensors(struct reader *reader, struct name patterns);
 /* Zeroed, and owned by the layer. */
 float *new_vector(struct reader *reader, size_t count);
 
-/* A [rows, columns] tensor as floats. Dimensions of 1 are ignored. */
-float *take_values(struct reader *reader, struct name name, int rows, int columns);
+/* A tensor as floats. Dimensions of 1 are ignored. */
+float *take_stacked_values(struct reader *reader, struct name name, struct extent extent);
+
+static inline float *take_values(struct reader *reader, struct name name, int rows, int columns)
+{
+    return take_stacked_values(reader, name, (struct extent){1, rows, columns});
+}
 
 static inline float *take_vector(struct reader *reader, struct name name, int count)
 {
     return take_values(reader, name, 1, count);
 }
+
+/* A table for the host, which the caller frees; NULL after a failure. */
+uint16_t *take_bf16(struct reader *reader, struct name name, int rows, int columns);
 
 /* What --quantize q4 gives a matrix. Those whose error costs most for their size get more, up to about the size of a
  * Q4_K_M file in all. */

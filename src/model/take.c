@@ -5,13 +5,9 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/half.h"
 #include "model/reader.h"
 #include "weights/quantize.h"
-
-static struct described_layer *current_layer(const struct reader *reader)
-{
-    return reader->description->layers[reader->description->layer_count - 1];
-}
 
 /* False after any failure. */
 static bool take_weights(struct reader *reader, struct name name, struct extent extent, struct stored_weights *weights)
@@ -42,12 +38,13 @@ float *new_vector(struct reader *reader, size_t count)
     return values;
 }
 
-float *take_values(struct reader *reader, struct name name, int rows, int columns)
+float *take_stacked_values(struct reader *reader, struct name name, struct extent extent)
 {
+    int rows = extent.count * extent.rows, columns = extent.columns;
     if ((int64_t)rows * columns > MAX_WIDTH)
         reader_fail(reader, "the settings call for a vector of more than %d values", MAX_WIDTH);
     struct stored_weights weights;
-    if (!take_weights(reader, name, (struct extent){1, rows, columns}, &weights))
+    if (!take_weights(reader, name, extent, &weights))
         return new_vector(reader, (size_t)columns);
 
     float *values = new_vector(reader, (size_t)rows * (size_t)columns);
@@ -63,6 +60,26 @@ float *take_values(struct reader *reader, struct name name, int rows, int column
         if (!isfinite(values[i]))
             reader_fail(reader, "tensor %s holds a value that is not finite; the file is damaged", tensor->name);
     return values;
+}
+
+uint16_t *take_bf16(struct reader *reader, struct name name, int rows, int columns)
+{
+    struct stored_weights weights;
+    if (!take_weights(reader, name, (struct extent){1, rows, columns}, &weights))
+        return NULL;
+    uint16_t *table = xcalloc((size_t)rows * (size_t)columns, sizeof *table), *next = table;
+    float *values = xcalloc((size_t)columns, sizeof *values);
+    struct matrix_row unpacked = matrix_row_new(columns);
+    for (int row = 0; row < rows; row++) {
+        weights.unpack(&weights, row, &unpacked);
+        matrix_row_values(&unpacked, weights.layout, columns, values);
+        for (int i = 0; i < columns; i++)
+            *next++ = float_to_bf16(values[i]);
+    }
+    matrix_row_free(&unpacked);
+    free(values);
+    file_release_pages(weights.parts[PART_CODES].tensor->data, weights.parts[PART_CODES].tensor->size);
+    return table;
 }
 
 /* Rows that are no multiple of 256 take small blocks, and rows that are no multiple of 32 stay as they are. */

@@ -3,6 +3,7 @@
 
 #include "base/alloc.h"
 #include "base/half.h"
+#include "weights/iq3_grid.h"
 #include "weights/scaled_codes.h"
 
 enum {
@@ -11,7 +12,9 @@ enum {
     Q5_0_BYTES = 22,
     Q5_1_BYTES = 24,
     Q8_0_BYTES = 34,
+    Q2_K_BYTES = 84,
     Q3_K_BYTES = 110,
+    IQ3_S_BYTES = 110,
     Q4_K_BYTES = 144,
     Q5_K_BYTES = 176,
     Q6_K_BYTES = 210,
@@ -195,12 +198,12 @@ static void unpack_mxfp4(const uint8_t *bytes, int columns, struct matrix_row *o
 }
 
 /* Q3_K has no layout of its own size. A code is a high bit over two low ones, and its zero of 4 moves to the
- * layout's 32. */
+ * layout's 8. */
 static inline void join_three_bits(const uint8_t *restrict high, const uint8_t *restrict low, int run,
                                    uint8_t *restrict codes)
 {
     for (int i = 0; i < 32; i++)
-        codes[i] = (uint8_t)(((high[i] >> run & 1) << 2 | (low[i] >> 2 * (run % 4) & 3)) + 32 - 4);
+        codes[i] = (uint8_t)(((high[i] >> run & 1) << 2 | (low[i] >> 2 * (run % 4) & 3)) + 8 - 4);
 }
 
 static void unpack_q3_k(const uint8_t *bytes, int columns, struct matrix_row *out)
@@ -217,6 +220,44 @@ static void unpack_q3_k(const uint8_t *bytes, int columns, struct matrix_row *ou
     }
 }
 
+static inline void take_two_bits(const uint8_t *restrict bytes, int shift, uint8_t *restrict codes)
+{
+    for (int i = 0; i < 32; i++)
+        codes[i] = bytes[i] >> shift & 3;
+}
+
+static void unpack_q2_k(const uint8_t *bytes, int columns, struct matrix_row *out)
+{
+    for (int block = 0; block < columns / 256; block++, bytes += Q2_K_BYTES) {
+        for (int group = 0; group < 16; group++) {
+            out->sub_scales[16 * block + group] = (int8_t)(bytes[group] & 15);
+            out->sub_mins[16 * block + group] = bytes[group] >> 4;
+        }
+        for (int run = 0; run < 8; run++)
+            take_two_bits(bytes + 16 + 32 * (run / 4), 2 * (run % 4), out->codes + 256 * block + 32 * run);
+        out->scales[block] = read_half(bytes + 80);
+        out->mins[block] = read_half(bytes + 82);
+    }
+}
+
+/* Nine bits pick four sizes from the grid, and each has a sign bit. Code 8 + n is 2n + 1, and 7 - n its negative. */
+static void unpack_iq3_s(const uint8_t *bytes, int columns, struct matrix_row *out)
+{
+    for (int block = 0; block < columns / 256; block++, bytes += IQ3_S_BYTES) {
+        const uint8_t *low = bytes + 2, *high = bytes + 66, *signs = bytes + 74, *scales = bytes + 106;
+        out->scales[block] = read_half(bytes);
+        for (int quad = 0; quad < 64; quad++) {
+            int sizes = iq3_grid[(high[quad / 8] >> quad % 8 & 1) << 8 | low[quad]];
+            int negative = signs[quad / 2] >> quad % 2 * 4;
+            for (int i = 0; i < 4; i++)
+                out->codes[256 * block + 4 * quad + i] =
+                    (uint8_t)((8 + (sizes >> 3 * i & 7)) ^ (negative >> i & 1) * 15);
+        }
+        for (int group = 0; group < 8; group++)
+            out->sub_scales[8 * block + group] = (int8_t)(1 + 2 * (scales[group / 2] >> group % 2 * 4 & 15));
+    }
+}
+
 /* By GGUF's id. Safetensors calls the float types by the same names. */
 static const struct tensor_type types[] = {
     [0] = {"F32", 1, 4, LAYOUT_F32, unpack_32_bit, false},
@@ -226,8 +267,8 @@ static const struct tensor_type types[] = {
     [6] = {"Q5_0", 32, Q5_0_BYTES, LAYOUT_5_ZERO_32, unpack_q5_0, false},
     [7] = {"Q5_1", 32, Q5_1_BYTES, LAYOUT_5_MIN_32, unpack_q5_1, false},
     [8] = {"Q8_0", 32, Q8_0_BYTES, LAYOUT_8_ZERO_32, unpack_q8_0, false},
-    [10] = {.name = "Q2_K"},
-    [11] = {"Q3_K", 256, Q3_K_BYTES, LAYOUT_6_ZERO_256, unpack_q3_k, false},
+    [10] = {"Q2_K", 256, Q2_K_BYTES, LAYOUT_2_MIN_256, unpack_q2_k, false},
+    [11] = {"Q3_K", 256, Q3_K_BYTES, LAYOUT_4_ZERO_256, unpack_q3_k, false},
     [12] = {"Q4_K", 256, Q4_K_BYTES, LAYOUT_4_MIN_256, unpack_q4_k, false},
     [13] = {"Q5_K", 256, Q5_K_BYTES, LAYOUT_5_MIN_256, unpack_q5_k, false},
     [14] = {"Q6_K", 256, Q6_K_BYTES, LAYOUT_6_ZERO_256, unpack_q6_k, false},
@@ -236,7 +277,7 @@ static const struct tensor_type types[] = {
     [18] = {.name = "IQ3_XXS"},
     [19] = {.name = "IQ1_S"},
     [20] = {"IQ4_NL", 32, Q4_0_BYTES, LAYOUT_4_TABLE_32, unpack_q4_0, false},
-    [21] = {.name = "IQ3_S"},
+    [21] = {"IQ3_S", 256, IQ3_S_BYTES, LAYOUT_4_ODD_256, unpack_iq3_s, false},
     [22] = {.name = "IQ2_S"},
     [23] = {"IQ4_XS", 256, IQ4_XS_BYTES, LAYOUT_4_TABLE_256, unpack_iq4_xs, false},
     [29] = {.name = "IQ1_M"},

@@ -1,4 +1,5 @@
 /* dump_logits MODEL [--backend NAME] [--kernels NAME] [--threads N] [--quantize q4|q8] [--chunk ROWS] [--from POSITION]
+ * [--kv 8] [--host-memory BYTES]
  * Reads token ids as int32 on stdin, and writes the logits after each (from POSITION on) as float32. The tokens run
  * as one sequence, in steps of ROWS: 1 is decoding. The model's fingerprint and size go to stderr. */
 #include <inttypes.h>
@@ -27,6 +28,10 @@ static bool parse_option(const char *name, const char *value, struct request *re
         request->options.backend.threads = number;
     else if (!strcmp(name, "--quantize"))
         request->options.quantize = strcmp(value, "q4") ? QUANTIZE_Q8 : QUANTIZE_Q4;
+    else if (!strcmp(name, "--kv"))
+        request->options.backend.kv_bytes = number == 8;
+    else if (!strcmp(name, "--host-memory"))
+        request->options.host_memory = (size_t)number;
     else if (!strcmp(name, "--chunk"))
         request->chunk = number;
     else if (!strcmp(name, "--from"))

@@ -5,6 +5,7 @@ import subprocess
 import numpy as np
 import pytest
 from helpers import checkpoints
+from helpers.drafters import FIRST, SECOND, write_drafter
 from helpers.server import Server
 
 QUESTION = "Write a C function that reverses a string, then explain it."
@@ -84,3 +85,34 @@ def test_a_broken_predictor_is_left_out(roton, tmp_path):
     assert result.returncode == 0 and "predictor is not used" in result.stderr and "mtp.norm.weight" in result.stderr
     result = run(*bench, "mtp")
     assert result.returncode == 2 and "--draft mtp needs" in result.stderr
+
+
+@pytest.mark.parametrize("own", [FIRST, SECOND], ids=["DFlash", "DFlash2"])
+def test_check_covers_a_block_drafter(roton, tiny_model, tmp_path, own):
+    result = run(roton, "check", tiny_model, "--draft", write_drafter(tmp_path / "d", own), "--quick", "--threads", 1)
+    assert result.returncode == 0 and "ok      with the block drafter" in result.stdout, result.stdout
+
+
+def test_a_served_reply_is_the_same_with_a_block_drafter(roton, tiny_model, tmp_path):
+    drafter, choices = write_drafter(tmp_path / "d", SECOND), []
+    for options in (["off"], [drafter], [drafter, "--draft-depth", 7]):
+        with Server(roton, tiny_model, "--context", 1024, "--draft", *options) as server:
+            choices.append(server.chat("Hello", max_tokens=80, logprobs=True, ignore_eos=True, **SAMPLED)["choices"])
+            drafted = server.metrics()["roton_drafted_tokens_total"]
+    assert choices[0] == choices[1] == choices[2] and drafted > 200
+
+
+@pytest.mark.parametrize(
+    ("own", "settings", "cause"),
+    [
+        (FIRST, {"hidden_size": 512}, "hidden size of 512"),
+        (FIRST, {"num_target_layers": 64}, "model of 64 layers"),
+        (FIRST | {"target_layer_ids": [0, 4]}, {}, "among the model's 4"),
+        (FIRST | {"mask_token_id": 272}, {}, "mask_token_id"),
+        (FIRST | {"output_multiplier": 2}, {}, "output_multiplier"),
+        (FIRST, {"dflash_config": {}}, "not a DFlash drafter"),
+    ],
+)
+def test_a_drafter_that_does_not_suit_is_refused(roton, tiny_model, tmp_path, own, settings, cause):
+    result = run(roton, "bench", tiny_model, "--draft", write_drafter(tmp_path / "d", own, **settings))
+    assert result.returncode == 1 and cause in result.stderr and "the drafter" in result.stderr

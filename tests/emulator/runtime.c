@@ -76,7 +76,13 @@ CALL(cudaMemsetAsync(void *to, int value, size_t size, cudaStream_t stream), mem
 CALL(cudaMemcpy(void *to, const void *from, size_t size, enum cudaMemcpyKind way), memcpy(to, from, size))
 CALL(cudaMemcpyAsync(void *to, const void *from, size_t size, enum cudaMemcpyKind way, cudaStream_t stream),
      memcpy(to, from, size))
+CALL(cudaMemcpy2DAsync(void *to, size_t to_stride, const void *from, size_t from_stride, size_t size, size_t rows,
+                       enum cudaMemcpyKind way, cudaStream_t stream),
+     for (size_t i = 0; i < rows; i++) memcpy((char *)to + i * to_stride, (const char *)from + i * from_stride, size))
+CALL(cudaHostRegister(void *memory, size_t size, unsigned flags))
+CALL(cudaHostUnregister(void *memory))
 
+CALL(cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags))
 CALL(cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags), *stream = NULL)
 CALL(cudaStreamDestroy(cudaStream_t stream))
 CALL(cudaStreamSynchronize(cudaStream_t stream))

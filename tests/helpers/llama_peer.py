@@ -16,7 +16,7 @@ from unittest.mock import patch
 import numpy as np
 
 
-def _convert(source, folder, path, fused):
+def _convert(source, folder, path, fused, options):
     sys.path[:0] = [str(source), str(source / "gguf-py")]
     from conversion.base import ModelBase, TextModel
     from conversion.qwen import Qwen3_5MoeTextModel, Qwen3_5TextModel
@@ -34,6 +34,7 @@ def _convert(source, folder, path, fused):
     config = (folder / "config.json").read_text()
     fusions = ["--fuse-qkv", "--fuse-gate-up-exps"] if "qwen3_5_moe" in config else ["--fuse-qkv"]
     sys.argv = ["convert", str(folder), "--outtype", "bf16", "--outfile", str(path), *(fusions if fused else [])]
+    sys.argv += map(str, options)
     with (
         patch.object(ModelBase, "load_hparams", staticmethod(load_settings)),
         patch.object(TextModel, "get_vocab_base_pre", lambda *_: "qwen35"),  # the tests give ids, never text
@@ -91,9 +92,9 @@ class LlamaPeer:
         self.source = source
         self.worker = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
-    def convert(self, folder, path, fused=True):
+    def convert(self, folder, path, fused=True, options=()):
         """Writes BF16, with the projections that share an input fused or not."""
-        self.worker.submit(_convert, self.source, folder, path, fused).result()
+        self.worker.submit(_convert, self.source, folder, path, fused, options).result()
         return path
 
     def quantize(self, path, kind):

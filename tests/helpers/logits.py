@@ -18,7 +18,7 @@ class Run:
 def run_roton(build, model, tokens, **options):
     """Options are those of tests/drivers/dump_logits.c."""
     options = {"backend": os.environ.get("ROTON_TEST_BACKEND", "cpu"), "threads": 1} | options
-    flags = [str(word) for name, value in options.items() for word in (f"--{name}", value)]
+    flags = [str(word) for name, value in options.items() for word in (f"--{name.replace('_', '-')}", value)]
     ids = np.asarray(tokens, np.int32).tobytes()
     done = subprocess.run([build / "tests/dump_logits", model, *flags], input=ids, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()

@@ -7,7 +7,7 @@
 #include "base/alloc.h"
 #include "base/half.h"
 
-enum { DELTA_HEAD_SIZE = 128, MAMBA_STATE_SIZE = 128, CONV_TAPS = 4 };
+enum { DELTA_HEAD_SIZE = 128, MAMBA_STATE_SIZE = 128, CONV_TAPS = 4, CONV_GROUP = 16 };
 
 static uint64_t next(uint64_t *state)
 {
@@ -40,7 +40,7 @@ static void fill_codes(const struct matrix_source *source, uint64_t *state, stru
 {
     const struct layout *layout = &layouts[source->layout];
     int levels = 1 << layout->bits;
-    int sub_range = layout->group == layout->block ? 1 : layout->group == 16 ? 256 : 64;
+    int sub_range = layout->group == layout->block ? 1 : layout->bits == 2 ? 16 : layout->group == 16 ? 256 : 64;
     int lowest_sub = sub_range == 1 ? 1 : layout->has_min ? 0 : -sub_range / 2;
     float sub_size = sub_range == 1 ? 1 : (float)sub_range * (layout->has_min ? 0.6f : 0.3f);
     float step = 3.5f / ((float)(layout->table ? (layout->table[0] ? 240 : 24) : levels) * sub_size *
@@ -167,13 +167,49 @@ static void describe_experts(struct builder *b, bool as_qwen, struct experts_spe
     spec->router = matrix(b, s->experts, s->hidden, as_qwen ? LAYOUT_BF16 : LAYOUT_F32);
     spec->choice_bias = as_qwen ? NULL : vector(b, s->experts, -0.1f, 0.1f);
     spec->experts = describe_ffns(b, s->experts, s->ffn, as_qwen);
+    spec->in_host_memory = s->host_experts;
+    spec->paging_bytes = s->paged_experts;
     if (s->shared_ffn)
         spec->shared = describe_ffns(b, 1, s->shared_ffn, as_qwen);
     if (s->shared_ffn && as_qwen)
         spec->shared_gate = vector(b, s->hidden, -0.1f, 0.1f);
 }
 
-static struct layer_spec describe(struct builder *b, int letter, const struct layer *embedding)
+static int count_features(const char *letters, int end)
+{
+    int count = 0;
+    for (int i = 0; i < end && letters[i]; i++)
+        count += letters[i] == 'F';
+    return count;
+}
+
+static void describe_drafter(struct builder *b, int index, struct layer_spec *spec)
+{
+    const struct random_shape *s = b->shape;
+    int letter = (unsigned char)s->layers[index], features = count_features(s->layers, RANDOM_MODEL_MAX_LAYERS);
+    if (letter == 'F') {
+        *spec = (struct layer_spec){LAYER_FEATURE, s->hidden, .feature = {count_features(s->layers, index), features}};
+    } else if (letter == 'M') {
+        *spec = (struct layer_spec){LAYER_FEATURE_MIX, s->hidden,
+                                    .feature_mix.mix = matrix(b, s->hidden, features * s->hidden, s->layout)};
+    } else if (letter == 'b') {
+        spec->kind = LAYER_ATTENTION;
+        describe_attention(b, &spec->attention);
+        spec->attention.context_norm = spec->norm;
+        spec->attention.window = s->window;
+        spec->attention.sees_ahead = s->sees_ahead;
+    } else {
+        spec->kind = LAYER_GATED_FFN;
+        spec->gated_ffn = describe_ffns(b, 1, s->ffn, true);
+    }
+    if (spec->norm && s->conv_taps)
+        spec->block_conv =
+            (struct block_conv_spec){s->conv_taps, CONV_GROUP, vector(b, 2 * s->conv_taps * s->hidden, 0, 1),
+                                     matrix(b, 2 * s->conv_taps * s->hidden / CONV_GROUP, s->hidden, s->layout)};
+}
+
+/* `index` is that of its letter. */
+static struct layer_spec describe(struct builder *b, int letter, int index, const struct layer *embedding)
 {
     const struct random_shape *s = b->shape;
     struct layer_spec spec = {.hidden = s->hidden, .epsilon = 1e-6f};
@@ -196,8 +232,12 @@ static struct layer_spec describe(struct builder *b, int letter, const struct la
     } else if (letter == 'x' || letter == 'n') {
         spec.kind = LAYER_EXPERTS;
         describe_experts(b, letter == 'x', &spec.experts);
+    } else if (strchr("bcFM", letter)) {
+        describe_drafter(b, index, &spec);
     } else {
         spec.kind = LAYER_HEAD;
+        if (s->summary)
+            spec.head.summary = matrix(b, s->summary, s->hidden, s->layout);
         spec.head.output = matrix(b, s->vocabulary, s->hidden, s->layout);
         spec.head.tied_to = s->tied ? embedding : NULL;
     }
@@ -212,7 +252,8 @@ int random_model_load(struct backend *backend, const struct random_shape *shape,
     struct builder b = {.shape = shape, .state = 1};
     for (int i = 0; i < count; i++) {
         int letter = i == 0 ? 'e' : i == count - 1 ? 'h' : shape->layers[i - 1];
-        struct layer_spec spec = describe(&b, letter, i ? layers[0] : NULL);
+        struct layer_spec spec = describe(&b, letter, i - 1, i ? layers[0] : NULL);
+        spec.on_cpu = i && shape->cpu_layers >> (i - 1) & 1;
         layers[i] = backend->ops->load_layer(backend, &spec, err);
         while (b.vector_count)
             free(b.vectors[--b.vector_count]);

@@ -10,7 +10,8 @@ struct matrix_source random_matrix(int rows, int columns, enum layout_id layout,
 
 struct random_shape {
     /* Between the embedding and the head: a for attention, d for DeltaNet, m for Mamba-2, f for feed-forward, u for an
-     * ungated one, x for experts as Qwen has them, n for experts as Nemotron has them (ungated, with a choice bias). */
+     * ungated one, x for experts as Qwen has them, n for experts as Nemotron has them (ungated, with a choice bias).
+     * For a block drafter: b for its attention, c for its feed-forward layer, F for a feature and M for their mix. */
     const char *layers;
     enum layout_id layout;
     enum layout_id other_layout; /* of values, DeltaNet gates and up projections, as real files mix them */
@@ -22,6 +23,11 @@ struct random_shape {
     int experts, experts_used, shared_ffn; /* an expert's width is `ffn`; a shared width of 0 is none */
     int mamba_heads, mamba_head_size, mamba_groups;
     bool no_rope, row_scales;
+    bool kv_bytes;                    /* for whoever opens the back end */
+    bool host_experts, paged_experts; /* the latter with the least room */
+    unsigned cpu_layers;              /* a bit for each letter */
+    int window, conv_taps, summary;   /* of a block drafter */
+    bool sees_ahead;
 };
 
 enum { RANDOM_MODEL_MAX_LAYERS = 32 };

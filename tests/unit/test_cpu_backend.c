@@ -95,7 +95,8 @@ static struct runner *runner_new(const struct model_case *c, const char *kernels
 {
     struct error err;
     struct runner *r = xcalloc(1, sizeof *r);
-    r->backend = cpu_open(&(struct backend_options){.kernels = kernels, .threads = threads}, &err);
+    r->backend = cpu_open(
+        &(struct backend_options){.kernels = kernels, .threads = threads, .kv_bytes = c->shape.kv_bytes}, &err);
     r->layer_count = random_model_load(r->backend, &c->shape, r->layers + !!c->odd_taps, &err) + !!c->odd_taps;
     if (c->odd_taps) {
         r->layers[0] = r->layers[1];
@@ -237,7 +238,9 @@ static void expect_same(const struct model_case *c, const struct runner *got, co
 
 static void check_case(const struct model_case *c)
 {
-    struct runner *want = runner_new(c, "scalar", 1);
+    struct model_case resident = *c;
+    resident.shape.paged_experts = false;
+    struct runner *want = runner_new(&resident, "scalar", 1);
     run_plainly(want, c);
     /* scripts/test-arm compares these lines between machines. */
     print_message("digest %s: %016" PRIx64 "\n", layouts[c->shape.layout].name,
@@ -263,6 +266,8 @@ static void odd_sizes_and_long_contexts(void **state)
         .odd_taps = 7,
     };
     check_case(&c);
+    c.shape.kv_bytes = true;
+    check_case(&c);
     c.shape = (struct random_shape){.layers = "aa",
                                     .layout = LAYOUT_BF16,
                                     .other_layout = LAYOUT_F32,
@@ -282,9 +287,10 @@ static void every_coded_layout(void **state)
 {
     (void)state;
     for (enum layout_id layout = LAYOUT_4_ZERO_32; layout < LAYOUT_COUNT; layout += 2) {
-        int block = MAX(layouts[layout + 1].block, 32), hidden = block < 256 ? 3 * block : block;
+        enum layout_id other = MIN(layout + 1, LAYOUT_COUNT - 1);
+        int block = MAX(MAX(layouts[layout].block, layouts[other].block), 32), hidden = block < 256 ? 3 * block : block;
         struct model_case c = {
-            .shape = {"daf", layout, layout + 1, VOCABULARY, hidden, .ffn = 2 * block, .heads = 4, .kv_heads = 1,
+            .shape = {"daf", layout, other, VOCABULARY, hidden, .ffn = 2 * block, .heads = 4, .kv_heads = 1,
                       .head_size = 64, .key_heads = 1, .value_heads = 2, .tied = layout % 4 == 1},
             .lengths = {40, 17, 3},
         };
@@ -328,6 +334,7 @@ static void experts_and_mamba(void **state)
         .ffn = 256,
         .experts = 5,
         .experts_used = 2,
+        .paged_experts = true,
     };
     c.lengths[0] = 40;
     check_case(&c);

@@ -162,14 +162,12 @@ static void products_are_exact_in_every_layout(void **state)
 static void codings_repeat_the_layouts(void **state)
 {
     (void)state;
-    for (enum layout_id id = 0; id < LAYOUT_COUNT; id++) {
+    for (enum layout_id id = LAYOUT_4_ZERO_32; id < LAYOUT_COUNT; id++) {
         struct coding coding = coding_of(id);
         const struct layout *layout = &layouts[id];
         assert_int_equal(coding.block, layout->block);
-        if (layout->block)
-            assert_true(coding.bits == layout->bits && coding.group == layout->group &&
-                        coding.has_min == layout->has_min && coding.has_table == !!layout->table &&
-                        (layout->table || coding.zero == layout->zero));
+        assert_true(coding.bits == layout->bits && coding.group == layout->group && coding.has_min == layout->has_min &&
+                    coding.has_table == !!layout->table && (layout->table || coding.zero == layout->zero));
     }
 }
 

@@ -10,6 +10,8 @@
 #include <cmocka.h>
 
 #include "backend/cuda/cuda.h"
+#include "backend/cuda/host_experts.h"
+#include "backend/split.h"
 #include "base/alloc.h"
 #include "support/random_model.h"
 
@@ -27,19 +29,23 @@ struct subject {
     struct backend *backend;
     struct layer *layers[RANDOM_MODEL_MAX_LAYERS];
     int layer_count, vocabulary;
+    bool summary; /* takes the place of the first logits */
 };
 
 static struct subject open_subject(const struct random_shape *shape, const char *backend, const char *kernels)
 {
     struct error err;
-    struct subject s = {.vocabulary = shape->vocabulary};
+    struct subject s = {.vocabulary = shape->vocabulary, .summary = shape->summary};
     struct memory_plan plan = {.max_rows = MAX_TOKENS,
                                .max_spans = 1,
                                .max_outputs = MAX_SCORED,
                                .context = MAX_TOKENS,
                                .pages = PAGES,
                                .states = 1};
-    s.backend = backend_open(&(struct backend_options){.name = backend, .kernels = kernels}, &err);
+    struct backend_options options = {.name = backend, .kernels = kernels, .kv_bytes = shape->kv_bytes};
+    s.backend = backend_open(&options, &err);
+    if (s.backend && !s.backend->host_memory && shape->cpu_layers)
+        s.backend = split_open(s.backend, &options, &err);
     if (!s.backend || !(s.layer_count = random_model_load(s.backend, shape, s.layers, &err)) ||
         !s.backend->ops->reserve(s.backend, &plan, &err)) {
         fail_msg("%s", err.message);
@@ -91,12 +97,13 @@ static float *score(struct subject *s, int tokens, const int *cuts)
     for (int position = 0, cut = 0; position < tokens; cut = cuts[cut + 1] ? cut + 1 : 0) {
         struct step_span span = {MIN(cuts[cut], tokens - position), position, pages,
                                  .state_in = position ? 0 : NO_STATE};
-        struct step step = {rows, &span, outputs, span.row_count, 1, 0};
+        struct step step = {rows, &span, outputs, span.row_count, 1, 0, NULL};
         for (int row = 0; row < span.row_count; row++, position++) {
             rows[row] = row_at(s, position);
             if (position % scored_every(tokens))
                 continue;
-            outputs[step.output_count++] = (struct step_output){.row = row, .logits = next};
+            outputs[step.output_count++] =
+                (struct step_output){.row = row, .logits = next, .hidden = s->summary ? next : NULL};
             next += s->vocabulary;
         }
         run_step(s, &step);
@@ -117,7 +124,8 @@ static double relative_error(const float *got, const float *want, int count)
 static bool agrees_with_cpu(const struct random_shape *shape, int tokens, const float *got, const float *want)
 {
     /* The CPU's own 8-bit activations are most of the difference for coded weights. */
-    double tolerance = layouts[shape->layout].block || layouts[shape->other_layout].block ? 0.06 : 0.005, worst = 0;
+    bool coded = layouts[shape->layout].block || layouts[shape->other_layout].block;
+    double tolerance = coded || shape->kv_bytes ? 0.06 : 0.005, worst = 0;
     int rows = DIVIDE_UP(tokens, scored_every(tokens)), far_rows = 0;
     for (int row = 0; row < rows; row++) {
         double error = relative_error(got + row * shape->vocabulary, want + row * shape->vocabulary, shape->vocabulary);
@@ -221,6 +229,42 @@ static void attention_agrees(void **state)
     compare_shapes(shapes, COUNT_OF(shapes), SIZE(150, MAX_TOKENS));
 }
 
+static void attention_over_bytes_agrees(void **state)
+{
+    (void)state;
+    const struct random_shape shapes[] = {
+        {"a", LAYOUT_F16, LAYOUT_F16, 100, 64, .heads = SIZE(2, 12), .kv_heads = SIZE(1, 2), .head_size = 256,
+         .kv_bytes = true},
+        {"a", LAYOUT_F16, LAYOUT_F16, 100, 100, .heads = 6, .kv_heads = 2, .head_size = 64, .kv_bytes = true},
+    };
+    compare_shapes(shapes, COUNT_OF(shapes), SIZE(150, MAX_TOKENS));
+}
+
+/* A drafter's rows depend on their block, so both back ends get the same blocks. */
+static void block_drafters_agree(void **state)
+{
+    (void)state;
+    const struct random_shape shapes[] = {
+        {"bc", LAYOUT_F16, LAYOUT_F16, 100, 64, 96, 4, 2, 64, .window = 70, .conv_taps = 2, .summary = 40,
+         .sees_ahead = true},
+        {"b", LAYOUT_F16, LAYOUT_F16, 100, 64, 0, SIZE(2, 32), SIZE(1, 8), 128, .sees_ahead = true},
+        {"b", LAYOUT_F16, LAYOUT_F16, 100, 64, 0, 2, 2, 64, .window = SIZE(20, 300)},
+        {"FfFM", LAYOUT_F16, LAYOUT_F16, 100, 100, .ffn = 96},
+    };
+    const int blocks[] = {MAX_BLOCK_ROWS, 8, 2, 16, 0}, tokens = SIZE(220, MAX_TOKENS);
+    for (const struct random_shape *shape = shapes; shape < shapes + COUNT_OF(shapes); shape++) {
+        float *logits[2];
+        for (int i = 0; i < 2; i++) {
+            struct subject subject = open_subject(shape, i ? "cuda" : "cpu", NULL);
+            logits[i] = score(&subject, tokens, blocks);
+            subject.backend->ops->close(subject.backend);
+        }
+        assert_true(agrees_with_cpu(shape, tokens, logits[1], logits[0]));
+        free(logits[0]);
+        free(logits[1]);
+    }
+}
+
 static void recurrence_agrees(void **state)
 {
     (void)state;
@@ -238,10 +282,43 @@ static void experts_agree(void **state)
     const struct random_shape shapes[] = {
         {"x", LAYOUT_F16, LAYOUT_F16, 100, 100, 70, .experts = SIZE(12, 256), .experts_used = SIZE(3, 8),
          .shared_ffn = 90},
-        {"x", LAYOUT_F16, LAYOUT_BF16, 100, 64, 40, .experts = 4, .experts_used = 2},
+        {"x", LAYOUT_F16, LAYOUT_BF16, 100, SIZE(64, 2100), 40, .experts = SIZE(11, 300), .experts_used = 10},
         {"nn", LAYOUT_F16, LAYOUT_F16, 100, 64, 136, .experts = SIZE(6, 40), .experts_used = 2, .shared_ffn = 1100},
     };
     compare_shapes(shapes, COUNT_OF(shapes), SIZE(40, MAX_TOKENS));
+}
+
+/* The whole prompt is streamed to the device, and its small cuts are computed by the CPU. */
+static void experts_in_main_memory_agree(void **state)
+{
+    (void)state;
+    struct random_shape shapes[LAYOUT_COUNT];
+    for (enum layout_id layout = 0; layout < LAYOUT_COUNT; layout++) {
+        enum layout_id other = layout % 4 ? layout : LAYOUT_4_ZERO_32;
+        int unit = MAX(layouts[layout].block, 32);
+        shapes[layout] = (struct random_shape){layout % 5 == 1 ? "nn" : SIZE("x", "xx"),
+                                               layout,
+                                               other,
+                                               100,
+                                               ROUND_UP(SIZE(32, 600), unit),
+                                               ROUND_UP(SIZE(32, 300), unit),
+                                               .experts = SIZE(2, 24),
+                                               .experts_used = SIZE(1, 4),
+                                               .shared_ffn = SIZE(0, 256),
+                                               .row_scales = layout % 3 == 0,
+                                               .host_experts = true,
+                                               .paged_experts = layout % 2};
+    }
+    compare_shapes(shapes, LAYOUT_COUNT, SIZE(MAX_CPU_EXPERT_ROWS + 1, MAX_TOKENS));
+}
+
+static void layers_split_with_the_cpu_agree(void **state)
+{
+    (void)state;
+    struct random_shape shape = {
+        "afdfa",          LAYOUT_F16,   LAYOUT_F16,         100, 100, 64, 2, 1, 64, .key_heads = 1,
+        .value_heads = 2, .tied = true, .cpu_layers = 1 | 4};
+    compare_shapes(&shape, 1, SIZE(70, MAX_TOKENS));
 }
 
 static void a_full_width_block_agrees(void **state)
@@ -288,7 +365,7 @@ static void sample_rows(const char *backend, struct step_output *outputs)
     }
     struct step_span span = {
         .row_count = SAMPLED_ROWS, .pages = (const int32_t[]){0, 1}, .state_in = NO_STATE, .state_out = NO_STATE};
-    run_step(&s, &(struct step){rows, &span, outputs, SAMPLED_ROWS, 1, SAMPLED_ROWS});
+    run_step(&s, &(struct step){rows, &span, outputs, SAMPLED_ROWS, 1, SAMPLED_ROWS, NULL});
     s.backend->ops->close(s.backend);
 }
 
@@ -324,10 +401,17 @@ int main(int argc, char **argv)
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_layout_multiplies), cmocka_unit_test(attention_agrees),
-        cmocka_unit_test(recurrence_agrees),       cmocka_unit_test(feed_forward_agrees),
-        cmocka_unit_test(experts_agree),           cmocka_unit_test(a_full_width_block_agrees),
+        cmocka_unit_test(every_layout_multiplies),
+        cmocka_unit_test(attention_agrees),
+        cmocka_unit_test(recurrence_agrees),
+        cmocka_unit_test(feed_forward_agrees),
+        cmocka_unit_test(experts_agree),
+        cmocka_unit_test(a_full_width_block_agrees),
         cmocka_unit_test(sampling_agrees),
+        cmocka_unit_test(attention_over_bytes_agrees),
+        cmocka_unit_test(block_drafters_agree),
+        cmocka_unit_test(experts_in_main_memory_agree),
+        cmocka_unit_test(layers_split_with_the_cpu_agree),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

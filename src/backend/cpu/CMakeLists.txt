@@ -1,18 +1,23 @@
 target_sources(roton_core PRIVATE
   arena.c
   attention.c
+  block_conv.c
   cpu.c
   delta_net.c
   draft_input.c
   experts.c
+  features.c
   feed_forward.c
   kernels.c
   kernels/scalar.c
+  lent_experts.c
   mamba.c
   maths.c
   packed.c
+  pager.c
   project.c
   recurrent.c
+  routed.c
   sampler.c
   vocabulary.c
 )

@@ -40,6 +40,12 @@ void *arena_take(struct arena *arena, size_t size, struct error *err)
     return region->bytes + region->used - size;
 }
 
+void arena_end_region(struct arena *arena)
+{
+    if (arena->regions)
+        arena->regions->used = arena->regions->size;
+}
+
 void arena_free(struct arena *arena)
 {
     for (struct region *region = arena->regions, *next; region; region = next) {

@@ -14,4 +14,7 @@ struct arena {
 /* Zeroed, and aligned to a pair of cache lines. Fails rather than take more than the machine has available. */
 void *arena_take(struct arena *arena, size_t size, struct error *err);
 
+/* What is taken next starts a region. */
+void arena_end_region(struct arena *arena);
+
 void arena_free(struct arena *arena);

@@ -1,4 +1,4 @@
-/* Attention over paged float16 keys and values.
+/* Attention over paged keys and values: float16, or bytes with a scale for each head of each token.
  *
  * Keys are taken in segments that absolute position fixes. Each segment has a softmax of its own, and a query's
  * segments are merged in ascending order: as they are made when there are many queries, or afterwards when there are
@@ -16,16 +16,20 @@ enum {
     SEGMENT = 4 * PAGE_TOKENS,
     TILE_QUERIES = 96,  /* that share one read of the keys */
     SPLIT_QUERIES = 32, /* a tile with no more than these has its segments shared out */
-
 };
+
+/* Finite, so that a segment which lies wholly before a window still has a softmax, which then merges to nothing. */
+#define OUTSIDE_WINDOW (-1e30f)
 
 struct attention {
     struct cpu_layer layer;
     int heads, kv_heads, head_size, group;
     bool gated;
     struct packed_matrix query, key, value, output;
-    const float *query_norm, *key_norm, *frequencies;
-    int rotary_pairs;
+    const float *query_norm, *key_norm, *context_norm, *frequencies;
+    int rotary_pairs, window;
+    bool sees_ahead;
+    enum layout_id page_layout;
     size_t page_offset;
 };
 
@@ -38,6 +42,7 @@ struct partial {
 /* Consecutive rows of one span, with all the query heads of one key head. */
 struct tile {
     int first_row, rows, kv_head;
+    int origin; /* the position of its first segment: 0, or the start of the page where its window begins */
     int first_task;
     char *partials; /* [segment][query] when a task takes one segment; NULL when it takes them all */
 };
@@ -56,6 +61,8 @@ struct workspace {
     struct rows queries, scores;
     char *merged, *partials;
     float *sines, *cosines;
+    float *padded;  /* one head, in whole panels */
+    uint8_t *coded; /* likewise, as a page has it */
 };
 
 static size_t partial_bytes(const struct attention *a)
@@ -88,6 +95,8 @@ static struct workspace carve_workspace(const struct attention *a, struct carver
     w.partials = carve(carver, (size_t)queries, partial_bytes(a));
     w.sines = carve(carver, (size_t)a->rotary_pairs, sizeof(float));
     w.cosines = carve(carver, (size_t)a->rotary_pairs, sizeof(float));
+    w.padded = carve(carver, (size_t)whole_panels(a->head_size), sizeof(float));
+    w.coded = carve(carver, (size_t)whole_panels(a->head_size), sizeof(uint16_t));
     return w;
 }
 
@@ -96,27 +105,42 @@ static struct workspace workspace_of(const struct job *job, int thread)
     return carve_workspace(job->layer, &(struct carver){.base = thread_scratch(job->cpu, thread)});
 }
 
-static int head_halves(const struct attention *a)
+static int value_bytes(const struct attention *a)
 {
-    return PAGE_TOKENS * (a->head_size + whole_panels(a->head_size));
+    return a->page_layout == PLAIN_BYTES ? 1 : 2;
 }
 
-/* Where the page that holds `position` of this row's sequence has the head's keys. Its values follow them. */
-static uint16_t *page_head(const struct job *job, int row, int kv_head, int position)
+static int panels_bytes(const struct attention *a)
+{
+    return PAGE_TOKENS * (a->head_size + whole_panels(a->head_size)) * value_bytes(a);
+}
+
+static int head_bytes(const struct attention *a)
+{
+    return panels_bytes(a) + (a->page_layout == PLAIN_BYTES ? 2 * PAGE_TOKENS * (int)sizeof(float) : 0);
+}
+
+/* Where the page that holds `position` of this row's sequence has the head's keys. Values and any scales follow. */
+static uint8_t *page_head(const struct job *job, int row, int kv_head, int position)
 {
     const struct step_span *span = &job->cpu->step->spans[job->cpu->scratch.spans[row]];
     char *page = slot_at(job->cpu, SLOT_PAGE, span->pages[position / PAGE_TOKENS]);
-    return (uint16_t *)(page + job->layer->page_offset) + kv_head * head_halves(job->layer);
+    return (uint8_t *)page + job->layer->page_offset + kv_head * head_bytes(job->layer);
 }
 
-static uint16_t *key_panel(const struct attention *a, uint16_t *head, int position)
+static uint8_t *key_panel(const struct attention *a, uint8_t *head, int position)
 {
-    return head + position % PAGE_TOKENS / PANEL * a->head_size * PANEL;
+    return head + position % PAGE_TOKENS / PANEL * a->head_size * PANEL * value_bytes(a);
 }
 
-static uint16_t *value_panel(const struct attention *a, uint16_t *head, int column)
+static uint8_t *value_panel(const struct attention *a, uint8_t *head, int column)
 {
-    return head + (a->head_size + column) * PAGE_TOKENS;
+    return head + (a->head_size + column) * PAGE_TOKENS * value_bytes(a);
+}
+
+static float *page_scales(const struct attention *a, uint8_t *head, bool of_values)
+{
+    return (float *)(head + panels_bytes(a)) + of_values * PAGE_TOKENS;
 }
 
 static float *query_at(const struct job *job, int row, int head)
@@ -136,25 +160,35 @@ static void norm_and_rotate(const struct job *job, const struct workspace *w, co
     }
 }
 
-static void store_head(const struct job *job, int row, int kv_head, const float *key, const float *value)
+/* Leaves a key or a value in `coded`. */
+static void encode_head(const struct job *job, const struct workspace *w, const float *x, float *scale)
 {
     const struct attention *a = job->layer;
-    int position = job->cpu->scratch.positions[row];
-    uint16_t *head = page_head(job, row, kv_head, position), *keys = key_panel(a, head, position) + position % PANEL;
-    for (int first = 0; first < a->head_size; first += PANEL) {
-        int count = MIN(PANEL, a->head_size - first);
-        uint16_t halves[PANEL];
-        job->cpu->floats->to_halves(halves, key + first, count);
-        for (int i = 0; i < count; i++)
-            keys[(first + i) * PANEL] = halves[i];
-        job->cpu->floats->to_halves(value_panel(a, head, first) + position % PAGE_TOKENS * PANEL, value + first, count);
-    }
+    int width = whole_panels(a->head_size);
+    memcpy(w->padded, x, (size_t)a->head_size * sizeof *x);
+    memset(w->padded + a->head_size, 0, (size_t)(width - a->head_size) * sizeof *x);
+    if (a->page_layout == PLAIN_BYTES)
+        *scale = job->cpu->floats->to_bytes((int8_t *)w->coded, w->padded, width);
+    else
+        job->cpu->floats->to_halves((uint16_t *)w->coded, w->padded, width);
 }
 
-/* Nothing reads the result of a step's last layer. */
-static bool keys_only(const struct cpu *cpu, const struct attention *a)
+static void store_head(const struct job *job, const struct workspace *w, int row, int kv_head, const float *key,
+                       const float *value)
 {
-    return cpu->layers[cpu->layer_count - 1] == &a->layer.layer;
+    const struct attention *a = job->layer;
+    int position = job->cpu->scratch.positions[row], token = position % PAGE_TOKENS, line = PANEL * value_bytes(a);
+    uint8_t *head = page_head(job, row, kv_head, position), *keys = key_panel(a, head, position);
+    encode_head(job, w, key, page_scales(a, head, false) + token);
+    for (int i = 0, at = position % PANEL; i < a->head_size; i++, at += PANEL) {
+        if (a->page_layout == PLAIN_BYTES)
+            keys[at] = w->coded[i];
+        else
+            ((uint16_t *)keys)[at] = ((const uint16_t *)w->coded)[i];
+    }
+    encode_head(job, w, value, page_scales(a, head, true) + token);
+    for (int first = 0; first < a->head_size; first += PANEL)
+        memcpy(value_panel(a, head, first) + token * line, w->coded + first * value_bytes(a), (size_t)line);
 }
 
 /* Norms and rotates the rows' queries and keys, and writes their keys and values to the pages. */
@@ -170,26 +204,54 @@ static void place_task(void *context, int task, int thread)
             w.sines[j] = (float)sine;
             w.cosines[j] = (float)cosine;
         }
-        for (int head = 0; head < a->heads && !keys_only(job->cpu, a); head++)
+        for (int head = 0; head < a->heads && !job->cpu->past_head; head++)
             norm_and_rotate(job, &w, a->query_norm, query_at(job, row, head));
         for (int head = 0; head < a->kv_heads; head++) {
             float *key = row_at(job->keys, row) + head * a->head_size;
             norm_and_rotate(job, &w, a->key_norm, key);
-            store_head(job, row, head, key, row_at(job->values, row) + head * a->head_size);
+            store_head(job, &w, row, head, key, row_at(job->values, row) + head * a->head_size);
         }
     }
 }
 
-/* How many of a segment's keys this row of the tile sees: perhaps none. */
+static int segment_start(const struct tile *tile, int segment)
+{
+    return tile->origin + segment * SEGMENT;
+}
+
+/* The position after the last that a row sees. */
+static int keys_end(const struct job *job, int row)
+{
+    const struct step_span *span = &job->cpu->step->spans[job->cpu->scratch.spans[row]];
+    return job->layer->sees_ahead ? span->position + span->row_count : job->cpu->scratch.positions[row] + 1;
+}
+
+static int window_start(const struct job *job, int row)
+{
+    return job->layer->window ? MAX(job->cpu->scratch.positions[row] + 1 - job->layer->window, 0) : 0;
+}
+
+/* How many of a segment's keys this row of the tile reaches: perhaps none. */
 static int visible_keys(const struct job *job, const struct tile *tile, int row, int segment)
 {
-    int count = job->cpu->scratch.positions[tile->first_row + row] + 1 - segment * SEGMENT;
+    int count = keys_end(job, tile->first_row + row) - segment_start(tile, segment);
     return MIN(MAX(count, 0), SEGMENT);
 }
 
 static int segment_count(const struct job *job, const struct tile *tile)
 {
-    return job->cpu->scratch.positions[tile->first_row + tile->rows - 1] / SEGMENT + 1;
+    return DIVIDE_UP(keys_end(job, tile->first_row + tile->rows - 1) - tile->origin, SEGMENT);
+}
+
+/* The scales of keys go into the scores, and those of values into the weights. */
+static void apply_scales(const struct job *job, const struct tile *tile, int segment, bool of_values, float *scores,
+                         int count)
+{
+    for (int key = 0; key < count && job->layer->page_layout == PLAIN_BYTES; key += PAGE_TOKENS) {
+        uint8_t *head = page_head(job, tile->first_row, tile->kv_head, segment_start(tile, segment) + key);
+        job->cpu->floats->scale(scores + key, scores + key, 1, page_scales(job->layer, head, of_values),
+                                MIN(PAGE_TOKENS, count - key));
+    }
 }
 
 static void attend_segment(const struct job *job, const struct tile *tile, const struct workspace *w, int segment,
@@ -199,8 +261,8 @@ static void attend_segment(const struct job *job, const struct tile *tile, const
     const struct float_kernels *floats = job->cpu->floats;
     int queries = tile->rows * a->group, keys = visible_keys(job, tile, tile->rows - 1, segment);
     for (int key = 0; key < keys; key += PANEL) {
-        uint16_t *head = page_head(job, tile->first_row, tile->kv_head, segment * SEGMENT + key);
-        floats->multiply(&(struct float_product){LAYOUT_F16, key_panel(a, head, key), a->head_size, queries,
+        uint8_t *head = page_head(job, tile->first_row, tile->kv_head, segment_start(tile, segment) + key);
+        floats->multiply(&(struct float_product){a->page_layout, key_panel(a, head, key), a->head_size, queries,
                                                  w->queries.values, w->queries.stride, w->scores.values + key,
                                                  w->scores.stride, false});
     }
@@ -208,14 +270,19 @@ static void attend_segment(const struct job *job, const struct tile *tile, const
         struct partial *partial = partial_at(a, partials, query);
         float *scores = row_at(w->scores, query);
         int visible = visible_keys(job, tile, query / a->group, segment);
+        apply_scales(job, tile, segment, false, scores, visible);
+        int too_old = window_start(job, tile->first_row + query / a->group) - segment_start(tile, segment);
+        for (int key = 0; key < MIN(too_old, visible); key++)
+            scores[key] = OUTSIDE_WINDOW;
         partial->highest = floats->highest(scores, visible);
         partial->total = floats->exponentiate(scores, scores, partial->highest, 1, visible);
+        apply_scales(job, tile, segment, true, scores, visible);
         memset(scores + visible, 0, (size_t)(keys - visible) * sizeof(float));
     }
     for (int key = 0; key < keys; key += PAGE_TOKENS) {
-        uint16_t *head = page_head(job, tile->first_row, tile->kv_head, segment * SEGMENT + key);
+        uint8_t *head = page_head(job, tile->first_row, tile->kv_head, segment_start(tile, segment) + key);
         for (int column = 0; column < a->head_size; column += PANEL)
-            floats->multiply(&(struct float_product){LAYOUT_F16, value_panel(a, head, column),
+            floats->multiply(&(struct float_product){a->page_layout, value_panel(a, head, column),
                                                      MIN(PAGE_TOKENS, keys - key), queries, w->scores.values + key,
                                                      w->scores.stride, partial_at(a, partials, 0)->values + column,
                                                      partial_bytes(a) / sizeof(float), key > 0});
@@ -326,6 +393,7 @@ static void run_tiles(struct job *job)
 static void add_tile(struct job *job, struct tile tile)
 {
     const struct cpu *cpu = job->cpu;
+    tile.origin = window_start(job, tile.first_row) / PAGE_TOKENS * PAGE_TOKENS;
     int segments = segment_count(job, &tile);
     if (segments > 1 && tile.rows <= split_rows(job->layer)) {
         size_t bytes = (size_t)segments * (size_t)tile.rows * (size_t)job->layer->group * partial_bytes(job->layer);
@@ -367,11 +435,14 @@ static void run(struct cpu *cpu, const struct cpu_layer *layer)
         {.matrix = &a->key, .out = job.keys},
         {.matrix = &a->value, .out = job.values},
     };
-    int skipped = keys_only(cpu, a);
-    project_normed(cpu, layer, 0, cpu->row_count, projections + skipped, (int)COUNT_OF(projections) - skipped);
+    if (cpu->past_head)
+        project_normed_by(cpu, a->context_norm ? a->context_norm : layer->norm, layer->epsilon, 0, cpu->row_count,
+                          projections + 1, 2);
+    else
+        project_normed(cpu, layer, 0, cpu->row_count, projections, 3);
     job.place_rows = MIN(DIVIDE_UP(cpu->row_count, pool_threads(cpu->pool)), PANEL);
     pool_for(cpu->pool, DIVIDE_UP(cpu->row_count, job.place_rows), place_task, &job);
-    if (keys_only(cpu, a))
+    if (cpu->past_head)
         return;
     attend(&job);
     project_to_residual(cpu, &a->output, cpu->scratch.mixed);
@@ -387,7 +458,7 @@ static void raise_needs(struct cpu *cpu, struct attention *a)
     AT_LEAST(cpu->needs.kv_heads, a->kv_heads);
     AT_LEAST(cpu->needs.partial_bytes, (size_t)split_rows(a) * (size_t)a->group * partial_bytes(a));
     a->page_offset = cpu->backend.slot_bytes[SLOT_PAGE];
-    cpu->backend.slot_bytes[SLOT_PAGE] += (size_t)a->kv_heads * (size_t)head_halves(a) * sizeof(uint16_t);
+    cpu->backend.slot_bytes[SLOT_PAGE] += (size_t)a->kv_heads * (size_t)head_bytes(a);
 }
 
 struct cpu_layer *attention_load(struct cpu *cpu, const struct layer_spec *spec, struct error *err)
@@ -404,11 +475,15 @@ struct cpu_layer *attention_load(struct cpu *cpu, const struct layer_spec *spec,
         .group = source->heads / source->kv_heads,
         .gated = source->gated,
         .rotary_pairs = source->rotary_pairs,
+        .page_layout = cpu->kv_bytes ? PLAIN_BYTES : LAYOUT_F16,
+        .window = source->window,
+        .sees_ahead = source->sees_ahead,
     };
     if (!load_matrix(cpu, &a->query, &source->query, err) || !load_matrix(cpu, &a->key, &source->key, err) ||
         !load_matrix(cpu, &a->value, &source->value, err) || !load_matrix(cpu, &a->output, &source->output, err) ||
         !load_vector(cpu, &a->query_norm, source->query_norm, a->head_size, err) ||
         !load_vector(cpu, &a->key_norm, source->key_norm, a->head_size, err) ||
+        !load_vector(cpu, &a->context_norm, source->context_norm, spec->hidden, err) ||
         !load_vector(cpu, &a->frequencies, source->frequencies, a->rotary_pairs, err))
         return NULL;
     raise_needs(cpu, a);

@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include "backend/cpu/internal.h"
+#include "backend/cpu/pager.h"
 #include "backend/cpu/project.h"
 #include "backend/cpu/sampler.h"
 #include "base/system.h"
@@ -31,16 +32,10 @@ bool load_vector(struct cpu *cpu, const float **copy, const float *values, int c
     return room != NULL;
 }
 
-bool load_stack(struct cpu *cpu, struct packed_matrix *matrix, const struct matrix_source *source, int stack,
-                struct error *err)
-{
-    AT_LEAST(cpu->needs.slabs, DIVIDE_UP(source->columns, SLAB));
-    return packed_matrix_load(matrix, source, stack, &cpu->weights, cpu->pool, err);
-}
-
 bool load_matrix(struct cpu *cpu, struct packed_matrix *matrix, const struct matrix_source *source, struct error *err)
 {
-    return load_stack(cpu, matrix, source, 1, err);
+    AT_LEAST(cpu->needs.slabs, DIVIDE_UP(source->columns, SLAB));
+    return packed_matrix_load(matrix, source, 1, &cpu->weights, cpu->pool, err);
 }
 
 static struct layer *load_layer(struct backend *backend, const struct layer_spec *spec, struct error *err)
@@ -50,6 +45,7 @@ static struct layer *load_layer(struct backend *backend, const struct layer_spec
         [LAYER_DELTA_NET] = delta_net_load, [LAYER_GATED_FFN] = feed_forward_load,
         [LAYER_HEAD] = head_load,           [LAYER_EXPERTS] = experts_load,
         [LAYER_MAMBA] = mamba_load,         [LAYER_DRAFT_INPUT] = draft_input_load,
+        [LAYER_FEATURE] = feature_load,     [LAYER_FEATURE_MIX] = feature_mix_load,
     };
     struct cpu *cpu = cpu_of(backend);
     if (spec->kind >= COUNT_OF(loaders) || !loaders[spec->kind]) {
@@ -57,7 +53,8 @@ static struct layer *load_layer(struct backend *backend, const struct layer_spec
         return NULL;
     }
     struct cpu_layer *layer = loaders[spec->kind](cpu, spec, err);
-    if (!layer || !load_vector(cpu, &layer->norm, spec->norm, spec->hidden, err))
+    if (!layer || !load_vector(cpu, &layer->norm, spec->norm, spec->hidden, err) ||
+        !block_conv_load(cpu, layer, spec, err))
         return NULL;
     layer->layer = (struct layer){spec->kind, backend};
     layer->hidden = spec->hidden;
@@ -78,6 +75,11 @@ static struct scratch carve_scratch(const struct cpu *cpu, const struct memory_p
     scratch.normed = carve_rows(carver, plan->max_rows, needs->hidden);
     scratch.projected = carve_rows(carver, plan->max_rows + plan->log_rows, needs->projected);
     scratch.mixed = carve_rows(carver, plan->max_rows + plan->log_rows, needs->mixed);
+    scratch.features = carve_rows(carver, needs->features ? plan->max_rows : 0, needs->features);
+    int block_rows = needs->coefficients ? plan->max_rows : 0;
+    scratch.coefficients = carve_rows(carver, block_rows, needs->coefficients);
+    scratch.convolved = carve_rows(carver, block_rows, needs->hidden);
+    scratch.added = carve_rows(carver, block_rows, needs->hidden);
     scratch.slabs = carve(carver, rows * (size_t)needs->slabs + SPARE_ROWS, sizeof(struct input_slab));
     scratch.positions = carve(carver, rows, sizeof(int));
     scratch.spans = carve(carver, rows, sizeof(int));
@@ -102,8 +104,8 @@ static size_t scratch_bytes(struct backend *backend, const struct memory_plan *p
 
 static size_t free_bytes(struct backend *backend)
 {
-    (void)backend;
-    return system_available_memory();
+    size_t available = system_available_memory();
+    return available - MIN(available, pager_unused_bytes(cpu_of(backend)->pager));
 }
 
 static void release_plan(struct cpu *cpu)
@@ -187,14 +189,18 @@ static void index_log_rows(struct cpu *cpu)
 
 static bool takes_rows_alone(const struct layer *layer)
 {
-    return layer->kind == LAYER_GATED_FFN || layer->kind == LAYER_EXPERTS;
+    return (layer->kind == LAYER_GATED_FFN || layer->kind == LAYER_EXPERTS) &&
+           !((const struct cpu_layer *)layer)->block_conv;
 }
 
 static void run_layers(struct cpu *cpu, int first, int end)
 {
     for (int i = first; i < end && cpu->row_count; i++) {
         const struct cpu_layer *layer = (const struct cpu_layer *)cpu->layers[i];
-        layer->run(cpu, layer);
+        if (layer->block_conv && !cpu->past_head)
+            block_conv_run(cpu, layer);
+        else
+            layer->run(cpu, layer);
     }
 }
 
@@ -210,23 +216,47 @@ static void run_layers_on_outputs(struct cpu *cpu, int first, int end)
     cpu->row_count = cpu->step->row_count;
 }
 
+static void copy_residual(const struct cpu *cpu, bool inwards)
+{
+    size_t hidden = (size_t)cpu->needs.hidden;
+    for (int row = 0; cpu->step->residual && row < cpu->row_count; row++) {
+        float *own = row_at(cpu->scratch.residual, row), *outer = cpu->step->residual + (size_t)row * hidden;
+        memcpy(inwards ? own : outer, inwards ? outer : own, hidden * sizeof(float));
+    }
+}
+
+/* `end` is the index after the head's. */
+static void run_with_head(struct cpu *cpu, int end)
+{
+    /* After the last mixer rows no longer meet, so only those with an output go on, unless a drafter needs all. */
+    int tail = end - 1;
+    while (tail > 0 && end == cpu->layer_count && takes_rows_alone(cpu->layers[tail - 1]))
+        tail--;
+    run_layers(cpu, 0, tail);
+    run_layers_on_outputs(cpu, tail, end);
+    cpu->past_head = true;
+    run_layers(cpu, end, cpu->layer_count);
+    cpu->past_head = false;
+}
+
 /* The calling thread is one of the pool's, so the whole step runs here and `await` has nothing to wait for. */
 static bool submit(struct backend *backend, struct error *err)
 {
     (void)err;
     struct cpu *cpu = cpu_of(backend);
+    index_rows(cpu);
+    index_log_rows(cpu);
+    if (cpu->layers[0]->kind != LAYER_EMBEDDING)
+        copy_residual(cpu, true);
     int end = cpu->layer_count;
     while (end > 0 && cpu->layers[end - 1]->kind != LAYER_HEAD)
         end--;
-    /* After the last mixer rows no longer meet, so only those with an output go on, unless a drafter needs all. */
-    int tail = MAX(end - 1, 0);
-    while (tail > 0 && end == cpu->layer_count && takes_rows_alone(cpu->layers[tail - 1]))
-        tail--;
-    index_rows(cpu);
-    index_log_rows(cpu);
-    run_layers(cpu, 0, tail);
-    run_layers_on_outputs(cpu, tail, end);
-    run_layers(cpu, end, cpu->layer_count);
+    if (end) {
+        run_with_head(cpu, end);
+    } else {
+        run_layers(cpu, 0, cpu->layer_count);
+        copy_residual(cpu, false);
+    }
     return true;
 }
 
@@ -279,6 +309,7 @@ static void close_cpu(struct backend *backend)
 {
     struct cpu *cpu = cpu_of(backend);
     release_plan(cpu);
+    pager_free(cpu->pager);
     arena_free(&cpu->weights);
     pool_free(cpu->pool);
     free(cpu);
@@ -321,12 +352,14 @@ struct backend *cpu_open(const struct backend_options *options, struct error *er
         return NULL;
     struct cpu *cpu = xcalloc(1, sizeof *cpu);
     *cpu = (struct cpu){
-        .backend = {.ops = &cpu_ops, .name = "cpu", .arithmetic = ARITHMETIC, .host_memory = true, .drafts = true},
+        .backend = {.ops = &cpu_ops, .name = "cpu", .host_memory = true},
         .kernels = kernels,
         .floats = kernels->floats,
         .pool = pool,
+        .kv_bytes = options->kv_bytes,
         .needs.thread_bytes = projection_thread_bytes(),
     };
+    snprintf(cpu->backend.arithmetic, sizeof cpu->backend.arithmetic, ARITHMETIC "%s", cpu->kv_bytes ? "-kv8" : "");
     int threads = pool_threads(pool);
     snprintf(cpu->backend.description, sizeof cpu->backend.description, "CPU, %s kernels, %d thread%s", kernels->name,
              threads, threads == 1 ? "" : "s");

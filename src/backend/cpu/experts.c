@@ -1,15 +1,13 @@
-/* A mixture of experts. Pairs of a row and an expert are sorted by expert, so that each expert's weights are read
- * once, and all experts run in one parallel loop. */
-#include <string.h>
-
-#include "backend/cpu/feed_forward.h"
+/* A mixture of experts: the router, the shared expert, and the sum of all that are chosen. */
 #include "backend/cpu/maths.h"
+#include "backend/cpu/routed.h"
 
 struct experts {
     struct cpu_layer layer;
     int count, used;
     struct packed_matrix router;
-    struct network routed, shared;
+    struct routed routed;
+    struct network shared;
     const float *shared_gate, *choice_bias;
     bool normalize;
     float scale;
@@ -18,30 +16,19 @@ struct experts {
 struct job {
     const struct cpu *cpu;
     const struct experts *layer;
-    struct routing routing;
-    struct rows scores, shared_inner, shared_out; /* for each row */
-    struct rows inner, out;                       /* for each pair */
-    int *choices;                                 /* [row][rank] */
-    float *weights;                               /* likewise */
-    int *starts;                                  /* of each expert's pairs */
+    struct rows scores, shared_inner, shared_out;
+    float *weights; /* [row][rank] */
+    struct routed_job routed;
 };
 
-/* No array grows faster than the rows, so the room for one row bounds them all. */
 static void carve_job(struct job *job, int rows, struct carver *carver)
 {
     const struct experts *e = job->layer;
-    int pairs = rows * e->used, hidden = e->router.columns;
     job->scores = carve_rows(carver, rows, e->count);
     job->shared_inner = carve_rows(carver, rows, e->shared.up.rows);
-    job->shared_out = carve_rows(carver, rows, hidden);
-    job->inner = carve_rows(carver, pairs, e->routed.up.rows);
-    job->out = carve_rows(carver, pairs, hidden);
-    job->choices = carve(carver, (size_t)pairs, sizeof(int));
-    job->weights = carve(carver, (size_t)pairs, sizeof(float));
-    job->starts = carve(carver, (size_t)e->count + 1, sizeof(int));
-    job->routing = (struct routing){.fan_out = e->used, .spread = job->out}; /* the inputs are used up by then */
-    job->routing.places = carve(carver, (size_t)pairs, sizeof(int));
-    job->routing.chunks = carve(carver, (size_t)pairs, sizeof(struct chunk));
+    job->shared_out = carve_rows(carver, rows, e->router.columns);
+    job->weights = carve(carver, (size_t)rows * (size_t)e->used, sizeof(float));
+    job->routed = routed_carve(&e->routed, rows, carver);
 }
 
 static float choice_score(const struct experts *e, const float *scores, int expert)
@@ -70,7 +57,7 @@ static void route_task(void *context, int row, int thread)
     const struct experts *e = job->layer;
     const struct float_kernels *floats = job->cpu->floats;
     float *scores = row_at(job->scores, row), *weights = job->weights + row * e->used, total = 1;
-    int *choices = job->choices + row * e->used;
+    int *choices = job->routed.choices + row * e->used;
     for (int i = 0; e->choice_bias && i < e->count; i++)
         scores[i] = (float)exact_sigmoid(scores[i]);
     choose(e, scores, choices);
@@ -84,22 +71,6 @@ static void route_task(void *context, int row, int thread)
     floats->scale(weights, weights, e->scale / (e->normalize ? chosen_total : total), NULL, e->used);
 }
 
-static void sort_pairs(struct job *job)
-{
-    struct routing *routing = &job->routing;
-    int pairs = job->cpu->row_count * job->layer->used, *starts = job->starts;
-    memset(starts, 0, ((size_t)job->layer->count + 1) * sizeof *starts);
-    for (int pair = 0; pair < pairs; pair++)
-        starts[job->choices[pair] + 1]++;
-    for (int expert = 0; expert < job->layer->count; expert++) {
-        int end = starts[expert + 1] += starts[expert];
-        for (int first = starts[expert]; first < end; first += MAX_CHUNK_ROWS)
-            routing->chunks[routing->chunk_count++] = (struct chunk){first, MIN(MAX_CHUNK_ROWS, end - first), expert};
-    }
-    for (int pair = 0; pair < pairs; pair++)
-        routing->places[pair] = starts[job->choices[pair]]++;
-}
-
 static void combine_task(void *context, int row, int thread)
 {
     (void)thread;
@@ -109,7 +80,8 @@ static void combine_task(void *context, int row, int thread)
     float *residual = row_at(job->cpu->scratch.residual, row), gate = 1;
     int hidden = e->layer.hidden;
     for (int pair = row * e->used; pair < (row + 1) * e->used; pair++)
-        floats->blend(residual, 1, row_at(job->out, job->routing.places[pair]), job->weights[pair], hidden);
+        floats->blend(residual, 1, row_at(job->routed.out, job->routed.routing.places[pair]), job->weights[pair],
+                      hidden);
     if (e->shared_gate)
         gate = (float)exact_sigmoid(floats->dot(row_at(job->cpu->scratch.normed, row), e->shared_gate, hidden));
     if (e->shared.up.rows)
@@ -128,10 +100,7 @@ static void run(struct cpu *cpu, const struct cpu_layer *layer)
         project_rows(cpu, NULL, job.shared_inner,
                      &(struct projection){.matrix = &e->shared.down, .out = job.shared_out});
     pool_for(cpu->pool, cpu->row_count, route_task, &job);
-    sort_pairs(&job);
-    struct projection up = network_up(&e->routed, job.inner);
-    project_to_experts(cpu, &job.routing, &up);
-    project_rows(cpu, &job.routing, job.inner, &(struct projection){.matrix = &e->routed.down, .out = job.out});
+    routed_run(cpu, &e->routed, &job.routed);
     pool_for(cpu->pool, cpu->row_count, combine_task, &job);
 }
 
@@ -148,17 +117,13 @@ struct cpu_layer *experts_load(struct cpu *cpu, const struct layer_spec *spec, s
         .normalize = source->normalize,
         .scale = source->scale,
     };
-    if (!load_matrix(cpu, &e->router, &source->router, err) ||
-        !network_load(cpu, &e->routed, &source->experts, e->count, err) ||
-        (source->shared.up.rows && !network_load(cpu, &e->shared, &source->shared, 1, err)) ||
+    if (!load_matrix(cpu, &e->router, &source->router, err) || !routed_load(cpu, &e->routed, source, err) ||
+        (source->shared.up.rows && !network_load(cpu, &e->shared, &source->shared, err)) ||
         !load_vector(cpu, &e->shared_gate, source->shared_gate, spec->hidden, err) ||
         !load_vector(cpu, &e->choice_bias, source->choice_bias, e->count, err))
         return NULL;
     struct carver measure = {0};
     carve_job(&(struct job){.layer = e}, 1, &measure);
     AT_LEAST(cpu->needs.expert_bytes, measure.used);
-    int up_layouts = e->routed.gate.rows && e->routed.gate.layout != e->routed.up.layout ? 2 : 1;
-    AT_LEAST(cpu->needs.slabs, e->used * up_layouts * DIVIDE_UP(spec->hidden, SLAB));
-    AT_LEAST(cpu->needs.slabs, e->used * DIVIDE_UP(e->routed.down.columns, SLAB));
     return &e->layer;
 }

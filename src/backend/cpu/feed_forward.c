@@ -5,12 +5,10 @@ struct feed_forward {
     struct network network;
 };
 
-bool network_load(struct cpu *cpu, struct network *network, const struct gated_ffn_spec *spec, int stack,
-                  struct error *err)
+bool network_load(struct cpu *cpu, struct network *network, const struct gated_ffn_spec *spec, struct error *err)
 {
-    return (!spec->gate.rows || load_stack(cpu, &network->gate, &spec->gate, stack, err)) &&
-           load_stack(cpu, &network->up, &spec->up, stack, err) &&
-           load_stack(cpu, &network->down, &spec->down, stack, err);
+    return (!spec->gate.rows || load_matrix(cpu, &network->gate, &spec->gate, err)) &&
+           load_matrix(cpu, &network->up, &spec->up, err) && load_matrix(cpu, &network->down, &spec->down, err);
 }
 
 struct projection network_up(const struct network *network, struct rows out)
@@ -31,7 +29,7 @@ static void run(struct cpu *cpu, const struct cpu_layer *layer)
 struct cpu_layer *feed_forward_load(struct cpu *cpu, const struct layer_spec *spec, struct error *err)
 {
     struct feed_forward *ffn = arena_take(&cpu->weights, sizeof *ffn, err);
-    if (!ffn || !network_load(cpu, &ffn->network, &spec->gated_ffn, 1, err))
+    if (!ffn || !network_load(cpu, &ffn->network, &spec->gated_ffn, err))
         return NULL;
     AT_LEAST(cpu->needs.projected, ffn->network.up.rows);
     ffn->layer.run = run;

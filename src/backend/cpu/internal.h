@@ -59,7 +59,8 @@ static inline struct rows carve_rows(struct carver *carver, int count, int width
 /* The most that any loaded layer needs of each part of the scratch. */
 struct needs {
     int hidden, projected, mixed, vocabulary; /* floats in a row */
-    int slabs;                                /* for one row's quantised inputs */
+    int features, coefficients;
+    int slabs; /* for one row's quantised inputs */
     int kv_heads;
     size_t partial_bytes; /* for the attention of one shared-out tile over one segment */
     size_t expert_bytes;  /* for one row */
@@ -68,9 +69,10 @@ struct needs {
 
 #define AT_LEAST(need, amount) ((need) = MAX(need, amount))
 
-/* A step's working memory. Only `residual` carries anything from one layer to the next. */
+/* A step's working memory. Only `residual` and `features` carry anything from one layer to the next. */
 struct scratch {
     struct rows residual, normed, projected, mixed, logits;
+    struct rows features, coefficients, convolved, added; /* for a block drafter */
     struct input_slab *slabs;
     int *positions, *spans; /* of each row */
     int *first_rows;        /* of each span */
@@ -90,6 +92,8 @@ struct cpu {
     const struct float_kernels *floats;
     struct pool *pool;
     struct arena weights;
+    struct pager *pager; /* or NULL */
+    bool kv_bytes;
     struct needs needs;
 
     struct memory_plan plan;
@@ -102,6 +106,7 @@ struct cpu {
     int layer_count;
     int row_count; /* in the residual stream now */
     int replayed_rows, recorded_rows;
+    bool past_head;
 };
 
 struct cpu_layer {
@@ -110,6 +115,7 @@ struct cpu_layer {
     int hidden;
     const float *norm;
     float epsilon;
+    const struct block_conv *block_conv; /* or NULL */
 };
 
 static inline char *slot_at(const struct cpu *cpu, enum slot_kind kind, int slot)
@@ -139,8 +145,6 @@ static inline void *thread_scratch(const struct cpu *cpu, int thread)
 
 /* For the loaders below. `copy` stays NULL when `values` is. */
 bool load_vector(struct cpu *cpu, const float **copy, const float *values, int count, struct error *err);
-bool load_stack(struct cpu *cpu, struct packed_matrix *matrix, const struct matrix_source *source, int stack,
-                struct error *err);
 bool load_matrix(struct cpu *cpu, struct packed_matrix *matrix, const struct matrix_source *source, struct error *err);
 
 /* Each returns a layer in the weights' arena with `run` set, and raises the needs and slot sizes. */
@@ -152,6 +156,12 @@ struct cpu_layer *mamba_load(struct cpu *cpu, const struct layer_spec *spec, str
 struct cpu_layer *experts_load(struct cpu *cpu, const struct layer_spec *spec, struct error *err);
 struct cpu_layer *head_load(struct cpu *cpu, const struct layer_spec *spec, struct error *err);
 struct cpu_layer *draft_input_load(struct cpu *cpu, const struct layer_spec *spec, struct error *err);
+struct cpu_layer *feature_load(struct cpu *cpu, const struct layer_spec *spec, struct error *err);
+struct cpu_layer *feature_mix_load(struct cpu *cpu, const struct layer_spec *spec, struct error *err);
+
+/* Sets the layer's `block_conv`, if the spec has one. Such a layer is run through block_conv_run. */
+bool block_conv_load(struct cpu *cpu, struct cpu_layer *layer, const struct layer_spec *spec, struct error *err);
+void block_conv_run(struct cpu *cpu, const struct cpu_layer *layer);
 
 /* Of an embedding or a head. */
 const struct packed_matrix *vocabulary_table(const struct layer *layer);

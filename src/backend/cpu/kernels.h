@@ -17,8 +17,8 @@ struct input_slab {
     alignas(CACHE_LINE) int8_t codes[SLAB];
 
     /* Each block's scale, and the sum of each group's codes. The sums are in the form that the layout and the kernel
-     * set want: with sub-mins, as int16 pairs of groups (0, 2), (1, 3), (4, 6), (5, 7); with a min alone, as they are;
-     * with a zero, times minus that zero, which is what an unsigned dot product must start from. */
+     * set want: with sub-mins, as int16 pairs of groups (0, 2), (1, 3), (4, 6) and so on; with a min alone, as they
+     * are; with a zero, times minus that zero, which is what an unsigned dot product must start from. */
     struct {
         float scale;
         int32_t sum;
@@ -34,6 +34,9 @@ struct coded_product {
     size_t input_stride;            /* from slab to slab */
     float *sums;                    /* [rows][PANEL] */
 };
+
+/* As the layout of a float panel: signed bytes, with no scales. */
+#define PLAIN_BYTES LAYOUT_8_ZERO_32
 
 struct float_product {
     enum layout_id layout;
@@ -87,6 +90,7 @@ struct float_kernels {
     void (*convolve)(float *out, const float *bias, const float *const *rows, const float *weights,
                      size_t weights_stride, int taps, int count);
     void (*to_halves)(uint16_t *out, const float *x, int count); /* saturates */
+    float (*to_bytes)(int8_t *out, const float *x, int count);   /* of whole panels; returns their scale */
     void (*scan)(const struct state_scan *scan);
 };
 

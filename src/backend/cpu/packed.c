@@ -30,11 +30,16 @@ static inline void put_word(uint8_t *lines, int line, int lane, uint32_t word)
 INLINE void pack_run(struct coding coding, const uint8_t *codes, uint8_t *lines, int lane)
 {
     int bits = coding.bits;
-    uint32_t words[RUN / 4] = {0}, high_bits = (uint32_t)bits - 4, high_mask = ((1u << high_bits) - 1) * EACH_BYTE;
+    uint32_t words[RUN / 4] = {0}, high_bits = (uint32_t)MAX(bits - 4, 0),
+                         high_mask = ((1u << high_bits) - 1) * EACH_BYTE;
     UNROLLED (quad, run_columns(coding) / 4) {
         uint32_t word = load_word(codes + quad * 4), place = (uint32_t)quad * high_bits;
         if (bits == 8) {
             words[quad] = word;
+            continue;
+        }
+        if (bits == 2) {
+            words[quad / 4] |= word << quad % 4 * 2;
             continue;
         }
         words[quad / 2] |= (word & 0x0fu * EACH_BYTE) << quad % 2 * 4;
@@ -47,11 +52,12 @@ INLINE void pack_run(struct coding coding, const uint8_t *codes, uint8_t *lines,
 static void unpack_run(struct coding coding, const uint8_t *lines, int lane, uint8_t *codes)
 {
     int bits = coding.bits;
-    uint32_t high_bits = (uint32_t)bits - 4, high_mask = ((1u << high_bits) - 1) * EACH_BYTE;
+    uint32_t high_bits = (uint32_t)MAX(bits - 4, 0), high_mask = ((1u << high_bits) - 1) * EACH_BYTE;
     for (int quad = 0; quad < run_columns(coding) / 4; quad++) {
         uint32_t place = (uint32_t)quad * high_bits;
-        uint32_t word = bits == 8 ? get_word(lines, quad, lane)
-                                  : get_word(lines, quad / 2, lane) >> quad % 2 * 4 & 0x0fu * EACH_BYTE;
+        uint32_t word = bits == 8   ? get_word(lines, quad, lane)
+                        : bits == 2 ? get_word(lines, quad / 4, lane) >> quad % 4 * 2 & 3u * EACH_BYTE
+                                    : get_word(lines, quad / 2, lane) >> quad % 2 * 4 & 0x0fu * EACH_BYTE;
         if (bits == 5 || bits == 6)
             word |= (get_word(lines, 4 + (int)place / 8, lane) >> place % 8 & high_mask) << 4;
         memcpy(codes + quad * 4, &word, sizeof word);
@@ -61,9 +67,11 @@ static void unpack_run(struct coding coding, const uint8_t *lines, int lane, uin
 INLINE void pack_sub_scales(struct coding coding, const struct matrix_row *row, int group, uint8_t *lines, int lane)
 {
     for (int line = 0; line < sub_scale_lines(coding); line++) {
-        bool is_mins = coding.has_min && line == 2;
+        bool is_mins = has_six_bit_subs(coding) && line == 2;
         uint32_t word = is_mins ? load_word(row->sub_mins + group) : load_word(row->sub_scales + group + line * 4);
-        if (coding.has_min)
+        if (has_nibble_subs(coding))
+            word |= load_word(row->sub_mins + group + line * 4) << 4;
+        if (has_six_bit_subs(coding))
             word |= (load_word(row->sub_mins + group + 4) >> line * 2 & 3u * EACH_BYTE) << 6;
         put_word(lines, line, lane, word);
     }
@@ -71,16 +79,21 @@ INLINE void pack_sub_scales(struct coding coding, const struct matrix_row *row, 
 
 static void unpack_sub_scales(struct coding coding, const uint8_t *lines, int lane, int8_t *scales, uint8_t *mins)
 {
-    uint32_t words[4] = {EACH_BYTE, 0, EACH_BYTE, 0};
+    uint32_t words[4] = {EACH_BYTE, 0, EACH_BYTE, 0}, high_nibbles[4] = {0};
     for (int line = 0; line < sub_scale_lines(coding); line++) {
         words[line] = get_word(lines, line, lane);
-        if (coding.has_min) {
+        if (has_nibble_subs(coding)) {
+            high_nibbles[line] = words[line] >> 4 & 15u * EACH_BYTE;
+            words[line] &= 15u * EACH_BYTE;
+        } else if (coding.has_min) {
             words[3] |= (words[line] >> 6 & 3u * EACH_BYTE) << line * 2;
             words[line] &= 63u * EACH_BYTE;
         }
     }
     memcpy(scales, words, sizeof words);
-    memcpy(mins, words + 2, SLAB / RUN);
+    memcpy(mins, high_nibbles, sizeof high_nibbles);
+    if (!has_nibble_subs(coding))
+        memcpy(mins, words + 2, SLAB / RUN);
 }
 
 INLINE void pack_coded_row(struct coding coding, const struct matrix_row *row, int columns, uint8_t *block, int lane)
@@ -123,19 +136,8 @@ static void pack_row(const struct packed_matrix *matrix, const struct matrix_row
     }
 }
 
-struct load_job {
-    const struct packed_matrix *matrix;
-    const struct matrix_source *source;
-    int task_rows;
-};
-
-static void load_task(void *context, int task, int thread)
+void packed_matrix_fill(const struct packed_matrix *matrix, const struct matrix_source *source, int first, int count)
 {
-    (void)thread;
-    const struct load_job *job = context;
-    const struct matrix_source *source = job->source;
-    const struct packed_matrix *matrix = job->matrix;
-    int first = task * job->task_rows, count = MIN(job->task_rows, source->rows - first);
     struct matrix_row row = matrix_row_new(source->columns);
     for (int i = first; i < first + count; i++) {
         source->read_row(source, i, &row);
@@ -146,19 +148,38 @@ static void load_task(void *context, int task, int thread)
         source->release_rows(source, first, count);
 }
 
-bool packed_matrix_load(struct packed_matrix *matrix, const struct matrix_source *source, int stack,
-                        struct arena *arena, struct pool *pool, struct error *err)
+struct packed_matrix packed_matrix_plan(const struct matrix_source *source, int stack)
 {
-    struct coding coding = coding_of(source->layout);
+    const struct layout *layout = &layouts[source->layout];
     size_t columns = (size_t)source->columns;
-    *matrix = (struct packed_matrix){
+    return (struct packed_matrix){
         .layout = source->layout,
         .rows = source->rows / stack,
         .columns = source->columns,
         .panel_count = DIVIDE_UP(source->rows / stack, PANEL),
-        .panel_bytes = coding.block ? columns / (size_t)coding.block * (size_t)block_bytes(coding)
-                                    : columns * PANEL * (size_t)layouts[source->layout].bits / 8,
+        .panel_bytes = layout->block ? columns / (size_t)layout->block * (size_t)block_bytes(coding_of(source->layout))
+                                     : columns * PANEL * (size_t)layout->bits / 8,
     };
+}
+
+struct load_job {
+    const struct packed_matrix *matrix;
+    const struct matrix_source *source;
+    int task_rows;
+};
+
+static void load_task(void *context, int task, int thread)
+{
+    (void)thread;
+    const struct load_job *job = context;
+    int first = task * job->task_rows;
+    packed_matrix_fill(job->matrix, job->source, first, MIN(job->task_rows, job->source->rows - first));
+}
+
+bool packed_matrix_load(struct packed_matrix *matrix, const struct matrix_source *source, int stack,
+                        struct arena *arena, struct pool *pool, struct error *err)
+{
+    *matrix = packed_matrix_plan(source, stack);
     size_t panels = (size_t)stack * (size_t)matrix->panel_count;
     matrix->panels = arena_take(arena, panels * matrix->panel_bytes, err);
     if (matrix->panels && source->row_scales)
@@ -197,7 +218,7 @@ static void coded_row(const struct packed_matrix *matrix, const uint8_t *block, 
         struct unpacked_block unpacked;
         unpack_block(matrix->layout, block, lane, &unpacked);
         for (int i = 0; i < coding.block; i++) {
-            uint8_t sub_min = unpacked.sub_mins[i / RUN];
+            uint8_t sub_min = unpacked.sub_mins[i / coding.group];
             values[first + i] = unpacked.scale * (float)unpacked.products[i] - unpacked.min * (float)sub_min;
         }
     }

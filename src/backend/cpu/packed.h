@@ -5,6 +5,8 @@
  * A line is one 32-bit word for each output, and a word's four bytes are four neighbouring columns: a quad. */
 #pragma once
 
+#include <assert.h>
+
 #include "backend/cpu/arena.h"
 #include "backend/layout.h"
 #include "base/pool.h"
@@ -40,7 +42,10 @@ struct coding {
     X(LAYOUT_8_MIN_32, 8, 32, 32, 0, true, false)                                                                      \
     X(LAYOUT_4_TABLE_32, 4, 32, 32, 128, false, true)                                                                  \
     X(LAYOUT_4_FP4_32, 4, 32, 32, 12, false, true)                                                                     \
-    X(LAYOUT_4_FP4_16, 4, 16, 16, 12, false, true)
+    X(LAYOUT_4_FP4_16, 4, 16, 16, 12, false, true)                                                                     \
+    X(LAYOUT_2_MIN_256, 2, 256, 16, 0, true, false)                                                                    \
+    X(LAYOUT_4_ZERO_256, 4, 256, 16, 8, false, false)                                                                  \
+    X(LAYOUT_4_ODD_256, 4, 256, 32, 15, false, true)
 
 /* Kernels are specialised by inlining constants, and their loops are written out so that arrays can live in
  * registers. With a sanitizer's checks in every copy, that would take minutes to compile. */
@@ -59,16 +64,29 @@ INLINE struct coding coding_of(enum layout_id layout)
 #define CODING_ENTRY(id, ...) [id] = {__VA_ARGS__},
     static const struct coding codings[LAYOUT_COUNT] = {CODED_LAYOUTS(CODING_ENTRY)};
 #undef CODING_ENTRY
-    return codings[layout];
+    struct coding coding = codings[layout];
+    assert(coding.block);
+    return coding;
 }
 
-/* Sub-scales are a byte each. With sub-mins, the sixteen 6-bit numbers share three lines: the last four are spread
+/* Whether a sub-scale is the low nibble of a byte, and its sub-min the high one. */
+INLINE bool has_nibble_subs(struct coding coding)
+{
+    return coding.bits == 2;
+}
+
+INLINE bool has_six_bit_subs(struct coding coding)
+{
+    return coding.has_min && !has_nibble_subs(coding);
+}
+
+/* Sub-scales are a byte each. But sixteen 6-bit sub-scales and sub-mins share three lines: the last four are spread
  * over the top two bits of the other twelve. */
 INLINE int sub_scale_lines(struct coding coding)
 {
     if (coding.group == coding.block)
         return 0;
-    return coding.has_min ? 3 : coding.block / coding.group / 4;
+    return has_six_bit_subs(coding) ? 3 : coding.block / coding.group / 4;
 }
 
 INLINE int sub_scales_offset(struct coding coding)
@@ -91,8 +109,8 @@ INLINE int block_runs(struct coding coding)
     return coding.block < RUN ? 1 : coding.block / RUN;
 }
 
-/* Of a run's lines, with 8 bits each holds a quad. With fewer, the first four hold the low nibbles of two quads each,
- * and the rest hold the quads' high bits side by side. */
+/* Of a run's lines, with 8 bits each holds a quad, and with 2 four. Otherwise the first four hold the low nibbles of
+ * two quads each, and the rest hold the quads' high bits side by side. */
 INLINE int run_bytes(struct coding coding)
 {
     return coding.bits * run_columns(coding) * PANEL / 8;
@@ -110,8 +128,15 @@ struct packed_matrix {
     int panel_count; /* the last is filled up with zeros */
     size_t panel_bytes;
     uint8_t *panels;
-    float *row_scales; /* for each lane of each panel; NULL when all are 1 */
+    float *row_scales;         /* for each lane of each panel; NULL when all are 1 */
+    struct paged_stack *paged; /* NULL when all panels are resident */
 };
+
+/* The sizes, with no memory yet. */
+struct packed_matrix packed_matrix_plan(const struct matrix_source *source, int stack);
+
+/* Packs these rows of the source, counted through the whole stack. */
+void packed_matrix_fill(const struct packed_matrix *matrix, const struct matrix_source *source, int first, int count);
 
 bool packed_matrix_load(struct packed_matrix *matrix, const struct matrix_source *source, int stack,
                         struct arena *arena, struct pool *pool, struct error *err);
@@ -119,7 +144,7 @@ bool packed_matrix_load(struct packed_matrix *matrix, const struct matrix_source
 /* One output's share of a coded block, unpacked: weight i is scale * products[i] - min * sub_mins[i / group]. */
 struct unpacked_block {
     int16_t products[SLAB];
-    uint8_t sub_mins[SLAB / RUN];
+    uint8_t sub_mins[MAX_GROUPS];
     float scale, min;
 };
 

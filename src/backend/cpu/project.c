@@ -5,7 +5,6 @@
 #include <string.h>
 
 enum {
-
     MIN_CHUNK_ROWS = 96,
     CHUNK_ROW_STEP = 16,
     CHUNK_BYTES = 1 << 20, /* a thread's next task has the same chunk, which should stay in its cache */
@@ -18,8 +17,9 @@ struct panel_sums {
 
 struct job {
     const struct cpu *cpu;
-    const struct cpu_layer *normed_by; /* or NULL */
-    struct rows source, input;         /* before and after the norm */
+    const float *norm; /* or NULL */
+    float epsilon;
+    struct rows source, input; /* before and after the norm */
     int input_rows;
     const struct routing *routing; /* or NULL */
     bool spreads;                  /* each input row is copied to its experts' places */
@@ -67,9 +67,8 @@ static void prepare_task(void *context, int task, int thread)
     for (int row = task * job->prepare_rows; row < MIN((task + 1) * job->prepare_rows, job->input_rows); row++) {
         float *input = row_at(job->input, row);
         const int *places = job->spreads ? job->routing->places + row * job->routing->fan_out : &row;
-        if (job->normed_by)
-            rms_norm(kernels->floats, input, row_at(job->source, row), job->normed_by->norm, job->columns,
-                     job->normed_by->epsilon);
+        if (job->norm)
+            rms_norm(kernels->floats, input, row_at(job->source, row), job->norm, job->columns, job->epsilon);
         for (enum layout_id layout = 0; layout < LAYOUT_COUNT; layout++)
             if (job->quantized[layout])
                 kernels->floats->quantize(layout, kernels->narrow_sums, input, job->columns,
@@ -152,25 +151,38 @@ static void project(struct job *job, int count)
     }
     job->prepare_rows = MIN(DIVIDE_UP(job->input_rows, pool_threads(pool)), PREPARE_ROWS);
     job->chunk_rows = chunk_rows(job);
-    if (job->normed_by || job->spreads || slabs != job->cpu->scratch.slabs)
+    if (job->norm || job->spreads || slabs != job->cpu->scratch.slabs)
         pool_for(pool, DIVIDE_UP(job->input_rows, job->prepare_rows), prepare_task, job);
     int chunks = job->routing ? job->routing->chunk_count : DIVIDE_UP(job->rows, job->chunk_rows);
     pool_for(pool, chunks * job->panel_count, multiply_task, job);
 }
 
-void project_normed(struct cpu *cpu, const struct cpu_layer *layer, int first_row, int row_count,
-                    const struct projection *projections, int count)
+void project_normed_by(struct cpu *cpu, const float *norm, float epsilon, int first_row, int row_count,
+                       const struct projection *projections, int count)
 {
     struct rows residual = cpu->scratch.residual;
     struct job job = {
         .cpu = cpu,
-        .normed_by = layer,
+        .norm = norm,
+        .epsilon = epsilon,
         .source = {row_at(residual, first_row), residual.stride},
         .input = cpu->scratch.normed,
         .input_rows = row_count,
         .projections = projections,
     };
     project(&job, count);
+}
+
+void project_normed(struct cpu *cpu, const struct cpu_layer *layer, int first_row, int row_count,
+                    const struct projection *projections, int count)
+{
+    if (layer->block_conv) /* which has normed the rows already */
+        project(
+            &(struct job){
+                .cpu = cpu, .input = cpu->scratch.convolved, .input_rows = row_count, .projections = projections},
+            count);
+    else
+        project_normed_by(cpu, layer->norm, layer->epsilon, first_row, row_count, projections, count);
 }
 
 void project_to_residual(struct cpu *cpu, const struct packed_matrix *matrix, struct rows input)

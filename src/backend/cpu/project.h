@@ -29,6 +29,8 @@ struct routing {
 /* The input is residual rows from `first_row`, after the layer's norm. They are left in scratch.normed from row 0. */
 void project_normed(struct cpu *cpu, const struct cpu_layer *layer, int first_row, int row_count,
                     const struct projection *projections, int count);
+void project_normed_by(struct cpu *cpu, const float *norm, float epsilon, int first_row, int row_count,
+                       const struct projection *projections, int count);
 
 /* The input is what project_normed left, and the output has a row for each pair. */
 void project_to_experts(struct cpu *cpu, const struct routing *routing, const struct projection *projection);

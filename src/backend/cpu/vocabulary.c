@@ -7,7 +7,7 @@
 
 struct table_layer {
     struct cpu_layer layer;
-    struct packed_matrix table;
+    struct packed_matrix table, summary;
 };
 
 struct job {
@@ -40,8 +40,10 @@ static void output_task(void *context, int task, int thread)
     int vocabulary = job->layer->table.rows;
     if (output->logits)
         memcpy(output->logits, logits, (size_t)vocabulary * sizeof(float));
+    int summary = job->layer->summary.rows;
     if (output->hidden)
-        memcpy(output->hidden, row_at(scratch->normed, task), (size_t)job->layer->layer.hidden * sizeof(float));
+        memcpy(output->hidden, row_at(summary ? scratch->projected : scratch->normed, task),
+               (size_t)(summary ? summary : job->layer->layer.hidden) * sizeof(float));
     /* There are as many samplers as can be at work at once. */
     size_t sampler = (size_t)(job->output_count < pool_threads(job->cpu->pool) ? task : thread);
     output->result = sample(job->cpu->floats, logits, vocabulary, &output->sample, scratch->positions[output->row],
@@ -52,10 +54,13 @@ static void output_task(void *context, int task, int thread)
 static void run_head(struct cpu *cpu, const struct cpu_layer *layer)
 {
     const struct table_layer *head = (const struct table_layer *)layer;
-    struct projection logits = {.matrix = &head->table, .out = cpu->scratch.logits};
+    const struct projection projections[] = {
+        {.matrix = &head->table, .out = cpu->scratch.logits},
+        {.matrix = &head->summary, .out = cpu->scratch.projected},
+    };
     for (int first = 0; first < cpu->row_count; first += HEAD_BATCH) {
         struct job job = {cpu, head, cpu->step->outputs + first, MIN(HEAD_BATCH, cpu->row_count - first)};
-        project_normed(cpu, layer, first, job.output_count, &logits, 1);
+        project_normed(cpu, layer, first, job.output_count, projections, head->summary.rows ? 2 : 1);
         pool_for(cpu->pool, job.output_count, output_task, &job);
     }
 }
@@ -83,6 +88,9 @@ struct cpu_layer *head_load(struct cpu *cpu, const struct layer_spec *spec, stru
         head->table = *vocabulary_table(spec->head.tied_to);
     else if (!load_matrix(cpu, &head->table, &spec->head.output, err))
         return NULL;
+    if (spec->head.summary.rows && !load_matrix(cpu, &head->summary, &spec->head.summary, err))
+        return NULL;
+    AT_LEAST(cpu->needs.projected, head->summary.rows);
     if (spec->head.first_tokens) {
         head->table.rows = spec->head.first_tokens;
         head->table.panel_count = spec->head.first_tokens / PANEL;

@@ -7,10 +7,12 @@ add_library(roton_kernels STATIC
   attention.cu
   attention_hopper.cu
   attention_portable.cu
+  block_conv.cu
   delta_scan.cu
   draft_input.cu
   matmul_hopper.cu
   matmul_portable.cu
+  panel_product.cu
   recurrent.cu
   route.cu
   rows.cu
@@ -29,6 +31,7 @@ target_sources(roton_core PRIVATE
   batch.c
   cuda.c
   device.c
+  host_experts.c
   layers_launch.c
   layers_load.c
   matmul_plan.c

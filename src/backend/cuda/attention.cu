@@ -3,7 +3,19 @@
 
 constexpr int WARPS = 8, THREADS = 32 * WARPS;
 
-// A warp norms and turns one query or key head of a row, or takes one value head, and stores it as float16.
+// By a warp, for one slice of a head. The bytes are 128 too high, and lie in the order that halves would.
+template <int SIZE>
+static DEVICE void store_bytes(uint8_t *tile, int token, int column, float2 x)
+{
+    const uint32_t scale_bits = to_halves(fminf(warp_max(fmaxf(fabsf(x.x), fabsf(x.y))) / 127, 512), 0);
+    const float scale = __half22float2(as_half2(scale_bits)).x, inverse = scale > 0 ? 1 / scale : 0;
+    auto code = [&](float value) { return int(rintf(fmaxf(fminf(value * inverse, 127), -127))) + 128; };
+    at<uint16_t>(tile + activation_index(PAGE_TOKENS, token, column)) = code(x.x) | code(x.y) << 8;
+    if (lane_index() == 0)
+        at<uint16_t>(tile + PAGE_TOKENS * SIZE + 2 * (column / SLICE_COLUMNS * PAGE_TOKENS + token)) = scale_bits;
+}
+
+// A warp norms and turns one query or key head of a row, or takes one value head, and stores it.
 template <int SIZE>
 __global__ void __launch_bounds__(THREADS) place_kernel(context ctx, const __grid_constant__ attention_args args)
 {
@@ -56,6 +68,9 @@ __global__ void __launch_bounds__(THREADS) place_kernel(context ctx, const __gri
         uint32_t halves = to_halves(x[column], x[column + 1]);
         if (is_query)
             at<uint32_t>(args.queries + (size_t(row) * args.heads + head) * SIZE + column) = halves;
+        else if (args.kv_bytes)
+            store_bytes<SIZE>(reinterpret_cast<uint8_t *>(tile.values), place.position % PAGE_TOKENS, column,
+                              {x[column], x[column + 1]});
         else
             store_activations(tile, place.position % PAGE_TOKENS, column, halves);
     }
@@ -69,8 +84,8 @@ __global__ void merge_kernel(context ctx, const __grid_constant__ attention_args
     const int head = blockIdx.x, partial = blockIdx.y, column = 2 * threadIdx.x;
     if (partial >= ctx.batch->partial_count)
         return leave_idle(ctx);
-    const int row = ctx.batch->partial_rows[partial],
-              splits = split_count(args.max_splits, ctx.batch->rows[row].position);
+    const int row = ctx.batch->partial_rows[partial];
+    const int splits = key_range(args, ctx.batch->rows[row].position, ctx.batch->rows[row].span).splits;
 
     await_inputs(ctx);
     const float2 gates = load_gates(args, row, head, column);
@@ -103,7 +118,7 @@ void launch_attention(const struct launch *launch, const attention_args *args, b
         return;
     if (shape.tiles[0])
         start_attention_portable(launch, *args, false);
-    if (shape.tiles[1] && launch->hopper)
+    if (shape.tiles[1] && launch->hopper && !args->kv_bytes)
         start_attention_hopper(launch, *args);
     else if (shape.tiles[1])
         start_attention_portable(launch, *args, true);

@@ -16,8 +16,23 @@ constexpr int ROW_BYTES = 2 * SLICE_COLUMNS, PAGE_SLICE_BYTES = PAGE_TOKENS * RO
 // Keys, or with `values` set the values, of one head in one page.
 DEVICE uint8_t *page_tile(const attention_args &args, int page, int kv_head, int values)
 {
-    return args.pages + page * args.page_bytes + (2 * kv_head + values) * PAGE_TOKENS * args.head_size * 2;
+    return args.pages + page * args.page_bytes +
+           (2 * kv_head + values) * page_tile_bytes(args.head_size, args.kv_bytes);
 }
+
+// The pages that a row reads, and how they are cut into splits. Only a block drafter's depend on the span.
+struct key_range {
+    int first_page, end_page, split_size, splits;
+
+    DEVICE key_range(const attention_args &args, int position, span_ends span)
+    {
+        const int last = args.sees_ahead ? span.last : position;
+        first_page = args.window ? max(span.first + 1 - args.window, 0) / PAGE_TOKENS : 0;
+        end_page = last / PAGE_TOKENS + 1;
+        split_size = split_pages(args.max_splits, last - first_page * PAGE_TOKENS);
+        splits = DIVIDE_UP(end_page - first_page, split_size);
+    }
+};
 
 DEVICE float *partial_of(const attention_args &args, int partial, int head, int split)
 {
@@ -143,6 +158,7 @@ struct tile_task {
     attention_tile tile;
     int kv_head, group;
     int split_size, first_page, end_page;
+    bool sees_ahead;
 
     // False when there is none for this thread block.
     DEVICE bool find(const batch *batch, const attention_args &args, bool wide)
@@ -153,11 +169,12 @@ struct tile_task {
             return false;
         tile = batch->tiles[wide][index];
         kv_head = blockIdx.x % args.kv_heads, group = args.heads / args.kv_heads;
-        split_size = split_pages(args.max_splits, tile.position);
-        first_page = blockIdx.y * split_size, end_page = tile.position / PAGE_TOKENS + 1;
+        const key_range keys(args, tile.position, tile.span);
+        split_size = keys.split_size, sees_ahead = args.sees_ahead;
+        first_page = keys.first_page + blockIdx.y * split_size, end_page = keys.end_page;
         if (spread())
             end_page = min(end_page, first_page + split_size);
-        return spread() ? first_page < end_page : first_page == 0;
+        return spread() ? first_page < end_page : blockIdx.y == 0;
     }
 
     DEVICE bool spread() const
@@ -181,6 +198,11 @@ struct tile_task {
         return tile.position + row_offset(pair);
     }
 
+    DEVICE int last_key(int pair) const
+    {
+        return sees_ahead ? tile.span.last : position(pair);
+    }
+
     DEVICE const uint16_t *query(const attention_args &args, int pair) const
     {
         return args.queries + (size_t(tile.first_row + row_offset(pair)) * args.heads + head(pair)) * args.head_size;
@@ -189,7 +211,7 @@ struct tile_task {
     // How many of a page's keys some pair sees. What lies past them may not be a number.
     DEVICE int visible_keys(int page) const
     {
-        return min(int(PAGE_TOKENS), position(tile.pair_count) + 1 - page * PAGE_TOKENS);
+        return min(int(PAGE_TOKENS), last_key(tile.pair_count) + 1 - page * PAGE_TOKENS);
     }
 
     template <int COLUMNS>

@@ -1,5 +1,5 @@
-// Attention tiles with cp.async and mma.sync: narrow ones on every card, and wide ones on all but Hopper.
-// The warps that share 16 pairs divide a page's keys for the scores, and then the value columns for the sums.
+// Attention tiles with cp.async and mma.sync: narrow ones on every card, and wide ones on all but Hopper with 16-bit
+// keys. The warps that share 16 pairs divide a page's keys for the scores, and then the value columns for the sums.
 #include "backend/cuda/attention.cuh"
 
 constexpr int WARPS = 8, THREADS = 32 * WARPS;
@@ -7,7 +7,7 @@ constexpr int WARPS = 8, THREADS = 32 * WARPS;
 // A thread block's walk over key and value tiles, which alternate in a ring of shared-memory buffers.
 template <int SIZE>
 struct page_stream {
-    static constexpr int TILE_BYTES = PAGE_TOKENS * SIZE * 2;
+    static constexpr int TILE_BYTES = PAGE_TOKENS * SIZE * 2, BYTE_PIECES = PAGE_TOKENS * SIZE / 16 / THREADS;
     const attention_args &args;
     const tile_task &task;
     uint8_t *memory;
@@ -19,16 +19,54 @@ struct page_stream {
         return memory + (tile & (buffers - 1)) * TILE_BYTES;
     }
 
+    DEVICE void fetch_halves(const uint8_t *from, int keys) const
+    {
+#pragma unroll
+        for (int i = 0; i < TILE_BYTES / 16 / THREADS; i++) {
+            int piece = i * THREADS + threadIdx.x;
+            copy_async(buffer(next) + 16 * piece, from + 16 * piece, piece / 8 % PAGE_TOKENS < keys);
+        }
+    }
+
+    // A thread puts 16 bytes, and the 8 scales that include theirs, where their halves will be. So it can widen them
+    // without waiting for any other.
+    DEVICE void fetch_bytes(const uint8_t *from, int keys) const
+    {
+#pragma unroll
+        for (int i = 0; i < BYTE_PIECES; i++) {
+            int piece = i * THREADS + threadIdx.x;
+            bool visible = piece / 4 % PAGE_TOKENS < keys;
+            copy_async(buffer(next) + 32 * piece, from + 16 * piece, visible);
+            copy_async(buffer(next) + 32 * piece + 16, from + PAGE_TOKENS * SIZE + piece / 32 * 16, visible);
+        }
+    }
+
+    DEVICE void widen_bytes(uint8_t *tile) const
+    {
+#pragma unroll
+        for (int i = 0; i < BYTE_PIECES; i++) {
+            uint8_t *own = tile + 32 * (i * THREADS + threadIdx.x);
+            const uint4 bytes = at<uint4>(own);
+            const __half2 scale = as_half2(both_halves(at<uint16_t>(own + 16 + lane_index() / 4 * 2)));
+            auto widen = [&](uint32_t word, uint32_t picks) { // under the byte 0x64, a byte reads as 1024 + itself
+                return as_bits(__hmul2_rn(
+                    scale, __hsub2_rn(as_half2(__byte_perm(word, 0x64, picks)), as_half2(both_halves(0x6480)))));
+            };
+            at<uint4>(own) = {widen(bytes.x, 0x4140), widen(bytes.x, 0x4342), widen(bytes.y, 0x4140),
+                              widen(bytes.y, 0x4342)};
+            at<uint4>(own + 16) = {widen(bytes.z, 0x4140), widen(bytes.z, 0x4342), widen(bytes.w, 0x4140),
+                                   widen(bytes.w, 0x4342)};
+        }
+    }
+
     DEVICE void fetch()
     {
         if (next < 2 * task.end_page) {
             const uint8_t *from = page_tile(args, task.tile.pages[next / 2], task.kv_head, next % 2);
-            const int keys = task.visible_keys(next / 2);
-#pragma unroll
-            for (int i = 0; i < TILE_BYTES / 16 / THREADS; i++) {
-                int piece = i * THREADS + threadIdx.x;
-                copy_async(buffer(next) + 16 * piece, from + 16 * piece, piece / 8 % PAGE_TOKENS < keys);
-            }
+            if (args.kv_bytes)
+                fetch_bytes(from, task.visible_keys(next / 2));
+            else
+                fetch_halves(from, task.visible_keys(next / 2));
         }
         commit_copies();
         next++;
@@ -47,6 +85,8 @@ struct page_stream {
             await_copies<2>();
         else
             await_copies<0>();
+        if (args.kv_bytes)
+            widen_bytes(buffer(next + 1 - buffers));
         __syncthreads();
         fetch();
         return buffer(next - buffers);
@@ -66,7 +106,7 @@ struct tile_worker {
     exchange &shared;
     const int strip = threadIdx.x / 32 % STRIPS, share = threadIdx.x / 32 / STRIPS, lane = lane_index();
     fragment queries[SIZE / 16];
-    int positions[2];
+    int first_keys[2], last_keys[2];
     running_softmax<COLUMNS> softmax;
 
     DEVICE int pair(int i) const
@@ -79,7 +119,8 @@ struct tile_worker {
 #pragma unroll
         for (int i = 0; i < 2; i++) {
             const uint16_t *query = task.query(args, pair(i));
-            positions[i] = task.position(pair(i));
+            first_keys[i] = args.window ? task.position(pair(i)) + 1 - args.window : 0;
+            last_keys[i] = task.last_key(pair(i));
 #pragma unroll
             for (int n = 0; n < SIZE / 8; n++)
                 queries[n / 2].halves[n % 2 * 2 + i] = at<uint32_t>(query + 8 * n + lane % 4 * 2);
@@ -95,9 +136,15 @@ struct tile_worker {
                 mma_pair(&scores[4 * n], &queries[2 * k],
                          load_matrices(keys + k / 2 * PAGE_SLICE_BYTES + (share * KEYS + 8 * n + lane % 8) * ROW_BYTES +
                                        (k % 2 * 4 + lane / 8 ^ lane % 8) * 16));
+        // Finite, so that a page which lies wholly before a window still has a softmax, which then counts for nothing.
+        if (PAIRS == NARROW_TILE_PAIRS)
+#pragma unroll
+            for (int j = 0; j < KEYS / 2; j++)
+                if (page * PAGE_TOKENS + share * KEYS + j / 4 * 8 + lane % 4 * 2 + j % 2 < first_keys[j / 2 % 2])
+                    scores[j] = -1e30f;
 #pragma unroll
         for (int i = 0; i < 2; i++) {
-            float highest = scale_scores<SIZE, true>(scores, i, positions[i] - page * PAGE_TOKENS - share * KEYS);
+            float highest = scale_scores<SIZE, true>(scores, i, last_keys[i] - page * PAGE_TOKENS - share * KEYS);
             if (lane % 4 == 0)
                 shared.highest[pair(i)][share] = highest;
         }

@@ -53,7 +53,7 @@ static size_t span_pages(const struct step_span *span)
 /* Of either width. A span starts a new tile in each page that it touches. */
 static size_t most_tiles(const struct step *step, int group)
 {
-    return (size_t)step->row_count * (size_t)(group + 1) / PAGE_TOKENS + 5 * (size_t)step->span_count;
+    return (size_t)step->row_count * (size_t)(group + 1) / NARROW_TILE_PAIRS + 5 * (size_t)step->span_count;
 }
 
 static size_t recurrent_row_count(const struct step *step)
@@ -85,6 +85,11 @@ static size_t most_bytes(const struct step *step, const struct batch_sizes *size
     return bytes;
 }
 
+static struct span_ends ends_of(const struct step_span *span)
+{
+    return (struct span_ends){span->position, span->position + span->row_count - 1};
+}
+
 static struct batch_span add_rows(struct encoder *e, const struct step *step, int span_index, int first_row)
 {
     const struct step_span *span = &step->spans[span_index];
@@ -102,8 +107,8 @@ static struct batch_span add_rows(struct encoder *e, const struct step *step, in
         int position = span->position + i, recorded = i - (span->row_count - span->record_count);
         if (i == 0 || row->role != ROW_DRAFT)
             added.last_committed = e->header->recurrent_count;
-        e->rows[first_row + i] =
-            (struct batch_row){row->token, position, e->sizes->group ? span->pages[position / PAGE_TOKENS] : 0};
+        e->rows[first_row + i] = (struct batch_row){
+            row->token, position, e->sizes->group ? span->pages[position / PAGE_TOKENS] : 0, ends_of(span)};
         e->recurrent_rows[e->header->recurrent_count++] = (struct recurrent_row){
             first_row + i, recorded < 0 ? -1 : span->record + recorded, span_index, {row->checkpoint, NO_STATE}};
     }
@@ -125,16 +130,19 @@ static int spread_rows(struct encoder *e, const struct step_span *span, int firs
 static void add_tiles(struct encoder *e, const struct step_span *span, int first_row)
 {
     int group = e->sizes->group;
-    bool few_pairs = span->row_count * group <= 3 * NARROW_TILE_PAIRS;
+    bool few_pairs = e->sizes->blocks || span->row_count * group <= 3 * NARROW_TILE_PAIRS;
     int first_partial = spread_rows(e, span, first_row, few_pairs);
     bool wide = !few_pairs || first_partial < 0;
+    assert(!wide || !e->sizes->blocks); /* only narrow tiles know windows and blocks */
     int width = wide ? e->sizes->wide_pairs : NARROW_TILE_PAIRS, *splits = &e->batch->shape.splits[wide];
     const int32_t *pages = take_copy(e->batch, span->pages, span_pages(span), sizeof *pages);
 
     for (int done = 0, rows; done < span->row_count; done += rows) {
         int position = span->position + done;
         rows = MIN(span->row_count - done, PAGE_TOKENS - position % PAGE_TOKENS);
-        *splits = MAX(*splits, first_partial < 0 ? 1 : split_count(e->sizes->max_splits, position));
+        *splits = MAX(*splits, e->sizes->blocks    ? e->sizes->max_splits
+                               : first_partial < 0 ? 1
+                                                   : split_count(e->sizes->max_splits, position));
         for (int pair = 0; pair < rows * group; pair += width)
             e->tiles[wide][e->header->tile_counts[wide]++] = (struct attention_tile){
                 .pages = pages,
@@ -142,6 +150,7 @@ static void add_tiles(struct encoder *e, const struct step_span *span, int first
                 .position = position,
                 .first_pair = pair,
                 .pair_count = MIN(width, rows * group - pair),
+                .span = ends_of(span),
                 .first_partial = first_partial < 0 ? -1 : first_partial + done,
             };
     }

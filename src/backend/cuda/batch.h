@@ -13,6 +13,7 @@ struct batch_sizes {
     int group; /* query heads to a key head; 0 when the model has no attention */
     int max_splits, wide_pairs;
     int partial_rows; /* how many rows a step may spread */
+    bool blocks;      /* the step is a block drafter's */
 };
 
 struct encoded_batch {

@@ -142,6 +142,15 @@ DEVICE float add_dot(float sum, float4 a, float4 b)
     return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
 }
 
+DEVICE float4 sum_segments(const residual_update &update, size_t index)
+{
+    float4 sum = {};
+#pragma unroll
+    for (int i = 0; i < MAX_SEGMENTS; i++)
+        sum = sum + (i < update.count ? at<float4>(update.segments + i * update.segment_stride + index) : float4{});
+    return sum;
+}
+
 constexpr float LOG2_E = 1.44269504f;
 
 DEVICE float sigmoid(float x)
@@ -177,6 +186,21 @@ DEVICE float rms_factor(float sum_of_squares, int count, float epsilon)
 DEVICE uint2 to_halves(float4 values)
 {
     return {to_halves(values.x, values.y), to_halves(values.z, values.w)};
+}
+
+DEVICE __half2 as_half2(uint32_t bits)
+{
+    return at<__half2>(&bits);
+}
+
+DEVICE uint32_t as_bits(__half2 halves)
+{
+    return at<uint32_t>(&halves);
+}
+
+constexpr __host__ __device__ uint32_t both_halves(uint32_t bits)
+{
+    return bits << 16 | bits;
 }
 
 // T is 1, 2, 4 or 8 halves, and `column` a multiple of that.

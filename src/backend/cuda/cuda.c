@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "backend/cuda/host_experts.h"
 #include "backend/cuda/layers.h"
 #include "backend/cuda/memory.h"
 #include "backend/cuda/steps.h"
@@ -70,6 +71,7 @@ static void close_device(struct backend *backend)
     cuda_stop_trace(backend);
     upload_finish(device);
     memory_release(device);
+    host_experts_free(device->host_experts);
     for (size_t i = 0; i < device->owned_count; i++)
         cudaFree(device->owned[i]);
     for (size_t i = 0; i < device->layer_count; i++)
@@ -129,17 +131,18 @@ struct backend *cuda_open(const struct backend_options *options, struct error *e
         return NULL;
 
     struct device *device = xcalloc(1, sizeof *device);
-    device->base = (struct backend){.ops = &operations, .name = "cuda", .drafts = true};
+    device->base = (struct backend){.ops = &operations, .name = "cuda"};
     snprintf(device->base.description, sizeof device->base.description, "%.100s, %s kernels", card.name,
              path_names[path]);
     /* Tensor cores round differently from one generation to the next. */
-    snprintf(device->base.arithmetic, sizeof device->base.arithmetic, "cuda-%d-sm%d%d-toolkit%d", ARITHMETIC_VERSION,
-             card.major, card.minor, CUDART_VERSION);
+    snprintf(device->base.arithmetic, sizeof device->base.arithmetic, "cuda-%d-sm%d%d-toolkit%d%s", ARITHMETIC_VERSION,
+             card.major, card.minor, CUDART_VERSION, options->kv_bytes ? "-kv8" : "");
+    device->kv_bytes = options->kv_bytes;
     device->threads = options->threads;
     device->memory_limit = options->gpu_memory ? options->gpu_memory : card.totalGlobalMem;
     device->memory_used = CONTEXT_BYTES;
     device->launch.hopper = path == 1;
-    device->sizes.wide_pairs = wide_tile_pairs(device->launch.hopper);
+    device->sizes.wide_pairs = wide_tile_pairs(device->launch.hopper && !device->kv_bytes);
     device->launch.multiprocessors = card.multiProcessorCount;
     /* Forcing the portable path on a Hopper card tests it within the room that the other cards have. */
     device->launch.shared_limit =

@@ -3,21 +3,6 @@
 
 #include "backend/cuda/common.cuh"
 
-DEVICE __half2 as_half2(uint32_t bits)
-{
-    return at<__half2>(&bits);
-}
-
-DEVICE uint32_t as_bits(__half2 halves)
-{
-    return at<uint32_t>(&halves);
-}
-
-constexpr __host__ __device__ uint32_t both_halves(uint32_t bits)
-{
-    return bits << 16 | bits;
-}
-
 // Moves bit `from` of each half to bit `to`. What crosses between the halves must be masked away.
 DEVICE uint32_t move_bits(uint32_t bits, int from, int to)
 {
@@ -28,8 +13,9 @@ DEVICE uint32_t move_bits(uint32_t bits, int from, int to)
 template <code_table TABLE>
 DEVICE uint32_t look_up(uint32_t codes)
 {
-    constexpr uint4 entries = TABLE == TABLE_FP4 ? uint4{0x83828180, 0x8c888684, 0x7d7e7f80, 0x74787a7c}
-                                                 : uint4{0x3f2d1801, 0x766a5d4f, 0xa6998d81, 0xf1d9c5b5};
+    constexpr uint4 entries = TABLE == TABLE_FP4   ? uint4{0x83828180, 0x8c888684, 0x7d7e7f80, 0x74787a7c}
+                              : TABLE == TABLE_ODD ? uint4{0x77757371, 0x7f7d7b79, 0x87858381, 0x8f8d8b89}
+                                                   : uint4{0x3f2d1801, 0x766a5d4f, 0xa6998d81, 0xf1d9c5b5};
     uint32_t low = __byte_perm(entries.x, entries.y, codes & 0x7777);
     uint32_t high = __byte_perm(entries.z, entries.w, codes & 0x7777);
     return __byte_perm(low, high, 0x3210 | (codes & 0x8888) >> 1);
@@ -104,6 +90,18 @@ class chunk_decoder
         }
     }
 
+    DEVICE void load_two_bits(int slice, fragment (&codes)[4]) const
+    {
+        uint2 words = lane_words<uint2>(0, slice);
+#pragma unroll
+        for (int n = 0; n < 8; n++) {
+            uint32_t *pair = &codes[n / 2].halves[n % 2 * 2],
+                     bits = (n < 4 ? words.x : words.y) >> (n % 2 * 8 + n / 2 % 2 * 2);
+            pair[0] = bits & both_halves(0x03);
+            pair[1] = bits & both_halves(0x30);
+        }
+    }
+
     DEVICE void add_high_bits(int slice, fragment (&codes)[4]) const
     {
         constexpr int plane = low_plane_bytes(format_of(LAYOUT));
@@ -164,6 +162,8 @@ class chunk_decoder
         } else {
             if constexpr (BITS == 8)
                 load_bytes(slice, weights);
+            else if constexpr (BITS == 2)
+                load_two_bits(slice, weights);
             else
                 load_nibbles(slice, weights);
             if constexpr (BITS == 5 || BITS == 6)

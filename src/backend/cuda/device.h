@@ -9,7 +9,8 @@ enum { MAX_INPUT_BUFFERS = 16, MAX_GRAPHS = 128 };
 
 enum input_use {
     INPUT_NORMED,
-    INPUT_INNER,  /* between a layer's two products */
+    INPUT_INNER, /* between a layer's two products */
+    INPUT_FEATURES,
     INPUT_SORTED, /* these two have a row for every choice of an expert */
     INPUT_SORTED_INNER,
 };
@@ -24,6 +25,7 @@ struct input_buffer {
 /* What the layers loaded so far need, in floats a row. */
 struct scratch_widths {
     int residual, projected, prepared, scanned, queries, partial, logits, expert_output;
+    int coefficients;
     int experts, experts_used; /* counts */
 };
 
@@ -32,10 +34,28 @@ struct scratch {
     float *residual, *update, *projected, *prepared, *scanned, *partials;
     uint16_t *queries;
     float *logits, *scores, *maxima, *hidden;
-    float *expert_output;
+    float *expert_output, *coefficients;
     struct expert_choice *chosen, *placed;
     struct expert_tiles *expert_tiles;
+    struct streaming_scratch {
+        uint8_t *stacks[STACK_ROLES];
+        float *inner, *scales;
+        uint32_t *codes;
+    } streaming;
 };
+
+/* Lays arrays out one after another. With no `base` it only measures them. */
+struct carver {
+    uintptr_t base;
+    size_t bytes;
+};
+
+static inline void *carve(struct carver *carver, int rows, int floats)
+{
+    size_t offset = carver->bytes;
+    carver->bytes += ROUND_UP((size_t)rows * (size_t)floats * sizeof(float), 1024);
+    return (void *)(carver->base + offset);
+}
 
 struct step_graph {
     struct batch_shape shape;
@@ -61,6 +81,8 @@ struct device {
     size_t layer_count, layer_capacity;
     struct uploader *uploader; /* until the first reserve */
     int threads;
+    bool kv_bytes;
+    struct host_experts *host_experts; /* or NULL */
 
     struct batch_sizes sizes;
     struct scratch_widths widths;

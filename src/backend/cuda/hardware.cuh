@@ -99,6 +99,14 @@ DEVICE uint32_t mask_or(uint32_t bits, uint32_t mask, uint32_t rest)
     return bits;
 }
 
+// For what a kernel before the previous one wrote, which may be read without waiting.
+DEVICE int32_t load_settled(const void *word)
+{
+    int32_t value;
+    asm volatile("ld.global.cg.b32 %0, [%1];" : "=r"(value) : "l"(word) : "memory");
+    return value;
+}
+
 // Shared memory, and copies into it.
 
 DEVICE uint8_t *dynamic_shared_memory()
@@ -206,6 +214,14 @@ DEVICE void mma(float *sums, const fragment &a, uint32_t b_low, uint32_t b_high)
     asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
         : "r"(a.halves[0]), "r"(a.halves[1]), "r"(a.halves[2]), "r"(a.halves[3]), "r"(b_low), "r"(b_high));
+}
+
+// The same for signed bytes: lane 4g + t has columns 4t to 4t + 3, of rows g and g + 8 of A, and of row g of B.
+DEVICE void mma_bytes(int *sums, const uint32_t (&a)[2], uint32_t b)
+{
+    asm("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
+        : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+        : "r"(a[0]), "r"(a[1]), "r"(b));
 }
 
 // Four 8x8 matrices from shared memory; lanes 8i to 8i + 7 give the rows of the i-th.

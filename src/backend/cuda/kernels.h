@@ -6,6 +6,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include "backend/cpu/lent_experts.h"
 #include "backend/cuda/packing.h"
 #include "backend/cuda/trace.h"
 #include "backend/step.h"
@@ -19,7 +20,8 @@ enum {
     CONV_TAPS = 4,
     SHORT_SPAN_ROWS = 16, /* up to here, a DeltaNet layer is one kernel */
     MAX_EXPERTS = 512,
-    CHOICE_STRIDE = 16,     /* a row's chosen experts, then the shared one */
+    FEW_ROUTED_ROWS = 8,    /* up to here, every chosen expert takes all rows */
+    PANEL_TILE_ROWS = 32,   /* of a product with the CPU's arithmetic */
     NARROW_TILE_PAIRS = 16, /* an attention tile takes (row, query head) pairs */
 
     PARTIAL_EXTRA = 4, /* floats after a split's sums: its highest score and total weight */
@@ -52,8 +54,20 @@ PACKING_INLINE int head_state_floats(int value_size)
     return KEY_SIZE * value_size + (CONV_TAPS - 1) * (2 * KEY_SIZE + value_size);
 }
 
+/* The positions of a span's first and last rows. */
+struct span_ends {
+    int32_t first, last;
+};
+
+/* The keys or the values of one head in one page. As bytes, they are followed by a float16 scale for each 64. */
+PACKING_INLINE int page_tile_bytes(int head_size, bool kv_bytes)
+{
+    return PAGE_TOKENS * head_size * (kv_bytes ? 33 : 64) / 32;
+}
+
 struct batch_row {
     int32_t token, position, page;
+    struct span_ends span;
 };
 
 /* What recurrent layers walk through: a span's replayed rows, then its own. */
@@ -74,6 +88,7 @@ struct batch_span {
 struct attention_tile {
     const int32_t *pages;
     int32_t first_row, position, first_pair, pair_count;
+    struct span_ends span;
     int32_t first_partial; /* of first_row; -1 when one thread block takes all of the tile's keys */
 };
 
@@ -110,11 +125,6 @@ struct launch {
     struct kernel_trace *trace; /* or NULL */
 };
 
-struct expert_choice {
-    int32_t index; /* an expert, or the sorted row that holds this row's copy for it */
-    float weight;
-};
-
 /* The sorted rows, cut into tiles of one expert each. */
 struct expert_tiles {
     int32_t count;
@@ -138,10 +148,11 @@ struct norm_args {
     float *residual; /* [rows][width] */
     struct residual_update update;
     int hidden, width;
-    const float *weight;
+    const float *weight; /* NULL leaves the rows as they are */
     float epsilon;
-    bool outputs_only; /* norms the batch's outputs, and leaves the residual stream as it is */
-    struct activations normed;
+    bool outputs_only;         /* norms the batch's outputs, and leaves the residual stream as it is */
+    struct activations normed; /* may have no values */
+    int first_column;
     float *unrounded; /* NULL, or the normed rows as [rows][width]; of outputs, only those that ask */
 };
 
@@ -156,7 +167,9 @@ struct matmul_args {
     int rows;
     const struct expert_tiles *tiles; /* for a stack of experts: then `rows` is only a bound */
     int tile_width, expected_tiles;
-    float *output; /* [segments][rows][stride] */
+    bool tiles_settled; /* an earlier product has waited for them */
+    bool shared_input;  /* every tile reads the first rows */
+    float *output;      /* [segments][rows][stride] */
     size_t segment_stride;
     int stride;
     float gain;
@@ -174,7 +187,7 @@ struct route_args {
     bool shared_gated, normalise;
     const float *choice_bias;
     float scale;
-    struct activations normed, sorted;
+    struct activations normed, sorted;     /* `sorted` may have no values */
     struct expert_choice *chosen, *placed; /* [rows][CHOICE_STRIDE], by expert and by sorted row */
     struct expert_tiles *tiles;
     int width; /* of a tile; a power of two */
@@ -183,7 +196,8 @@ struct route_args {
 struct attention_args {
     int heads, kv_heads, head_size, rotary_pairs;
     int max_splits; /* of a row's keys; part of the arithmetic */
-    bool gated;
+    bool gated, kv_bytes, sees_ahead;
+    int window;
     float epsilon;
     const float *query_norm, *key_norm, *frequencies;
     const float *projected; /* [rows][stride], with queries from 0 */
@@ -225,6 +239,34 @@ struct draft_input_args {
     struct activations output;
 };
 
+struct block_conv_args {
+    int hidden, width, taps, group;
+    const float *base, *coefficients; /* of one side; the latter is [rows][stride] */
+    int stride;
+    struct residual_update from; /* only its segments */
+    float *residual;             /* is added to, or if it is NULL the result goes to `normed` */
+    struct activations normed;
+};
+
+/* What becomes of a product's sums. The second makes `output`, which holds the gate, silu(gate) * sums. */
+enum panel_delivery { PANELS_STORE, PANELS_GATED, PANELS_SQUARED_RELU };
+
+/* A product of sorted rows with the bits that the CPU gives. */
+struct panel_product_args {
+    struct panel_stack stack; /* on the device */
+    int bits, block, group, zero;
+    bool has_min, has_table;
+    uint32_t table[4]; /* signed bytes */
+    const struct expert_tiles *tiles;
+    int rows, tile_count; /* bounds */
+    const float *input;
+    float *output;
+    int input_stride, output_stride;
+    enum panel_delivery delivery;
+    uint32_t *codes; /* the input as int8: [row / 8][column / 16][row % 8][16] */
+    float *scales;   /* [row / 8][block][row % 8] */
+};
+
 struct sample_args {
     const float *logits; /* [outputs][stride] */
     float *scores;       /* likewise */
@@ -244,6 +286,13 @@ int launch_matmul(const struct launch *launch, const struct matmul_args *args);
 /* For a gate and an up projection that could not be paired, because their layouts differ. */
 void launch_swiglu(const struct launch *launch, const struct matmul_args *product, int up_offset, int width);
 void launch_route(const struct launch *launch, const struct route_args *args);
+/* Only fills in `chosen`. */
+void launch_choose(const struct launch *launch, const struct route_args *args);
+/* Copies float rows to their places among the sorted ones. */
+void launch_spread(const struct launch *launch, const struct route_args *route, const float *rows, float *sorted,
+                   int width);
+void launch_panel_product(const struct launch *launch, const struct panel_product_args *args, bool input_is_coded);
+void launch_block_conv(const struct launch *launch, const struct block_conv_args *args);
 void launch_attention(const struct launch *launch, const struct attention_args *args, bool only_store);
 void launch_recurrent(const struct launch *launch, const struct recurrent_args *args);
 void launch_draft_input(const struct launch *launch, const struct draft_input_args *args);

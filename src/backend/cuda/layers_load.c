@@ -1,5 +1,6 @@
 #include <stdlib.h>
 
+#include "backend/cuda/host_experts.h"
 #include "backend/cuda/layers.h"
 #include "backend/cuda/upload.h"
 
@@ -49,16 +50,20 @@ static size_t claim_slot_bytes(struct device *device, enum slot_kind kind, size_
 static bool load_attention(struct device *device, struct device_layer *layer, const struct attention_spec *spec,
                            struct error *err)
 {
-    int size = spec->head_size, group = spec->heads / spec->kv_heads;
+    int size = spec->head_size;
     /* Enough splits that one deep row fills a large card. */
     int max_splits = MAX(16, MIN(128 / spec->kv_heads, 64));
     if (size != 64 && size != 128 && size != 256)
         return failure(err, "the CUDA back end takes attention heads of 64, 128 or 256, not %d; use --backend cpu",
                        size);
-    if (device->sizes.group && (device->sizes.group != group || device->sizes.max_splits != max_splits))
-        return failure(err, "the CUDA back end needs the same head counts in every attention layer; use --backend cpu");
-    device->sizes.group = group;
-    device->sizes.max_splits = max_splits;
+    /* A step is laid out for the first attention layer that it runs. */
+    for (size_t i = 0; i < device->layer_count; i++) {
+        const struct device_layer *other = device->layers[i];
+        if (other->base.kind == LAYER_ATTENTION && !other->context_norm == !spec->context_norm &&
+            (other->attention.heads != spec->heads || other->attention.kv_heads != spec->kv_heads))
+            return failure(err,
+                           "the CUDA back end needs the same head counts in every attention layer; use --backend cpu");
+    }
 
     struct attention_args *args = &layer->attention;
     struct matrix_recipe recipe = {{&spec->query, &spec->key, &spec->value}, .source_count = 3};
@@ -72,18 +77,22 @@ static bool load_attention(struct device *device, struct device_layer *layer, co
         .rotary_pairs = spec->rotary_pairs,
         .max_splits = max_splits,
         .gated = spec->gated,
+        .kv_bytes = device->kv_bytes,
+        .sees_ahead = spec->sees_ahead,
+        .window = spec->window,
         .epsilon = layer->epsilon,
         .stride = layer->products.input.rows,
         .key_offset = first_rows[1],
         .value_offset = first_rows[2],
     };
-    layer->slot_offset =
-        claim_slot_bytes(device, SLOT_PAGE, (size_t)spec->kv_heads * 2 * PAGE_TOKENS * size * sizeof(uint16_t));
+    layer->slot_offset = claim_slot_bytes(device, SLOT_PAGE,
+                                          (size_t)spec->kv_heads * 2 * (size_t)page_tile_bytes(size, device->kv_bytes));
     need(&device->widths.projected, args->stride);
     need(&device->widths.queries, spec->heads * size / 2);
     need(&device->widths.partial, spec->heads * max_splits * (size + PARTIAL_EXTRA));
     return upload_vector(device, spec->query_norm, size, &args->query_norm, err) &&
            upload_vector(device, spec->key_norm, size, &args->key_norm, err) &&
+           upload_vector(device, spec->context_norm, device->sizes.hidden, &layer->context_norm, err) &&
            upload_vector(device, spec->frequencies, spec->rotary_pairs, &args->frequencies, err) &&
            load_output(device, &layer->products, &spec->output, err);
 }
@@ -250,6 +259,10 @@ static bool load_experts(struct device *device, struct device_layer *layer, cons
     need(&device->widths.experts, spec->count);
     need(&device->widths.experts_used, spec->used);
     need(&device->widths.expert_output, device->widths.residual);
+    if (spec->in_host_memory) {
+        need(&device->widths.scanned, device->widths.residual);
+        return load_router(device, layer, spec, err) && (layer->experts.lent = host_experts_add(device, spec, err));
+    }
     struct product_pair *pair = &layer->experts.products;
     struct matrix_recipe recipe = ffn_recipe(&spec->experts, spec->count);
     int first_rows[MAX_PARTS];
@@ -276,13 +289,34 @@ static bool load_head(struct device *device, struct device_layer *layer, const s
         *matrix = ((const struct device_layer *)spec->tied_to)->products.input;
     else if (!load_table(device, layer, &spec->output, err))
         return false;
-    layer->vocabulary = device->sizes.vocabulary;
-    if (spec->first_tokens && spec->first_tokens < layer->vocabulary) {
+    layer->head.vocabulary = device->sizes.vocabulary;
+    if (spec->first_tokens && spec->first_tokens < layer->head.vocabulary) {
         matrix->parts[0].bytes = matrix->bytes = matrix->bytes / (size_t)matrix->rows * (size_t)spec->first_tokens;
-        matrix->rows = layer->vocabulary = spec->first_tokens;
+        matrix->rows = layer->head.vocabulary = spec->first_tokens;
     }
     need(&device->widths.logits, matrix->rows);
-    return true;
+    layer->head.hidden_size = spec->summary.rows ? spec->summary.rows : device->sizes.hidden;
+    return !spec->summary.rows || load_single(device, &spec->summary, 1, &layer->head.summary, err);
+}
+
+static bool load_features(struct device *device, struct device_layer *layer, int width, struct error *err)
+{
+    if (device->sizes.hidden % 4)
+        return failure(err, "on the CUDA back end, a block drafter needs a hidden size that is a multiple of 4");
+    return (layer->products.inner = input_buffer(device, INPUT_FEATURES, width, err));
+}
+
+static bool load_block_conv(struct device *device, struct device_layer *layer, const struct block_conv_spec *spec,
+                            struct error *err)
+{
+    if (spec->group % 4)
+        return failure(err, "the CUDA back end takes a conv_group_size that is a multiple of 4, not %d", spec->group);
+    layer->block_conv.taps = spec->taps;
+    layer->block_conv.group = spec->group;
+    need(&device->widths.coefficients, ROUND_UP(spec->projection.rows, PART_ROWS));
+    need(&device->widths.scanned, device->widths.residual);
+    return upload_vector(device, spec->base, 2 * spec->taps * device->sizes.hidden, &layer->block_conv.base, err) &&
+           load_single(device, &spec->projection, 1, &layer->block_conv.projection, err);
 }
 
 static bool load_draft_input(struct device *device, struct device_layer *layer, const struct draft_input_spec *spec,
@@ -308,6 +342,8 @@ static bool load_parts(struct device *device, struct device_layer *layer, const 
     layer->normed = input_buffer(device, INPUT_NORMED, spec->hidden, err);
     if (!layer->normed || !upload_vector(device, spec->norm, spec->hidden, &layer->norm, err))
         return false;
+    if (spec->block_conv.taps && !load_block_conv(device, layer, &spec->block_conv, err))
+        return false;
     switch (spec->kind) {
     case LAYER_EMBEDDING:
         return load_table(device, layer, &spec->embedding.table, err);
@@ -325,6 +361,12 @@ static bool load_parts(struct device *device, struct device_layer *layer, const 
         return load_head(device, layer, &spec->head, err);
     case LAYER_DRAFT_INPUT:
         return load_draft_input(device, layer, &spec->draft_input, err);
+    case LAYER_FEATURE:
+        layer->feature_index = spec->feature.index;
+        return load_features(device, layer, spec->feature.count * spec->hidden, err);
+    case LAYER_FEATURE_MIX:
+        return load_features(device, layer, spec->feature_mix.mix.columns, err) &&
+               load_single(device, &spec->feature_mix.mix, 1, &layer->products.input, err);
     }
     return failure(err, "the CUDA back end has no layer of kind %d", (int)spec->kind);
 }

@@ -20,14 +20,15 @@ struct matmul_item {
 
     static DEVICE int count(const matmul_args &args, const matmul_plan &plan)
     {
-        return args.tiles ? args.tiles->count * plan.feature_tiles : plan.items;
+        return args.tiles ? load_settled(&args.tiles->count) * plan.feature_tiles : plan.items;
     }
 
     DEVICE matmul_item(const matmul_args &args, const matmul_plan &plan, int index)
     {
         if (args.tiles) {
-            auto tile = args.tiles->tiles[index / plan.feature_tiles];
-            first_row = tile.first_row, end_row = tile.end_row, segment = 0, expert = tile.expert;
+            auto *tile = &args.tiles->tiles[index / plan.feature_tiles];
+            first_row = load_settled(&tile->first_row), end_row = load_settled(&tile->end_row);
+            segment = 0, expert = load_settled(&tile->expert);
             first_feature = index % plan.feature_tiles * plan.tiles * TILE_ROWS;
         } else { // neighbours differ in their rows, so they find each other's weights in the L2 cache
             first_row = index % plan.row_tiles * plan.width, end_row = args.rows;
@@ -72,7 +73,8 @@ DEVICE void stream_input(const matmul_args &args, const matmul_plan &plan, ring<
     size_t slice_stride = size_t(args.input.capacity) * SLICE_BYTES;
     for (int index = blockIdx.x, items = matmul_item::count(args, plan); index < items; index += gridDim.x) {
         matmul_item item(args, plan, index);
-        auto *rows = reinterpret_cast<const uint8_t *>(args.input.values) + item.first_row * SLICE_BYTES;
+        auto *rows = reinterpret_cast<const uint8_t *>(args.input.values) +
+                     (args.shared_input ? 0 : item.first_row) * SLICE_BYTES;
 #pragma unroll 1
         for (int slice = 4 * item.first_block; slice < 4 * item.end_block; slice += slices)
             input.fill(rows + slice * slice_stride, slice_stride, WIDTH * SLICE_BYTES, slices, false);
@@ -243,9 +245,10 @@ __global__ void __launch_bounds__(matmul_threads(WIDTH, 2, WGMMA), resident_bloc
         if (warp == 1)
             weights.prepare(computing_warps);
         __syncthreads();
-        release_next_kernel();
-        if (args.tiles) // which weights to fetch is an input too
+        // Which weights to fetch is an input too. Once this has it, so do the kernels that it releases.
+        if (args.tiles && !args.tiles_settled)
             await_inputs(ctx);
+        release_next_kernel();
 
         // Wide sums need more than an equal share of the registers.
         constexpr bool lend_registers = WGMMA && WIDTH >= 128;

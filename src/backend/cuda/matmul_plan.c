@@ -49,20 +49,25 @@ static int ring_bytes(const struct matmul_plan *plan)
 }
 
 /* Deepens whichever ring holds fewer columns, while there is room. Weights come from further away. */
-static void choose_stages(struct matmul_plan *plan, int room)
+static void choose_stages(struct matmul_plan *plan, int room, int most_stages)
 {
     for (;;) {
         struct matmul_plan deeper = *plan;
         int input_slices = plan->input_stages * input_stage_slices(plan->width);
-        if (plan->input_stages < MAX_STAGES && input_slices < 4 * (plan->weight_stages - 1) + 2 * (plan->width >= 64))
+        if (plan->input_stages < most_stages && input_slices < 4 * (plan->weight_stages - 1) + 2 * (plan->width >= 64))
             deeper.input_stages++;
         else
             deeper.weight_stages++;
-        if (deeper.weight_stages > MAX_STAGES || ring_bytes(&deeper) > room)
+        if (deeper.weight_stages > most_stages || ring_bytes(&deeper) > room)
             break;
         *plan = deeper;
     }
     plan->shared_bytes = ring_bytes(plan);
+}
+
+static int block_chunks(const struct packed_matrix *matrix)
+{
+    return BLOCK_COLUMNS / chunk_columns(format_of(matrix->parts[0].layout));
 }
 
 static void choose_residency(struct matmul_plan *plan, const struct launch *launch, const struct matmul_args *args)
@@ -75,7 +80,10 @@ static void choose_residency(struct matmul_plan *plan, const struct launch *laun
     int rounds = DIVIDE_UP(plan->items, MIN(by_registers, by_memory) * launch->multiprocessors);
     plan->blocks = DIVIDE_UP(plan->items, rounds);
     int resident = DIVIDE_UP(plan->blocks, launch->multiprocessors);
-    choose_stages(plan, launch->shared_limit / resident - BLOCK_OVERHEAD_BYTES);
+    /* With no stage to spare, a small product of experts fits beside the one before, and fetches while that runs. */
+    int useful =
+        args->tiles && plan->width == 8 ? rounds * args->matrix.blocks * block_chunks(&args->matrix) : MAX_STAGES;
+    choose_stages(plan, launch->shared_limit / resident - BLOCK_OVERHEAD_BYTES, MIN(useful, MAX_STAGES));
 }
 
 static void choose_warming(struct matmul_plan *plan, const struct packed_matrix *next)

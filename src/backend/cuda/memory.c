@@ -1,21 +1,10 @@
 #include "backend/cuda/memory.h"
 
+#include "backend/cuda/host_experts.h"
 #include "backend/cuda/steps.h"
 #include "backend/cuda/upload.h"
 
 enum { WIDEST_TILE = 256, PARTIAL_FLOATS = 48 << 20 };
-
-struct carver {
-    uintptr_t base;
-    size_t bytes;
-};
-
-static void *carve(struct carver *carver, int rows, int floats)
-{
-    size_t offset = carver->bytes;
-    carver->bytes += ROUND_UP((size_t)rows * (size_t)floats * sizeof(float), 1024);
-    return (void *)(carver->base + offset);
-}
 
 static int output_capacity(const struct memory_plan *plan)
 {
@@ -27,7 +16,7 @@ static size_t lay_out_scratch(struct device *device, const struct memory_plan *p
 {
     const struct scratch_widths *widths = &device->widths;
     int rows = ROUND_UP(plan->max_rows, WIDEST_TILE), outputs = output_capacity(plan);
-    device->sizes.partial_rows = widths->partial ? MIN(rows, PARTIAL_FLOATS / widths->partial) : 0;
+    device->sizes.partial_rows = widths->partial ? MIN(rows, MAX(PARTIAL_FLOATS / widths->partial, MAX_GRAPH_ROWS)) : 0;
 
     struct carver carver = {(uintptr_t)base, 0};
     struct scratch *s = &device->scratch;
@@ -45,6 +34,8 @@ static size_t lay_out_scratch(struct device *device, const struct memory_plan *p
     s->hidden = carve(&carver, outputs, widths->residual);
     int sorted_rows = sorted_row_bound(rows, widths->experts, widths->experts_used) + WIDEST_TILE;
     s->expert_output = carve(&carver, sorted_rows, widths->expert_output);
+    s->coefficients = carve(&carver, rows, widths->coefficients);
+    s->streaming = host_experts_carve(device->host_experts, plan, sorted_rows, &carver);
     s->chosen = carve(&carver, rows, CHOICE_STRIDE * sizeof *s->chosen / sizeof(float));
     s->placed = carve(&carver, rows, CHOICE_STRIDE * sizeof *s->placed / sizeof(float));
     s->expert_tiles = carve(&carver, sorted_rows / 8, sizeof(struct expert_tile) / sizeof(float));
@@ -101,7 +92,7 @@ bool memory_reserve(struct backend *backend, const struct memory_plan *plan, str
     device_note(device, cudaMemsetAsync(memory, 0, scratch_bytes, device->launch.stream));
     size_t result_bytes = (size_t)MAX(output_capacity(plan), 1) * sizeof *device->results;
     device_note(device, cudaHostAlloc((void **)&device->results, result_bytes, cudaHostAllocMapped));
-    return device_check(device, "reserving memory", err);
+    return host_experts_reserve(device, err) && device_check(device, "reserving memory", err);
 }
 
 static uint8_t *slot_address(const struct device *device, enum slot_kind kind, int slot)

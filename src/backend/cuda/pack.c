@@ -99,6 +99,17 @@ static void pack_low_nibbles(const struct piece *p, int t)
     }
 }
 
+static void pack_two_bits(const struct piece *p, int t)
+{
+    const uint8_t *even = p->rows[0].codes + p->column + 2 * t, *odd = p->rows[1].codes + p->column + 2 * t;
+    for (int w = 0; w < BLOCK_COLUMNS / 32; w++) {
+        uint32_t word = 0;
+        for (int n = 0; n < 4; n++, even += 8, odd += 8)
+            word |= (code_pair(even) | code_pair(odd) << 4) << (n % 2 * 8 + n / 2 * 2);
+        *lane_word(p->words, PAIR_LANES * p->pair + t, w, 2) = word;
+    }
+}
+
 static inline void pack_high_bits(const struct piece *p, int t, struct format f)
 {
     const uint8_t *even = p->rows[0].codes + p->column + 2 * t, *odd = p->rows[1].codes + p->column + 2 * t;
@@ -134,6 +145,8 @@ static void pack_codes(const struct piece *p)
             pack_halves(p, t);
         else if (p->format.bits == 8)
             pack_bytes(p, t);
+        else if (p->format.bits == 2)
+            pack_two_bits(p, t);
         else
             pack_low_nibbles(p, t);
         /* Constant widths let the compiler unroll. */
@@ -161,11 +174,11 @@ static uint32_t min_pair(const struct piece *p, int block)
 
 static void pack_six_bit_fields(const struct piece *p, int first_group, uint32_t *words)
 {
-    memset(words, 0, 6 * sizeof *words);
+    memset(words, 0, (size_t)(scale_words(p->format) - 2) * sizeof *words);
     for (int side = 0; side < 2; side++) {
         const struct matrix_row *row = &p->rows[side];
         uint32_t stream = 0;
-        for (int group = first_group, bits = 0, w = 0; group < first_group + 8; group++) {
+        for (int group = first_group, bits = 0, w = 0; group < first_group + chunk_groups(p->format); group++) {
             stream |= ((uint32_t)(uint8_t)row->sub_scales[group] | (uint32_t)row->sub_mins[group] << 6) << bits;
             bits += 12;
             if (bits >= 16) {

@@ -40,7 +40,7 @@ enum scale_form {
     SCALES_BYTES,    /* a byte a row for each group's sub-scale + 128; the scales follow those of all pairs */
 };
 
-enum code_table { NO_TABLE, TABLE_NONLINEAR, TABLE_FP4 };
+enum code_table { NO_TABLE, TABLE_NONLINEAR, TABLE_FP4, TABLE_ODD };
 
 struct format {
     int bits; /* 16 is float16 */
@@ -64,7 +64,10 @@ struct format {
     X(LAYOUT_8_MIN_32, 8, SCALES_WITH_MIN, 32, 0, NO_TABLE)                                                            \
     X(LAYOUT_4_TABLE_32, 4, SCALES_DIRECT, 32, 128, TABLE_NONLINEAR)                                                   \
     X(LAYOUT_4_FP4_32, 4, SCALES_DIRECT, 32, 128, TABLE_FP4)                                                           \
-    X(LAYOUT_4_FP4_16, 4, SCALES_DIRECT, 16, 128, TABLE_FP4)
+    X(LAYOUT_4_FP4_16, 4, SCALES_DIRECT, 16, 128, TABLE_FP4)                                                           \
+    X(LAYOUT_2_MIN_256, 2, SCALES_SIX_BIT, 16, 0, NO_TABLE)                                                            \
+    X(LAYOUT_4_ZERO_256, 4, SCALES_BYTES, 16, 8, NO_TABLE)                                                             \
+    X(LAYOUT_4_ODD_256, 4, SCALES_BYTES, 32, 128, TABLE_ODD)
 
 PACKING_INLINE struct format format_of(enum layout_id layout)
 {
@@ -89,10 +92,11 @@ PACKING_INLINE int chunk_groups(struct format f)
     return chunk_columns(f) / f.group;
 }
 
-/* The low plane holds 4 bits of a code (all of 8 or 16), as 16 bytes a lane at a time. */
+/* The low plane holds 4 bits of a code (all of 2, 8 or 16), as a slice or 16 bytes a lane at a time.
+ * With 2 bits, a nibble holds the codes of two steps. */
 PACKING_INLINE int low_plane_bytes(struct format f)
 {
-    return STRIP_ROWS * chunk_columns(f) * (f.bits < 8 ? 4 : f.bits) / 8;
+    return STRIP_ROWS * chunk_columns(f) * (f.bits == 5 || f.bits == 6 ? 4 : f.bits) / 8;
 }
 
 PACKING_INLINE int code_bytes(struct format f)
@@ -105,7 +109,7 @@ PACKING_INLINE int scale_words(struct format f)
 {
     return f.scale_form == SCALES_DIRECT     ? chunk_groups(f)
            : f.scale_form == SCALES_WITH_MIN ? 2 * chunk_groups(f)
-           : f.scale_form == SCALES_SIX_BIT  ? 8
+           : f.scale_form == SCALES_SIX_BIT  ? chunk_groups(f)
            : f.scale_form == SCALES_BYTES    ? chunk_groups(f) / 2
                                              : 0;
 }

@@ -41,8 +41,9 @@ struct channel_mixer {
     }
 };
 
-template <bool MAMBA>
-__global__ void __launch_bounds__(32 * WARPS) head_kernel(context ctx, const __grid_constant__ recurrent_args args)
+template <bool MAMBA, int RESIDENT = 1>
+__global__ void __launch_bounds__(32 * WARPS, RESIDENT)
+    head_kernel(context ctx, const __grid_constant__ recurrent_args args)
 {
     __shared__ staged_rows staged;
     release_next_kernel();
@@ -135,7 +136,10 @@ void launch_recurrent(const struct launch *launch, const recurrent_args *args)
                                         ROUND_UP(args->heads / args->key_heads * args->value_size / 4, 32), 0, *args);
         return;
     }
-    if (shape.short_spans)
+    // With many heads, one's state should move while another's is worked on, though fewer registers slow each.
+    if (shape.short_spans && args->heads * shape.spans > 2 * launch->multiprocessors)
+        start_kernel<head_kernel<false, 2>>(launch, {"delta net"}, heads, 32 * WARPS, 0, *args);
+    else if (shape.short_spans)
         start_kernel<head_kernel<false>>(launch, {"delta net"}, heads, 32 * WARPS, 0, *args);
     if (shape.long_spans)
         start_delta_scan(launch, *args);

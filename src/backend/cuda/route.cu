@@ -5,54 +5,57 @@
 #include "backend/cuda/common.cuh"
 
 constexpr int WARPS = 8, THREADS = 32 * WARPS, LANE_EXPERTS = MAX_EXPERTS / 32;
-constexpr int MAX_BLOCK_ROWS = 32;
+constexpr int MAX_SORTED_ROWS = 32;
 
 // By one warp. Lane r ends with the choice of rank r, and lane `used` with the shared expert's weight.
-static DEVICE expert_choice choose(const route_args &args, int row)
+// A lane weighs SHARE experts.
+template <int SHARE>
+static DEVICE expert_choice choose_among(const route_args &args, int row)
 {
     const float *logits = args.logits + size_t(row) * args.stride;
-    float scores[LANE_EXPERTS], keys[LANE_EXPERTS], highest = -INFINITY, total = 0;
+    auto logit = [&](int expert) { return fmaxf(logits[expert], -3e38f); };
     const float shared_logit = args.shared_gated ? logits[args.shared_gate_offset] : 0;
+    uint32_t keys[SHARE];
 #pragma unroll
-    for (int i = 0; i < LANE_EXPERTS; i++) {
-        int expert = 32 * i + lane_index();
-        scores[i] = expert < args.count ? fmaxf(logits[expert], -3e38f) : -INFINITY;
-        highest = fmaxf(highest, scores[i]);
-    }
-    highest = warp_max(highest);
-#pragma unroll
-    for (int i = 0; i < LANE_EXPERTS; i++) {
-        keys[i] = scores[i];
-        scores[i] = args.choice_bias ? sigmoid(scores[i]) : power_of_two((scores[i] - highest) * LOG2_E);
-        if (args.choice_bias && 32 * i + lane_index() < args.count)
-            keys[i] = scores[i] + args.choice_bias[32 * i + lane_index()];
-        total += scores[i];
+    for (int i = 0; i < SHARE; i++) {
+        const int expert = min(32 * i + lane_index(), args.count - 1);
+        const float key = args.choice_bias ? sigmoid(logit(expert)) + args.choice_bias[expert] : logit(expert);
+        keys[i] = 32 * i + lane_index() < args.count ? ordered_bits(key) : 0;
     }
 
     expert_choice own = {0, 0};
 #pragma unroll 1
     for (int rank = 0; rank < args.used; rank++) {
-        float key = keys[0], score = scores[0];
-        int best = 0;
+        uint32_t top = 0, first = ~0u;
 #pragma unroll
-        for (int i = 1; i < LANE_EXPERTS; i++)
-            if (keys[i] > key)
-                key = keys[i], score = scores[i], best = i;
-        bool leads = ordered_bits(key) == __reduce_max_sync(ALL_LANES, ordered_bits(key));
-        int expert = __reduce_min_sync(ALL_LANES, leads ? 32u * best + lane_index() : ~0u);
-        score = __shfl_sync(ALL_LANES, score, expert % 32);
-        if (lane_index() == rank)
-            own = {expert, score};
+        for (uint32_t key : keys)
+            top = max(top, key);
+        top = __reduce_max_sync(ALL_LANES, top);
 #pragma unroll
-        for (int i = 0; i < LANE_EXPERTS; i++)
-            if (32 * i + lane_index() == expert)
-                keys[i] = -INFINITY;
+        for (int i = SHARE - 1; i >= 0; i--)
+            first = keys[i] == top ? 32 * i + lane_index() : first;
+        first = __reduce_min_sync(ALL_LANES, first);
+        own.index = lane_index() == rank ? first : own.index;
+#pragma unroll
+        for (int i = 0; i < SHARE; i++)
+            keys[i] = 32 * i + lane_index() == first ? 0 : keys[i];
     }
-    float divisor = args.normalise ? warp_sum(own.weight) + 1e-20f : args.choice_bias ? 1 : warp_sum(total);
-    own.weight = own.weight / divisor * args.scale;
+
+    const float own_logit = logit(own.index), highest = __shfl_sync(ALL_LANES, own_logit, 0);
+    auto score = [&](float x) { return args.choice_bias ? sigmoid(x) : power_of_two((x - highest) * LOG2_E); };
+    own.weight = lane_index() < args.used ? score(own_logit) : 0;
+    float total = args.normalise ? own.weight : 0;
+    for (int expert = lane_index(); !args.normalise && expert < args.count; expert += 32)
+        total += score(logit(expert));
+    own.weight = own.weight / (args.normalise || !args.choice_bias ? warp_sum(total) + 1e-20f : 1) * args.scale;
     if (lane_index() == args.used)
         own.weight = args.shared_gated ? sigmoid(shared_logit) : 1;
     return own;
+}
+
+static DEVICE expert_choice choose(const route_args &args, int row)
+{
+    return args.count <= 256 ? choose_among<8>(args, row) : choose_among<LANE_EXPERTS>(args, row);
 }
 
 __global__ void __launch_bounds__(THREADS) choose_kernel(context ctx, const __grid_constant__ route_args args)
@@ -67,10 +70,43 @@ __global__ void __launch_bounds__(THREADS) choose_kernel(context ctx, const __gr
         args.chosen[row * CHOICE_STRIDE + lane_index()] = choice;
 }
 
+// A product takes eight rows for the price of one. So with no more, every chosen expert takes them all, unsorted.
+__global__ void __launch_bounds__(32 * FEW_ROUTED_ROWS)
+    route_few_kernel(context ctx, const __grid_constant__ route_args args)
+{
+    __shared__ unsigned chosen[LANE_EXPERTS];
+    release_next_kernel();
+    const int row = threadIdx.x / 32, lane = lane_index(), rows = ctx.batch->row_count;
+    if (threadIdx.x < LANE_EXPERTS)
+        chosen[threadIdx.x] = 0;
+    __syncthreads();
+
+    await_inputs(ctx);
+    expert_choice choice = row < rows ? choose(args, row) : expert_choice{};
+    const int expert = choice.index;
+    const bool routed = row < rows && lane < args.used;
+    if (routed)
+        atomicOr(&chosen[expert / 32], 1u << expert % 32);
+    __syncthreads();
+    int tile = __popc(chosen[expert / 32] & ((1u << expert % 32) - 1)), count = 0;
+#pragma unroll
+    for (int word = 0; word < LANE_EXPERTS; word++) {
+        count += __popc(chosen[word]);
+        tile += word < expert / 32 ? __popc(chosen[word]) : 0;
+    }
+    choice.index = FEW_ROUTED_ROWS * tile + row;
+    if (routed) // rows that share an expert write the same
+        args.tiles->tiles[tile] = {expert, FEW_ROUTED_ROWS * tile, FEW_ROUTED_ROWS * tile + rows};
+    if (row < rows && lane <= args.used)
+        args.placed[row * CHOICE_STRIDE + lane] = choice;
+    if (threadIdx.x == 0)
+        args.tiles->count = count;
+}
+
 struct sorting {
     int counts[MAX_EXPERTS];
     int next[MAX_EXPERTS]; // where this thread block's next row for the expert goes
-    int places[MAX_BLOCK_ROWS][CHOICE_STRIDE];
+    int places[MAX_SORTED_ROWS][CHOICE_STRIDE];
 };
 
 // By one warp: gives each expert its run of rows, which starts at a multiple of 8. The first block lists the tiles.
@@ -94,13 +130,10 @@ static DEVICE void lay_out_experts(const route_args &args, sorting &s)
         args.tiles->count = tile;
 }
 
-// With CHOOSE, for steps of at most WARPS rows, this does choose_kernel's work too.
-template <bool CHOOSE>
 __global__ void __launch_bounds__(THREADS)
     sort_kernel(context ctx, const __grid_constant__ route_args args, int block_rows)
 {
     __shared__ sorting s;
-    __shared__ expert_choice own_choices[WARPS * CHOICE_STRIDE];
     release_next_kernel();
     const int rows = ctx.batch->row_count, first = blockIdx.x * block_rows, count = min(block_rows, rows - first);
     const int warp = threadIdx.x / 32, lane = lane_index(), pieces = DIVIDE_UP(args.hidden, 8);
@@ -110,10 +143,7 @@ __global__ void __launch_bounds__(THREADS)
         s.counts[expert] = s.next[expert] = 0;
 
     await_inputs(ctx);
-    const expert_choice *chosen = CHOOSE ? own_choices : args.chosen;
-    if (CHOOSE && warp < rows)
-        if (expert_choice choice = choose(args, warp); lane < CHOICE_STRIDE)
-            own_choices[warp * CHOICE_STRIDE + lane] = choice;
+    const expert_choice *chosen = args.chosen;
     __syncthreads();
 #pragma unroll 8
     for (int i = threadIdx.x; i < rows * CHOICE_STRIDE; i += THREADS) {
@@ -139,7 +169,7 @@ __global__ void __launch_bounds__(THREADS)
     }
     __syncthreads();
 
-    for (int i = threadIdx.x; i < count * pieces; i += THREADS) {
+    for (int i = threadIdx.x; args.sorted.values && i < count * pieces; i += THREADS) {
         int r = i / pieces, column = i % pieces * 8;
         uint4 halves = at<uint4>(args.normed.values + activation_index(args.normed.capacity, first + r, column));
         for (int rank = 0; rank < args.used; rank++)
@@ -147,12 +177,35 @@ __global__ void __launch_bounds__(THREADS)
     }
 }
 
+void launch_choose(const struct launch *launch, const route_args *args)
+{
+    start_kernel<choose_kernel>(launch, {"experts: choose"}, DIVIDE_UP(launch->shape.rows, WARPS), THREADS, 0, *args);
+}
+
 void launch_route(const struct launch *launch, const route_args *args)
 {
-    int rows = launch->shape.rows, block_rows = MIN(DIVIDE_UP(rows, 2 * launch->multiprocessors), MAX_BLOCK_ROWS);
-    if (rows <= WARPS)
-        return start_kernel<sort_kernel<true>>(launch, {"experts: route"}, rows, THREADS, 0, *args, 1);
-    start_kernel<choose_kernel>(launch, {"experts: choose"}, DIVIDE_UP(rows, WARPS), THREADS, 0, *args);
-    start_kernel<sort_kernel<false>>(launch, {"experts: sort"}, DIVIDE_UP(rows, block_rows), THREADS, 0, *args,
-                                     block_rows);
+    int rows = launch->shape.rows, block_rows = MIN(DIVIDE_UP(rows, 2 * launch->multiprocessors), MAX_SORTED_ROWS);
+    if (rows <= FEW_ROUTED_ROWS)
+        return start_kernel<route_few_kernel>(launch, {"experts: route"}, 1, 32 * rows, 0, *args);
+    launch_choose(launch, args);
+    start_kernel<sort_kernel>(launch, {"experts: sort"}, DIVIDE_UP(rows, block_rows), THREADS, 0, *args, block_rows);
+}
+
+__global__ void spread_kernel(context ctx, const expert_choice *placed, int used, const float *rows, float *sorted,
+                              int width)
+{
+    release_next_kernel();
+    const int row = blockIdx.x;
+    await_inputs(ctx);
+    for (int column = 4 * threadIdx.x; row < ctx.batch->row_count && column < width; column += 4 * THREADS) {
+        const float4 x = at<float4>(rows + size_t(row) * width + column);
+        for (int rank = 0; rank < used; rank++)
+            at<float4>(sorted + size_t(placed[row * CHOICE_STRIDE + rank].index) * width + column) = x;
+    }
+}
+
+void launch_spread(const struct launch *launch, const route_args *route, const float *rows, float *sorted, int width)
+{
+    start_kernel<spread_kernel>(launch, {"host experts: spread"}, launch->shape.rows, THREADS, 0,
+                                static_cast<const expert_choice *>(route->placed), route->used, rows, sorted, width);
 }

@@ -48,30 +48,52 @@ static DEVICE float4 add_scaled(float4 sum, float4 x, float by)
     return {fmaf(x.x, by, sum.x), fmaf(x.y, by, sum.y), fmaf(x.z, by, sum.z), fmaf(x.w, by, sum.w)};
 }
 
-template <bool EXPERTS>
-static DEVICE float4 updated_residual(const norm_args &args, int row, int column)
-{
-    const residual_update &update = args.update;
-    const size_t index = size_t(row) * args.width + column;
-    float4 x = at<float4>(args.residual + index), sum = {};
+// A row's chosen experts. They were settled some kernels ago, so the usual number are fetched before the wait.
+struct expert_mixer {
+    static constexpr int EARLY = 8;
+    const expert_choice *choices;
+    expert_choice early[EARLY];
+    float shared_weight;
+
+    DEVICE expert_choice load(int rank) const
+    {
+        return {load_settled(&choices[rank].index), __uint_as_float(load_settled(&choices[rank].weight))};
+    }
+
+    DEVICE void prepare(const residual_update &update, int row)
+    {
+        choices = update.choices + row * CHOICE_STRIDE;
 #pragma unroll
-    for (int i = 0; i < MAX_SEGMENTS; i++)
-        sum = sum + (i < update.count ? at<float4>(update.segments + i * update.segment_stride + index) : float4{});
-    if constexpr (!EXPERTS)
-        return x + sum;
+        for (int rank = 0; rank < EARLY; rank++)
+            early[rank] = load(min(rank, update.experts_used - 1));
+        shared_weight = load(update.experts_used).weight;
+    }
 
-    const expert_choice *choices = update.choices + row * CHOICE_STRIDE;
-    float4 mixed = {};
-#pragma unroll 8
-    for (int rank = 0; rank < update.experts_used; rank++)
-        mixed = add_scaled(mixed, at<float4>(update.expert_rows + size_t(choices[rank].index) * args.width + column),
-                           choices[rank].weight);
-    return x + add_scaled(mixed, sum, choices[update.experts_used].weight);
-}
+    DEVICE float4 mix(const norm_args &args, int column, float4 shared) const
+    {
+        auto result = [&](expert_choice choice) {
+            return at<float4>(args.update.expert_rows + size_t(choice.index) * args.width + column);
+        };
+        float4 results[EARLY], mixed = {};
+#pragma unroll
+        for (int rank = 0; rank < EARLY; rank++)
+            results[rank] = result(early[rank]);
+#pragma unroll
+        for (int rank = 0; rank < EARLY; rank++)
+            if (rank < args.update.experts_used)
+                mixed = add_scaled(mixed, results[rank], early[rank].weight);
+        for (int rank = EARLY; rank < args.update.experts_used; rank++)
+            mixed = add_scaled(mixed, result(choices[rank]), choices[rank].weight);
+        return add_scaled(mixed, shared, shared_weight);
+    }
+};
 
-// A thread block a row. Each thread has four columns in either half of it.
-template <bool EXPERTS>
-__global__ void __launch_bounds__(MAX_HIDDEN / 8) norm_kernel(context ctx, const __grid_constant__ norm_args args)
+constexpr int NARROW_NORM_WIDTH = 2048;
+
+// A thread block a row. Each thread has four columns in each of its parts.
+template <bool EXPERTS, int PARTS>
+__global__ void __launch_bounds__(PARTS == 1 ? NARROW_NORM_WIDTH / 4 : MAX_HIDDEN / 8)
+    norm_kernel(context ctx, const __grid_constant__ norm_args args)
 {
     release_next_kernel();
     int index = blockIdx.x, row = index;
@@ -80,27 +102,39 @@ __global__ void __launch_bounds__(MAX_HIDDEN / 8) norm_kernel(context ctx, const
     bool wants_hidden = args.unrounded;
     if (args.outputs_only) {
         row = ctx.batch->outputs[index].row;
-        wants_hidden = ctx.batch->outputs[index].wants_hidden;
+        wants_hidden &= ctx.batch->outputs[index].wants_hidden;
     }
     const int columns[2] = {int(4 * threadIdx.x), int(4 * (threadIdx.x + blockDim.x))};
-    float4 x[2] = {}, weight[2] = {};
+    float4 x[PARTS] = {}, weight[PARTS] = {};
 #pragma unroll
-    for (int i = 0; i < 2; i++)
+    for (int i = 0; i < PARTS; i++)
         if (columns[i] < args.width)
-            weight[i] = at<float4>(args.weight + columns[i]);
+            weight[i] = args.weight ? at<float4>(args.weight + columns[i]) : float4{1, 1, 1, 1};
+    expert_mixer experts;
+    if constexpr (EXPERTS)
+        experts.prepare(args.update, row);
 
     await_inputs(ctx);
+    float squares = 0;
 #pragma unroll
-    for (int i = 0; i < 2; i++)
-        if (columns[i] < args.width)
-            x[i] = updated_residual<EXPERTS>(args, row, columns[i]);
-    float factor = rms_factor(block_sum(add_dot(add_dot(0, x[0], x[0]), x[1], x[1])), args.hidden, args.epsilon);
+    for (int i = 0; i < PARTS; i++) {
+        if (columns[i] >= args.width)
+            continue;
+        const size_t place = size_t(row) * args.width + columns[i];
+        const float4 before = at<float4>(args.residual + place), sum = sum_segments(args.update, place);
+        x[i] = before + (EXPERTS ? experts.mix(args, columns[i], sum) : sum);
+    }
 #pragma unroll
-    for (int i = 0; i < 2; i++) {
+    for (float4 part : x)
+        squares = add_dot(squares, part, part);
+    float factor = args.weight ? rms_factor(block_sum(squares), args.hidden, args.epsilon) : 1;
+#pragma unroll
+    for (int i = 0; i < PARTS; i++) {
         if (columns[i] >= args.width)
             continue;
         float4 normed = x[i] * factor * weight[i];
-        store_activations(args.normed, index, columns[i], to_halves(normed));
+        if (args.normed.values && columns[i] < args.hidden)
+            store_activations(args.normed, index, args.first_column + columns[i], to_halves(normed));
         if (!args.outputs_only)
             at<float4>(args.residual + size_t(row) * args.width + columns[i]) = x[i];
         if (wants_hidden)
@@ -108,13 +142,23 @@ __global__ void __launch_bounds__(MAX_HIDDEN / 8) norm_kernel(context ctx, const
     }
 }
 
+template <int PARTS>
+static void start_norm(const struct launch *launch, const norm_args &args)
+{
+    int rows = args.outputs_only ? launch->shape.outputs : launch->shape.rows;
+    int threads = ROUND_UP(args.width / (4 * PARTS), 32);
+    if (args.update.experts_used)
+        start_kernel<norm_kernel<true, PARTS>>(launch, {"experts: add and norm"}, rows, threads, 0, args);
+    else
+        start_kernel<norm_kernel<false, PARTS>>(launch, {"norm"}, rows, threads, 0, args);
+}
+
 void launch_norm(const struct launch *launch, const norm_args *args)
 {
-    int rows = args->outputs_only ? launch->shape.outputs : launch->shape.rows, threads = ROUND_UP(args->width / 8, 32);
-    if (args->update.experts_used)
-        start_kernel<norm_kernel<true>>(launch, {"experts: add and norm"}, rows, threads, 0, *args);
+    if (args->width <= NARROW_NORM_WIDTH)
+        start_norm<1>(launch, *args);
     else
-        start_kernel<norm_kernel<false>>(launch, {"norm"}, rows, threads, 0, *args);
+        start_norm<2>(launch, *args);
 }
 
 __global__ void swiglu_kernel(context ctx, const float *projected, int stride, int up_offset, int width,

@@ -11,8 +11,21 @@ void steps_forget_graphs(struct device *device)
         cudaGraphExecDestroy(device->graphs[--device->graph_count].executable);
 }
 
+static const struct device_layer *find_layer(const struct pending_step *step, enum layer_kind kind)
+{
+    for (int i = 0; i < step->layer_count; i++)
+        if (step->layers[i]->kind == kind)
+            return (const struct device_layer *)step->layers[i];
+    return NULL;
+}
+
 static void encode_batch(struct device *device)
 {
+    const struct device_layer *layer = find_layer(&device->encoded, LAYER_ATTENTION);
+    device->sizes.group = layer ? layer->attention.heads / layer->attention.kv_heads : 0;
+    device->sizes.max_splits = layer ? layer->attention.max_splits : 0;
+    /* After features, a block drafter's layers only write their keys. */
+    device->sizes.blocks = layer && layer->context_norm && !find_layer(&device->encoded, LAYER_FEATURE_MIX);
     device->batch.address = device->batch_memory;
     batch_encode(&device->batch, device->encoded.step, &device->sizes);
 }
@@ -69,6 +82,18 @@ static cudaGraphExec_t find_graph(struct device *device)
     return executable;
 }
 
+static void copy_residual(struct device *device, bool inwards)
+{
+    const struct step *step = device->running.step;
+    size_t outer = (size_t)device->sizes.hidden * sizeof(float), own = (size_t)device->widths.residual * sizeof(float);
+    if (step->residual && inwards)
+        device_note(device, cudaMemcpy2DAsync(device->scratch.residual, own, step->residual, outer, outer,
+                                              (size_t)step->row_count, cudaMemcpyHostToDevice, device->launch.stream));
+    else if (step->residual)
+        device_note(device, cudaMemcpy2DAsync(step->residual, outer, device->scratch.residual, own, outer,
+                                              (size_t)step->row_count, cudaMemcpyDeviceToHost, device->launch.stream));
+}
+
 bool steps_submit(struct backend *backend, struct error *err)
 {
     struct device *device = (struct device *)backend;
@@ -80,11 +105,13 @@ bool steps_submit(struct backend *backend, struct error *err)
     /* The source is not pinned, so it has been read by the time this returns, and the next encode may reuse it. */
     device_note(device, cudaMemcpyAsync(device->batch_memory, device->batch.bytes.data, device->batch.bytes.length,
                                         cudaMemcpyHostToDevice, launch->stream));
+    if (device->running.layers[0]->kind != LAYER_EMBEDDING)
+        copy_residual(device, true);
     if (launch->trace) {
         launch->trace->count = 0;
         steps_forget_graphs(device); /* only a fresh capture lists its kernels */
     }
-    if (launch->shape.rows > MAX_GRAPH_ROWS) {
+    if (launch->shape.rows > MAX_GRAPH_ROWS || device->host_experts) {
         layers_launch(device, device->running.layers, device->running.layer_count);
     } else {
         cudaGraphExec_t graph = find_graph(device);
@@ -115,10 +142,13 @@ bool steps_await(struct backend *backend, struct error *err)
 {
     struct device *device = (struct device *)backend;
     struct step *step = device->running.step;
-    for (int i = 0; i < step->output_count; i++) {
+    const struct device_layer *head = find_layer(&device->running, LAYER_HEAD);
+    if (!head)
+        copy_residual(device, false);
+    for (int i = 0; head && i < step->output_count; i++) {
         struct step_output *output = &step->outputs[i];
         read_floats(device, output->logits, device->scratch.logits, i, device->widths.logits, device->sizes.vocabulary);
-        read_floats(device, output->hidden, device->scratch.hidden, i, device->widths.residual, device->sizes.hidden);
+        read_floats(device, output->hidden, device->scratch.hidden, i, device->widths.residual, head->head.hidden_size);
     }
     device_note(device, cudaStreamSynchronize(device->launch.stream));
     for (int i = 0; i < step->output_count; i++) {
@@ -136,6 +166,8 @@ const struct kernel_trace *cuda_start_trace(struct backend *backend)
 {
     struct device *device = (struct device *)backend;
     uint64_t *stamps;
+    if (strcmp(backend->name, "cuda") != 0)
+        return NULL;
     cuda_stop_trace(backend);
     if (cudaMalloc((void **)&stamps, TRACE_CAPACITY * sizeof *stamps) != cudaSuccess)
         return NULL;
@@ -147,7 +179,7 @@ const struct kernel_trace *cuda_start_trace(struct backend *backend)
 void cuda_stop_trace(struct backend *backend)
 {
     struct device *device = (struct device *)backend;
-    if (!device->launch.trace)
+    if (strcmp(backend->name, "cuda") != 0 || !device->launch.trace)
         return;
     steps_forget_graphs(device);
     cudaFree(device->launch.trace->stamps);

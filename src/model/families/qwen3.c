@@ -16,7 +16,7 @@ static const struct ffn_style feed_forward = {
 static void prepare(struct reader *reader)
 {
     if (setting(reader, NAME("dflash_config.mask_token_id", NULL)))
-        reader_fail(reader, "this is a DFlash drafter, which cannot run as a model by itself");
+        reader_fail(reader, "this is a DFlash drafter, which cannot run by itself; give it to --draft");
     setting_require(reader, NAME("use_sliding_window", NULL), "false");
 }
 

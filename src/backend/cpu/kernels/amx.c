@@ -10,7 +10,6 @@ enum {
     TILE_ROWS = 16,
     TILES_FROM_ROWS = 12, /* with fewer, VNNI keeps up with memory */
     STEPS = 4,            /* of 64 columns in a large block */
-
 };
 
 /* Tiles 0 to 3 hold sums, 4 and 5 inputs, and 6 and 7 weights. */

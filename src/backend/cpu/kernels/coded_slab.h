@@ -29,16 +29,19 @@ INLINE ivec load_line(const uint8_t *lines, int line, int vector)
 struct slab_scales {
     vec scales[MAX_GROUPS][PANEL_VECTORS], negated_mins[SLAB / RUN][PANEL_VECTORS]; /* by block */
     ivec sub_scales[MAX_GROUPS][PANEL_VECTORS];
-    ivec sub_mins[4][PANEL_VECTORS]; /* paired like an input's sums */
+    ivec sub_mins[MAX_GROUPS / 2][PANEL_VECTORS]; /* paired like an input's sums */
 };
 
 /* With `doubled`, a sub-scale is an int16 in both halves of its lane. */
 INLINE void read_sub_scales(struct coding coding, bool doubled, const uint8_t *lines, int v, struct slab_scales *out)
 {
-    ivec words[4] = {0};
+    ivec words[4] = {0}, high_nibbles[4] = {0};
     UNROLLED (line, sub_scale_lines(coding)) {
         words[line] = load_line(lines, line, v);
-        if (coding.has_min) {
+        if (has_nibble_subs(coding)) {
+            high_nibbles[line] = words[line] >> 4 & each_byte(15);
+            words[line] &= each_byte(15);
+        } else if (coding.has_min) {
             words[3] |= (words[line] & each_byte(0xc0)) >> (6 - 2 * line);
             words[line] &= each_byte(63);
         }
@@ -49,8 +52,9 @@ INLINE void read_sub_scales(struct coding coding, bool doubled, const uint8_t *l
         out->sub_scales[group][v] = doubled ? ivec_double_low_half(sub_scale) : sub_scale;
     }
     if (coding.has_min)
-        UNROLLED (pair, 4)
-            out->sub_mins[pair][v] = words[2 + pair / 2] >> pair % 2 * 8 & 0x00ff00ff;
+        UNROLLED (pair, SLAB / coding.group / 2)
+            out->sub_mins[pair][v] =
+                (has_nibble_subs(coding) ? high_nibbles : words + 2)[pair / 2] >> pair % 2 * 8 & 0x00ff00ff;
 }
 
 INLINE void read_scales(struct coding coding, bool doubled, const uint8_t *slab, int blocks, struct slab_scales *out)
@@ -82,6 +86,8 @@ INLINE ivec read_quad(struct coding coding, const uint8_t *table, const uint8_t 
 {
     if (coding.bits == 8)
         return load_line(lines, quad, v);
+    if (coding.bits == 2)
+        return load_line(lines, quad / 4, v) >> quad % 4 * 2 & each_byte(3);
     ivec codes = load_line(lines, quad / 2, v) >> quad % 2 * 4 & each_byte(15);
     if (coding.has_table)
         return ivec_look_up(table, codes);
@@ -108,7 +114,7 @@ INLINE vec add_block(struct coding coding, const struct slab_scales *scales, int
     if (coding.has_min) {
         ivec min_total = {0};
         if (coding.block == SLAB)
-            UNROLLED (pair, 4)
+            UNROLLED (pair, SLAB / coding.group / 2)
                 min_total =
                     ivec_dot_halves(min_total, scales->sub_mins[pair][v], ivec_load_splat(&input->parts[pair].sum));
         else

@@ -10,5 +10,6 @@
     {                                                                                                                  \
         .multiply = multiply_floats, .deliver = deliver, .quantize = quantize, .dot = dot, .highest = highest,         \
         .scale = scale, .blend = blend, .exponentiate = exponentiate, .times_sigmoid = times_sigmoid,                  \
-        .times_silu = times_silu, .convolve = convolve, .to_halves = to_halves, .scan = scan_state,                    \
+        .times_silu = times_silu, .convolve = convolve, .to_halves = to_halves, .to_bytes = to_bytes,                  \
+        .scan = scan_state,                                                                                            \
     }

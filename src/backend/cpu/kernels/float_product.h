@@ -11,15 +11,16 @@ enum {
 
 INLINE int float_size(enum layout_id layout)
 {
-    return layout == LAYOUT_F32 ? 4 : 2;
+    return layout == LAYOUT_F32 ? 4 : layout == PLAIN_BYTES ? 1 : 2;
 }
 
 INLINE vec load_weights(enum layout_id layout, const uint8_t *column, int vector)
 {
     const void *weights = column + vector * LANES * float_size(layout);
-    return layout == LAYOUT_F32   ? vec_load(weights)
-           : layout == LAYOUT_F16 ? vec_load_f16(weights)
-                                  : vec_load_bf16(weights);
+    return layout == LAYOUT_F32    ? vec_load(weights)
+           : layout == PLAIN_BYTES ? vec_load_bytes(weights)
+           : layout == LAYOUT_F16  ? vec_load_f16(weights)
+                                   : vec_load_bf16(weights);
 }
 
 INLINE void float_tile(enum layout_id layout, int rows, int vectors, bool streams, const struct float_product *p,
@@ -104,6 +105,8 @@ static void multiply_floats(const struct float_product *product)
             float_slab(LAYOUT_F32, &slab);
         else if (slab.layout == LAYOUT_F16)
             float_slab(LAYOUT_F16, &slab);
+        else if (slab.layout == PLAIN_BYTES)
+            float_slab(PLAIN_BYTES, &slab);
         else
             float_slab(LAYOUT_BF16, &slab);
         slab.panel = (const uint8_t *)slab.panel + slab.columns * PANEL * float_size(slab.layout);

@@ -17,6 +17,11 @@ INLINE float quantize_block(const float *x, int count, int8_t *codes)
     return largest / 127;
 }
 
+static float to_bytes(int8_t *out, const float *x, int count)
+{
+    return quantize_block(x, count, out);
+}
+
 /* Of the first two codes of each quad, and of the last two. */
 struct half_sums {
     int first, second;
@@ -57,7 +62,7 @@ INLINE void sum_groups(struct coding coding, bool narrow_sums, int count, struct
             slab->parts[group].sum = -coding.zero * totals[group];
     }
     if (coding.has_min && coding.block == SLAB)
-        for (int pair = 0; pair < 4; pair++)
+        for (int pair = 0; pair < SLAB / coding.group / 2; pair++)
             slab->parts[pair].sum = int16_pair(totals[pair / 2 * 4 + pair % 2], totals[pair / 2 * 4 + pair % 2 + 2]);
 }
 

@@ -8,15 +8,13 @@ const struct float_kernels scalar_floats = FLOAT_KERNELS;
 static float block_term(struct coding coding, const struct unpacked_block *block, const int8_t *codes)
 {
     int32_t total = 0, min_total = 0;
-    for (int run = 0; run < block_runs(coding); run++) {
+    for (int first = 0; first < coding.block; first += RUN / 2) {
         int32_t code_total = 0;
-        for (int half = 0; half < run_columns(coding); half += RUN / 2) {
-            for (int i = 0, first = run * RUN + half; i < RUN / 2; i++) {
-                total += block->products[first + i] * codes[first + i];
-                code_total += codes[first + i];
-            }
+        for (int i = first; i < first + RUN / 2; i++) {
+            total += block->products[i] * codes[i];
+            code_total += codes[i];
         }
-        min_total += block->sub_mins[run] * code_total;
+        min_total += block->sub_mins[first / coding.group] * code_total;
     }
     float term = block->scale * (float)total;
     return coding.has_min ? vec_fma(-block->min, (float)min_total, term) : term;

@@ -47,6 +47,12 @@ INLINE vec vec_load_bf16(const void *halves)
     return (vec)vshll_n_u16(vld1_u16(halves), 16);
 }
 
+INLINE vec vec_load_bytes(const void *bytes)
+{
+    const int8_t *four = bytes;
+    return (vec){four[0], four[1], four[2], four[3]};
+}
+
 INLINE void vec_store_f16(uint16_t *halves, vec x)
 {
     vst1_u16(halves, vreinterpret_u16_f16(vcvt_f16_f32(x)));

@@ -55,6 +55,11 @@ INLINE vec vec_load_bf16(const void *halves)
     return bf16_to_float(*(const uint16_t *)halves);
 }
 
+INLINE vec vec_load_bytes(const void *bytes)
+{
+    return *(const int8_t *)bytes;
+}
+
 INLINE void vec_store_f16(uint16_t *halves, vec x)
 {
     *halves = float_to_f16(x);

@@ -93,6 +93,11 @@ INLINE vec vec_load_bf16(const void *halves)
     return (vec)((ivec)MM(cvtepu16_epi32)(LOAD_HALVES(halves)) << 16);
 }
 
+INLINE vec vec_load_bytes(const void *bytes)
+{
+    return MM(cvtepi32_ps)(MM(cvtepi8_epi32)(LANES == 16 ? _mm_loadu_si128(bytes) : _mm_loadl_epi64(bytes)));
+}
+
 INLINE void vec_store_f16(uint16_t *halves, vec x)
 {
     STORE_HALVES(halves, MM(cvtps_ph)(x, _MM_FROUND_TO_NEAREST_INT));

@@ -76,6 +76,9 @@ template <typename T> T __shfl_sync(unsigned, T x, int lane) { return lane_value
 template <typename T> T __shfl_xor_sync(unsigned, T x, int mask) { return lane_values(x)[own_lane() ^ mask]; }
 template <typename T> T __shfl_up_sync(unsigned, T x, unsigned by) { return lane_values(x)[own_lane() - (by <= own_lane()) * by]; }
 template <typename T> T atomicAdd(T *to, T amount) { return (*to += amount) - amount; }
+inline void atomicOr(unsigned *to, unsigned bits) { *to |= bits; }
+inline int32_t load_settled(const void *word) { return same_bits<int32_t>(*static_cast<const std::array<char, 4> *>(word)); }
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline uint32_t __float_as_uint(float x) { return same_bits<uint32_t>(x); }
 inline float __uint_as_float(uint32_t x) { return same_bits<float>(x); }
@@ -275,6 +278,18 @@ __attribute__((noinline)) inline void mma(float *sums, const fragment &a, uint32
     lane_values all(std::array{a.halves[0], a.halves[1], a.halves[2], a.halves[3], b_low, b_high});
     for (int i = 0; i < 4; i++)
         sums[i] += operand_row(all, own_lane() / 4, i / 2, i / 2 + 2).dot({all, own_lane() % 4 * 2 + i % 2, 4, 5});
+}
+
+__attribute__((noinline)) inline void mma_bytes(int *sums, const uint32_t (&a)[2], uint32_t b)
+{
+    lane_values all(std::array{a[0], a[1], b});
+    for (int i = 0; i < 4; i++) {
+        __m128i row = operand_row::gather(all, own_lane() / 4, i / 2);
+        __m128i column = operand_row::gather(all, own_lane() % 4 * 2 + i % 2, 2);
+        auto x = same_bits<std::array<int8_t, 16>>(row), y = same_bits<std::array<int8_t, 16>>(column);
+        for (int k = 0; k < 16; k++)
+            sums[i] += x[k] * y[k];
+    }
 }
 
 // Row n of the B operand that a wgmma descriptor with the 128-byte swizzle names.
