@@ -26,7 +26,8 @@ const struct layout layouts[LAYOUT_COUNT] = {
     [LAYOUT_8_MIN_32] = {.name = "8-min-32", .bits = 8, .block = 32, .group = 32, .has_min = true},
     [LAYOUT_4_TABLE_32] = {.name = "4-table-32", .bits = 4, .block = 32, .group = 32, .table = nonlinear_values},
     [LAYOUT_4_FP4_32] = {.name = "4-fp4-32", .bits = 4, .block = 32, .group = 32, .table = doubled_fp4_values},
-    [LAYOUT_4_FP4_16] = {.name = "4-fp4-16", .bits = 4, .block = 16, .group = 16, .table = doubled_fp4_values},
+    [LAYOUT_4_FP4_16] =
+        {.name = "4-fp4-16", .bits = 4, .block = 16, .group = 16, .table = doubled_fp4_values, .short_scales = true},
     [LAYOUT_2_MIN_256] = {.name = "2-min-256", .bits = 2, .block = 256, .group = 16, .has_min = true},
     [LAYOUT_4_ZERO_256] = {.name = "4-zero-256", .bits = 4, .block = 256, .group = 16, .zero = 8},
     [LAYOUT_4_ODD_256] = {.name = "4-odd-256", .bits = 4, .block = 256, .group = 32, .table = odd_values},
@@ -37,7 +38,7 @@ size_t layout_bytes(enum layout_id layout, size_t weights)
     const struct layout *l = &layouts[layout];
     size_t bytes = weights * (size_t)l->bits / 8;
     if (l->block)
-        bytes += weights / (size_t)l->block * (l->has_min ? 4 : 2);
+        bytes += weights / (size_t)l->block * (l->has_min ? 4 : l->short_scales ? 1 : 2);
     if (l->group < l->block)
         bytes += weights / (size_t)l->group * (l->has_min ? 3 : 2) / 2;
     return bytes;

@@ -31,7 +31,7 @@ enum layout_id {
     LAYOUT_8_MIN_32,
     LAYOUT_4_TABLE_32,
     LAYOUT_4_FP4_32,   /* the table is twice the values of E2M1 */
-    LAYOUT_4_FP4_16,   /* likewise; `columns` is a multiple of 32 */
+    LAYOUT_4_FP4_16,   /* likewise, with short scales; `columns` is a multiple of 32 */
     LAYOUT_2_MIN_256,  /* sub-scales and sub-mins in 0..15, one of each for every 16 codes */
     LAYOUT_4_ZERO_256, /* sub-scales as LAYOUT_6_ZERO_256 has them */
     LAYOUT_4_ODD_256,  /* the table is the odd numbers from -15 to 15; sub-scales in -32..31 */
@@ -46,6 +46,7 @@ struct layout {
     int zero;            /* the code that means 0 */
     bool has_min;        /* otherwise `mins` and `sub_mins` are not filled in */
     const int8_t *table; /* 16 entries, or NULL */
+    bool short_scales;   /* a scale is 0 or a normal, positive float16 whose low 7 bits are 0, so a byte holds it */
 };
 
 extern const struct layout layouts[LAYOUT_COUNT];

@@ -111,6 +111,11 @@ static bool measure_all(const struct bench *bench, struct error *err)
         printf("%s on %s, loaded in %.2f s\n%8s %8s %8s %8s %12s %12s\n", bench->model->family,
                bench->model->backend->description, bench->load_seconds, "depth", "prompt", "generate", "requests",
                "prefill t/s", "decode t/s");
+    /* Untimed, since memory is slow the first time that it is touched. */
+    int rows = MIN(bench->prompts.largest, backend_step_rows(bench->model->backend) / bench->requests.largest);
+    if (!speed_measure(bench->test, (struct workload){0, rows, MIN(bench->generate, 2), bench->requests.largest},
+                       &(struct speed){0}, err))
+        return false;
     for (int d = 0; d < bench->depths.count; d++) {
         for (int p = 0; p < bench->prompts.count; p++) {
             for (int r = 0; r < bench->requests.count; r++) {

@@ -84,10 +84,12 @@ static bool fits(const struct description *description, size_t room, const struc
 static void move_off_gpu(struct description *description, size_t room, const struct model_options *options)
 {
     struct described_layer **layers = description->layers;
+    bool has_experts = false;
     for (int i = 0; i < description->layer_count && !fits(description, room, options, true); i++)
         if (layers[i]->spec.kind == LAYER_EXPERTS)
-            layers[i]->spec.experts.in_host_memory = true;
-    for (int i = 1; layers[i]->spec.kind != LAYER_HEAD && !fits(description, room, options, true); i++)
+            has_experts = layers[i]->spec.experts.in_host_memory = true;
+    /* Whole layers slow prompts far more than experts do, so a mixture gives up context first. */
+    for (int i = 1; layers[i]->spec.kind != LAYER_HEAD && !fits(description, room, options, !has_experts); i++)
         layers[i]->spec.on_cpu = layers[i]->spec.kind != LAYER_FEATURE;
 }
 
@@ -121,18 +123,22 @@ struct placement placement_plan(struct description *description, struct memories
 
     struct placement placement = {0};
     size_t routed = 0, on_host = 0;
+    int cpu_blocks = 0;
     for (int i = 0; i < description->layer_count; i++) {
         const struct layer_spec *spec = &description->layers[i]->spec;
         routed += host_routed_bytes(spec, has_gpu);
         on_host += !has_gpu || spec->on_cpu ? weight_bytes(description->layers[i]) : host_routed_bytes(spec, has_gpu);
         placement.cpu_layers += spec->on_cpu;
+        cpu_blocks = spec->on_cpu ? description->layers[i]->block + 1 : cpu_blocks;
         placement.host_expert_layers += has_gpu && !spec->on_cpu && host_routed_bytes(spec, has_gpu);
     }
     if (has_gpu && on_host)
-        log_info(
-            "The GPU cannot hold the whole model, so %.1f GiB stay in main memory: the experts of %d layers, and %d "
-            "whole mixer or feed-forward layers",
-            GIB(on_host), placement.host_expert_layers, placement.cpu_layers);
+        log_info("The GPU cannot hold the whole model, so %.1f GiB of it stay in main memory", GIB(on_host));
+    if (placement.host_expert_layers)
+        log_info("The experts of %d layers run on the CPU, or are streamed to the GPU for long prompts",
+                 placement.host_expert_layers);
+    if (placement.cpu_layers)
+        log_info("The first %d blocks run on the CPU", cpu_blocks);
     placement.pages_experts = routed && on_host + MIN((size_t)1 << 30, free_bytes.host / 4) > free_bytes.host;
     if (placement.pages_experts)
         page_experts(description, has_gpu, routed, free_bytes.host - MIN(free_bytes.host, on_host - routed));

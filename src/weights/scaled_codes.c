@@ -111,8 +111,11 @@ void unpack_mlx_nvfp4(const struct stored_weights *weights, int row, struct matr
 {
     unpack_codes(weights, row, out);
     const uint8_t *scales = stored_row(weights, PART_SCALES, row);
-    for (int block = 0; block < weights->columns / weights->group; block++)
-        out->scales[block] = e4m3_to_float(scales[block]) / 2; /* the table is doubled */
+    for (int block = 0; block < weights->columns / weights->group; block++) {
+        out->scales[block] = e4m3_to_float(scales[block] & 0x7f) / 2;    /* the table is doubled */
+        for (int i = 0; scales[block] & 0x80 && i < weights->group; i++) /* the layout's scales have no sign */
+            out->codes[block * weights->group + i] ^= 8;
+    }
     out->row_scale = 1;
 }
 

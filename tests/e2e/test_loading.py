@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from helpers import checkpoints
 from helpers.checkpoints import LLAMA, QWEN3, QWEN35, write_folder, write_gguf
-from helpers.logits import mean_kl, run_roton
+from helpers.logits import assert_exact, mean_kl, run_roton
 
 TOKENS = np.random.default_rng(0).integers(0, 256, 70)
 TINY = replace(QWEN35, blocks=2, hidden=32, ffn=32, heads=2, kv_heads=1, key_heads=1, value_heads=1)
@@ -69,12 +69,13 @@ def refusal(describe):
         "MXFP4",
     ],
 )
-def test_weights_equal_the_gguf_packages(describe, tmp_path, kind):
+def test_weights_equal_the_gguf_packages(build, describe, tmp_path, kind):
     path = write_gguf(tmp_path / "model.gguf", replace(QWEN3, blocks=1, hidden=768), kind)
     tensor = gguf.GGUFReader(path).tensors[0]
     assert (tensor.name, tensor.tensor_type.name) == ("token_embd.weight", kind)
     ours = np.frombuffer(describe(path, "none", 0, 0).stdout, np.float32)
     assert np.array_equal(ours, gguf.quants.dequantize(tensor.data, tensor.tensor_type).ravel())
+    assert_exact(build, write_gguf(tmp_path / "narrow.gguf", replace(LLAMA, blocks=1), kind))
 
 
 @pytest.mark.parametrize("shape", [replace(QWEN35, value_heads=6, tied=False), QWEN3, LLAMA], ids=lambda s: s.family)

@@ -18,7 +18,7 @@ from helpers import transformers_oracle as oracle
 from helpers.checkpoints import LLAMA, QWEN3, QWEN35, config_of, gguf_order, with_vision
 from helpers.generated import NEMOTRON_H, NEMOTRON_H_MOE, QWEN3_MOE, QWEN35_MOE
 from helpers.llama_peer import LlamaPeer
-from helpers.logits import mean_kl, run_roton, top1_agreement
+from helpers.logits import assert_exact, mean_kl, run_roton, top1_agreement
 
 MAX_KL = 0.002
 PEER_MARGIN = 1.2
@@ -84,6 +84,18 @@ def test_trained_at_16_bits(build, trained, source):
 def test_trained_and_quantised(build, trained, kind):
     peer_kl = assert_as_close_as_the_peer(build, trained, trained.gguf(kind))
     assert peer_kl < 0.02, "the reference is miswired"
+
+
+@pytest.mark.parametrize("kind", ["IQ3_S", "Q2_K"])
+@pytest.mark.parametrize("trained", ["parrot"], indirect=True)  # SmolLM2's rows are too short for these
+def test_trained_and_quantised_hard(build, trained, kind):
+    assert assert_as_close_as_the_peer(build, trained, trained.gguf(kind)) < 0.02
+
+
+def test_trained_with_keys_in_8_bits(build, trained):
+    kl = mean_kl(trained.reference, run_roton(build, trained.folder, trained.tokens, kv=8).logits)
+    print(f"KL {kl:.2e}")
+    assert kl < MAX_KL
 
 
 @pytest.mark.parametrize("mode, kind", [("q4", "Q4_K_M"), ("q8", "Q8_0")])
@@ -193,6 +205,7 @@ def test_other_families_quantised(build, generated):
     theirs = mean_kl(reference, generated.peer.logits(path, generated.tokens))
     print(f"KL from the dequantised weights: {ours:.2e}, llama.cpp {theirs:.2e}")
     assert ours <= 2 * theirs
+    assert_exact(build, path)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from helpers import transformers_oracle as oracle
 from helpers.checkpoints import LLAMA, QWEN3, QWEN35, config_of, with_vision, write_folder
 from helpers.generated import NEMOTRON_H_MOE, QWEN35_MOE
-from helpers.logits import mean_kl, run_roton
+from helpers.logits import assert_exact, mean_kl, run_roton
 from helpers.server import Server
 
 mx = pytest.importorskip("mlx.core", reason="MLX has no build for this platform")
@@ -60,6 +60,7 @@ def test_weights_equal_mlxs(build, tmp_path, mode, bits, group, dtype):
     expected = mx.dequantize(*parts, group_size=group, bits=bits, mode=mode, dtype=mx.float32)
     ours = subprocess.check_output([build / "tests/describe_model", folder, "none", "0", "0"])
     assert np.array_equal(np.frombuffer(ours, np.float32), np.array(expected).ravel())
+    assert_exact(build, folder)
 
 
 def mixed_widths(path, *_):
@@ -74,9 +75,11 @@ def test_generated_logits_agree(build, tmp_path, name, options):
     config = CONFIGS[name] | {"rope_theta": 100000.0}  # where mlx-lm looks for it
     folder = oracle.write_generated(tmp_path / "hf", config)
     folder = convert(folder, tmp_path, **options)
-    kl = mean_kl(mlx_logits(folder, TOKENS), run_roton(build, folder, TOKENS).logits)
-    print(f"KL {kl:.2e}")
-    assert kl < (0.01 if options else 1e-4)
+    pairs = zip(mlx_logits(folder, TOKENS), run_roton(build, folder, TOKENS).logits, strict=True)
+    kls = sorted(mean_kl([theirs], [ours]) for theirs, ours in pairs)
+    print(f"KL {np.mean(kls):.2e}")
+    assert kls[-3] < 0.01 if options else kls[-1] < 1e-4  # 8-bit activations can tip a close choice of experts
+    assert_exact(build, folder)
 
 
 @pytest.mark.parametrize("name", ["smollm", "parrot"])

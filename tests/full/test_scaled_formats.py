@@ -15,7 +15,7 @@ from compressed_tensors.quantization.utils import calculate_qparams, generate_gp
 from helpers import transformers_oracle as oracle
 from helpers.checkpoints import QWEN3, config_of
 from helpers.generated import NEMOTRON_H_MOE, QWEN3_MOE
-from helpers.logits import mean_kl, run_roton
+from helpers.logits import assert_exact, mean_kl, run_roton
 from transformers import FineGrainedFP8Config
 from transformers.integrations.finegrained_fp8 import Fp8Dequantize, Fp8Quantize
 
@@ -128,3 +128,7 @@ def test_logits_agree_with_transformers(build, case):
     kl = mean_kl(oracle.logits_of(oracle.load(case.twin), tokens), run_roton(build, case.packed, tokens).logits)
     print(f"KL {kl:.2e}")
     assert kl < 0.01
+
+
+def test_results_are_exact(build, case):
+    assert_exact(build, case.packed)

@@ -81,7 +81,7 @@ const struct conversation *fuzz_conversation(void)
 void fuzz_read_weights(const char *path)
 {
     struct error err;
-    struct description *description = description_read(path, QUANTIZE_NONE, &err);
+    struct description *description = description_read(path, &(struct model_options){.mtp = true}, &err);
     if (!description)
         return;
     for (int i = 0; i < description->layer_count; i++) {

@@ -7,6 +7,7 @@ to import.
 import ctypes
 import logging
 import multiprocessing
+import re
 import runpy
 import subprocess
 import sys
@@ -25,7 +26,9 @@ def _convert(source, folder, path, fused, options):
         """The converter knows a dense Nemotron only as it is published: with a pattern, and no settings for experts."""
         settings = load(*arguments, **options)
         if "moe" not in settings.get("layers_block_type", ["moe"]):
-            del settings["num_experts_per_tok"]
+            settings = {
+                key: value for key, value in settings.items() if not re.search("expert|moe|^n_group$|topk", key)
+            }
             letters = {"linear_attention": "M", "full_attention": "*", "mlp": "-"}
             settings["hybrid_override_pattern"] = "".join(letters[kind] for kind in settings["layers_block_type"])
         return settings

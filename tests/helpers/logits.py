@@ -26,6 +26,13 @@ def run_roton(build, model, tokens, **options):
     return Run(logits, **json.loads(done.stderr.splitlines()[-1]))
 
 
+def assert_exact(build, model):
+    backend = os.environ.get("ROTON_TEST_BACKEND", "cpu")
+    command = [build / "roton", "check", model, "--quick", "--threads", "1", "--backend", backend]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 def log_softmax(logits):
     shifted = logits.astype(np.float64) - logits.max(-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))

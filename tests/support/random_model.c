@@ -51,11 +51,13 @@ static void fill_codes(const struct matrix_source *source, uint64_t *state, stru
     for (int group = 0; group < source->columns / layout->group; group++) {
         int sub = lowest_sub + (int)(next(state) % (unsigned)sub_range);
         out->sub_scales[group] = (int8_t)sub;
-        out->sub_mins[group] = (uint8_t)(sub_range == 1 ? 1 : sub ^ (int)(next(state) % 8));
+        out->sub_mins[group] = (uint8_t)(sub_range == 1 ? 1 : sub ^ (int)(next(state) % (unsigned)(sub_range / 8)));
     }
     for (int block = 0; block < source->columns / layout->block; block++) {
         float sign = layout->has_min || next(state) % 2 ? 1 : -1;
         out->scales[block] = as_f16(sign * step * uniform(state, 0.5f, 1.5f));
+        if (layout->short_scales)
+            out->scales[block] = f16_to_float(float_to_f16(out->scales[block]) & 0x7f80);
         out->mins[block] = as_f16(out->scales[block] * (float)levels * uniform(state, 0.42f, 0.52f));
     }
 }

@@ -40,9 +40,10 @@ static void read_extreme_row(const struct matrix_source *source, int row, struct
     memset(out->codes, row % 2 ? (1 << layout->bits) - 1 : other_extreme, (size_t)source->columns);
     if (layout->group == layout->block)
         return;
-    int lowest = layout->has_min ? 0 : layout->table ? -32 : -128, top = layout->has_min ? 63 : -lowest - 1;
+    int lowest = layout->has_min ? 0 : layout->table ? -32 : -128, top_min = layout->bits == 2 ? 15 : 63;
+    int top = layout->has_min ? top_min : -lowest - 1;
     memset(out->sub_scales, row / 2 ? top : lowest, (size_t)(source->columns / layout->group));
-    memset(out->sub_mins, 63, (size_t)(source->columns / layout->group));
+    memset(out->sub_mins, top_min, (size_t)(source->columns / layout->group));
 }
 
 struct product_case {

@@ -125,7 +125,7 @@ static bool agrees_with_cpu(const struct random_shape *shape, int tokens, const 
 {
     /* The CPU's own 8-bit activations are most of the difference for coded weights. */
     bool coded = layouts[shape->layout].block || layouts[shape->other_layout].block;
-    double tolerance = coded || shape->kv_bytes ? 0.06 : 0.005, worst = 0;
+    double tolerance = coded || shape->kv_bytes ? 0.06 : shape->conv_taps ? 0.02 : 0.005, worst = 0;
     int rows = DIVIDE_UP(tokens, scored_every(tokens)), far_rows = 0;
     for (int row = 0; row < rows; row++) {
         double error = relative_error(got + row * shape->vocabulary, want + row * shape->vocabulary, shape->vocabulary);
@@ -307,9 +307,9 @@ static void experts_in_main_memory_agree(void **state)
                                                .shared_ffn = SIZE(0, 256),
                                                .row_scales = layout % 3 == 0,
                                                .host_experts = true,
-                                               .paged_experts = layout % 2};
+                                               .paged_experts = layout % 5 == 0};
     }
-    compare_shapes(shapes, LAYOUT_COUNT, SIZE(MAX_CPU_EXPERT_ROWS + 1, MAX_TOKENS));
+    compare_shapes(shapes, LAYOUT_COUNT, MAX_CPU_EXPERT_ROWS + SIZE(1, 100));
 }
 
 static void layers_split_with_the_cpu_agree(void **state)

@@ -100,7 +100,10 @@ INLINE void pack_coded_row(struct coding coding, const struct matrix_row *row, i
 {
     for (int i = 0; i < columns / coding.block; i++, block += block_bytes(coding)) {
         uint16_t *halves = (uint16_t *)block;
-        halves[lane] = float_to_f16(row->scales[i]);
+        if (has_short_scales(coding))
+            block[lane] = (uint8_t)(float_to_f16(row->scales[i]) >> 7);
+        else
+            halves[lane] = float_to_f16(row->scales[i]);
         if (coding.has_min)
             halves[PANEL + lane] = float_to_f16(row->mins[i]);
         pack_sub_scales(coding, row, i * (coding.block / coding.group), block + sub_scales_offset(coding), lane);
@@ -195,7 +198,8 @@ void unpack_block(enum layout_id layout, const uint8_t *block, int lane, struct 
 {
     struct coding coding = coding_of(layout);
     const uint16_t *halves = (const uint16_t *)block;
-    out->scale = f16_to_float(halves[lane]);
+    out->scale =
+        has_short_scales(coding) ? float_from_bits((uint32_t)block[lane] << 20) * 0x1p112f : f16_to_float(halves[lane]);
     out->min = coding.has_min ? f16_to_float(halves[PANEL + lane]) : 0;
     int8_t sub_scales[MAX_GROUPS];
     unpack_sub_scales(coding, block + sub_scales_offset(coding), lane, sub_scales, out->sub_mins);

@@ -50,7 +50,7 @@ struct coding {
 /* Kernels are specialised by inlining constants, and their loops are written out so that arrays can live in
  * registers. With a sanitizer's checks in every copy, that would take minutes to compile. */
 // NOLINTBEGIN(bugprone-macro-parentheses): `i` is declared
-#ifdef __SANITIZE_ADDRESS__
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define INLINE static __attribute__((unused, noinline))
 #define UNROLLED(i, count) for (int i = 0; (i) < (count); (i)++)
 #else
@@ -67,6 +67,12 @@ INLINE struct coding coding_of(enum layout_id layout)
     struct coding coding = codings[layout];
     assert(coding.block);
     return coding;
+}
+
+/* Then a block's scales are the bytes that hold bits 7 to 14 of their float16s. */
+INLINE bool has_short_scales(struct coding coding)
+{
+    return coding.block == 16;
 }
 
 /* Whether a sub-scale is the low nibble of a byte, and its sub-min the high one. */
@@ -91,7 +97,7 @@ INLINE int sub_scale_lines(struct coding coding)
 
 INLINE int sub_scales_offset(struct coding coding)
 {
-    return coding.has_min ? 2 * HALVES_BYTES : HALVES_BYTES;
+    return coding.has_min ? 2 * HALVES_BYTES : has_short_scales(coding) ? PANEL : HALVES_BYTES;
 }
 
 INLINE int codes_offset(struct coding coding)

@@ -13,12 +13,21 @@ DEVICE uint32_t move_bits(uint32_t bits, int from, int to)
 template <code_table TABLE>
 DEVICE uint32_t look_up(uint32_t codes)
 {
-    constexpr uint4 entries = TABLE == TABLE_FP4   ? uint4{0x83828180, 0x8c888684, 0x7d7e7f80, 0x74787a7c}
-                              : TABLE == TABLE_ODD ? uint4{0x77757371, 0x7f7d7b79, 0x87858381, 0x8f8d8b89}
-                                                   : uint4{0x3f2d1801, 0x766a5d4f, 0xa6998d81, 0xf1d9c5b5};
+    constexpr uint4 entries = TABLE == TABLE_ODD ? uint4{0x77757371, 0x7f7d7b79, 0x87858381, 0x8f8d8b89}
+                                                 : uint4{0x3f2d1801, 0x766a5d4f, 0xa6998d81, 0xf1d9c5b5};
     uint32_t low = __byte_perm(entries.x, entries.y, codes & 0x7777);
     uint32_t high = __byte_perm(entries.z, entries.w, codes & 0x7777);
     return __byte_perm(low, high, 0x3210 | (codes & 0x8888) >> 1);
+}
+
+// Where size and sign must move by different amounts, one multiplication does both, and nothing collides.
+DEVICE uint32_t fp4_halves(uint32_t word, int n)
+{
+    const int size = fp4_size_position(n), sign = fp4_sign_position(n);
+    const uint32_t moved = 9 - size == 15 - sign
+                               ? word << (9 - size)
+                               : (word & both_halves(7 << size | 1 << sign)) * (1 << (9 - size) | 1 << (15 - sign));
+    return moved & both_halves(0x8e00);
 }
 
 template <layout_id LAYOUT>
@@ -53,6 +62,10 @@ class chunk_decoder
         if constexpr (FORM == SCALES_SIX_BIT)
             return {six_bit_share(2 * group, as_half2(scales[0])),
                     __hneg2(six_bit_share(2 * group + 1, as_half2(scales[1])))};
+        else if constexpr (FORM == SCALES_SHORT)
+            return {as_half2(move_bits(scales[group / 2], group % 2 * 8, 7) & both_halves(0x7f80)), as_half2(0)};
+        else if constexpr (TABLE == TABLE_FP4)
+            return {as_half2(scales[group]), as_half2(0)};
         else if constexpr (FORM == SCALES_WITH_MIN)
             return {as_half2(scales[2 * group]), __hneg2(as_half2(scales[2 * group + 1]))};
         else {
@@ -79,7 +92,10 @@ class chunk_decoder
 #pragma unroll
         for (int n = 0; n < 8; n++) {
             uint32_t *pair = &codes[n / 2].halves[n % 2 * 2];
-            if constexpr (TABLE != NO_TABLE) {
+            if constexpr (TABLE == TABLE_FP4) {
+                pair[0] = fp4_halves(words[n / 2], n % 2 * 2);
+                pair[1] = fp4_halves(words[n / 2], n % 2 * 2 + 1);
+            } else if constexpr (TABLE != NO_TABLE) {
                 uint32_t values = look_up<TABLE>(words[n / 2] >> n % 2 * 16);
                 pair[0] = __byte_perm(values, 0, 0x4140);
                 pair[1] = __byte_perm(values, 0, 0x4342);

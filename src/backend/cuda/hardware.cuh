@@ -153,7 +153,8 @@ DEVICE void barrier_arrive(uint32_t barrier)
 // Arrives once this thread's copies so far are done.
 DEVICE void barrier_arrive_after_copies(uint32_t barrier)
 {
-    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");
+    asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(barrier) : "memory");
+    barrier_arrive(barrier);
 }
 
 // Arrives, and holds the phase open until bulk copies have brought `bytes`.

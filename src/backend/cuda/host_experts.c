@@ -192,6 +192,7 @@ static struct panel_product_args product_of(const struct device *device, const s
         .zero = layout->zero,
         .has_min = layout->has_min,
         .has_table = layout->table != NULL,
+        .short_scales = layout->short_scales,
         .tiles = route->tiles,
         .rows = sorted_row_bound(rows, route->count, route->used),
         .tile_count = rows * route->used / PANEL_TILE_ROWS + route->count,

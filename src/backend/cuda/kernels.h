@@ -255,7 +255,7 @@ enum panel_delivery { PANELS_STORE, PANELS_GATED, PANELS_SQUARED_RELU };
 struct panel_product_args {
     struct panel_stack stack; /* on the device */
     int bits, block, group, zero;
-    bool has_min, has_table;
+    bool has_min, has_table, short_scales;
     uint32_t table[4]; /* signed bytes */
     const struct expert_tiles *tiles;
     int rows, tile_count; /* bounds */

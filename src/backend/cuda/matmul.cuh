@@ -17,21 +17,19 @@ struct matmul_item {
     int first_feature, first_row, end_row, segment, expert = 0;
     int first_block, end_block;
     matrix_part part;
-
-    static DEVICE int count(const matmul_args &args, const matmul_plan &plan)
-    {
-        return args.tiles ? load_settled(&args.tiles->count) * plan.feature_tiles : plan.items;
-    }
+    int items; // in all
 
     DEVICE matmul_item(const matmul_args &args, const matmul_plan &plan, int index)
     {
-        if (args.tiles) {
+        if (args.tiles) { // read all at once, though the tile may lie past the list's end
             auto *tile = &args.tiles->tiles[index / plan.feature_tiles];
             first_row = load_settled(&tile->first_row), end_row = load_settled(&tile->end_row);
             segment = 0, expert = load_settled(&tile->expert);
+            items = load_settled(&args.tiles->count) * plan.feature_tiles;
             first_feature = index % plan.feature_tiles * plan.tiles * TILE_ROWS;
         } else { // neighbours differ in their rows, so they find each other's weights in the L2 cache
             first_row = index % plan.row_tiles * plan.width, end_row = args.rows;
+            items = plan.items;
             segment = index / plan.row_tiles % plan.segments;
             first_feature = index / plan.row_tiles / plan.segments * plan.tiles * TILE_ROWS;
         }
@@ -48,8 +46,10 @@ struct matmul_item {
 template <bool BULK>
 DEVICE void stream_weights(const matmul_args &args, const matmul_plan &plan, ring<BULK> weights)
 {
-    for (int index = blockIdx.x, items = matmul_item::count(args, plan); index < items; index += gridDim.x) {
+    for (int index = blockIdx.x, items = index + 1; index < items; index += gridDim.x) {
         matmul_item item(args, plan, index);
+        if (index >= (items = item.items))
+            break;
         with_decoder(item.part.layout, [&](auto decoder) {
             constexpr int bytes = 4 * decoder.BYTES, chunks = 4 / decoder.SLICES;
             size_t tile_stride = size_t(args.matrix.blocks) * chunks * bytes;
@@ -67,12 +67,16 @@ DEVICE void stream_weights(const matmul_args &args, const matmul_plan &plan, rin
 }
 
 template <int WIDTH, bool BULK>
-DEVICE void stream_input(const matmul_args &args, const matmul_plan &plan, ring<BULK> input)
+DEVICE void stream_input(const context &ctx, const matmul_args &args, const matmul_plan &plan, ring<BULK> input)
 {
     constexpr int slices = input_stage_slices(WIDTH);
     size_t slice_stride = size_t(args.input.capacity) * SLICE_BYTES;
-    for (int index = blockIdx.x, items = matmul_item::count(args, plan); index < items; index += gridDim.x) {
+    for (int index = blockIdx.x, items = index + 1; index < items; index += gridDim.x) {
         matmul_item item(args, plan, index);
+        if (index == blockIdx.x)
+            await_inputs(ctx);
+        if (index >= (items = item.items))
+            break;
         auto *rows = reinterpret_cast<const uint8_t *>(args.input.values) +
                      (args.shared_input ? 0 : item.first_row) * SLICE_BYTES;
 #pragma unroll 1
@@ -200,8 +204,10 @@ DEVICE void store_squared_relu(const matmul_args &args, const matmul_item &item,
 template <int WIDTH, bool FOLD, bool WGMMA, typename Ring>
 DEVICE void compute(const matmul_args &args, const matmul_plan &plan, Ring weights, Ring input)
 {
-    for (int index = blockIdx.x, items = matmul_item::count(args, plan); index < items; index += gridDim.x) {
+    for (int index = blockIdx.x, items = index + 1; index < items; index += gridDim.x) {
         matmul_item item(args, plan, index);
+        if (index >= (items = item.items))
+            break;
         float2 scale = at<float2>(args.matrix.row_scales + item.expert * args.matrix.rows + item.first_feature +
                                   threadIdx.x / 4 * 2);
         scale = {scale.x * args.gain, scale.y * args.gain};
@@ -258,8 +264,7 @@ __global__ void __launch_bounds__(matmul_threads(WIDTH, 2, WGMMA), resident_bloc
             if (warp == computing_warps) {
                 stream_weights(args, plan, weights);
             } else if (warp == blockDim.x / 32 - 1) {
-                await_inputs(ctx);
-                stream_input<WIDTH>(args, plan, input);
+                stream_input<WIDTH>(ctx, args, plan, input);
             }
         } else {
             if constexpr (lend_registers)

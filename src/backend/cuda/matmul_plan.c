@@ -89,10 +89,11 @@ static void choose_residency(struct matmul_plan *plan, const struct launch *laun
 static void choose_warming(struct matmul_plan *plan, const struct packed_matrix *next)
 {
     const struct matrix_part *part = &next->parts[0];
-    int rows = next->part_count > 1 ? next->parts[1].first_row : next->rows;
+    bool whole = next->bytes <= WARM_BYTES; /* its parts lie one after another */
+    int rows = next->part_count > 1 && !whole ? next->parts[1].first_row : next->rows;
     plan->warm.start = part->tiles;
     plan->warm.runs = rows / TILE_ROWS * next->segments;
-    plan->warm.stride = part->bytes / (size_t)plan->warm.runs / 16 * 16;
+    plan->warm.stride = (whole ? next->bytes : part->bytes) / (size_t)plan->warm.runs / 16 * 16;
     plan->warm.bytes = (int)MIN(plan->warm.stride, (size_t)(WARM_BYTES / plan->warm.runs / 16 * 16));
 }
 

@@ -5,6 +5,7 @@
 #include "backend/cuda/upload.h"
 
 enum { WIDEST_TILE = 256, PARTIAL_FLOATS = 48 << 20 };
+enum { SPARE_TILES = 2048 }; /* a product's thread block reads its first before it knows the count */
 
 static int output_capacity(const struct memory_plan *plan)
 {
@@ -38,7 +39,7 @@ static size_t lay_out_scratch(struct device *device, const struct memory_plan *p
     s->streaming = host_experts_carve(device->host_experts, plan, sorted_rows, &carver);
     s->chosen = carve(&carver, rows, CHOICE_STRIDE * sizeof *s->chosen / sizeof(float));
     s->placed = carve(&carver, rows, CHOICE_STRIDE * sizeof *s->placed / sizeof(float));
-    s->expert_tiles = carve(&carver, sorted_rows / 8, sizeof(struct expert_tile) / sizeof(float));
+    s->expert_tiles = carve(&carver, sorted_rows / 8 + SPARE_TILES, sizeof(struct expert_tile) / sizeof(float));
     for (int i = 0; i < device->input_count; i++) {
         struct input_buffer *input = &device->inputs[i];
         int capacity = input->use == INPUT_SORTED || input->use == INPUT_SORTED_INNER ? sorted_rows : rows;

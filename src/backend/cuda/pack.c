@@ -58,7 +58,7 @@ static float narrow_row(struct matrix_row *row, enum layout_id layout, int colum
 /* Sets the factors of one row, and returns the row scale that undoes them. */
 static float normalise_scales(struct piece *p, int side, const struct layout *layout, int columns)
 {
-    float code_unit = side && odd_row_raised(p->format) ? 0x1p-20f : 0x1p-24f;
+    float code_unit = p->format.table == TABLE_FP4 ? 0x1p-15f : side && odd_row_raised(p->format) ? 0x1p-20f : 0x1p-24f;
     float sub_range = p->format.scale_form == SCALES_SIX_BIT ? 64 : p->format.scale_form == SCALES_BYTES ? 128 : 1;
     float largest = 0;
     for (int block = 0; block < columns / layout->block; block++) {
@@ -84,12 +84,20 @@ static uint32_t code_pair(const uint8_t *codes)
     return codes[0] | (uint32_t)codes[1] << 16;
 }
 
+static uint32_t fp4_pair(const uint8_t *codes, int n)
+{
+    return (code_pair(codes) & 0x70007) << fp4_size_position(n) | (code_pair(codes) >> 3 & 0x10001)
+                                                                      << fp4_sign_position(n);
+}
+
 static void pack_low_nibbles(const struct piece *p, int t)
 {
     const uint8_t *even = p->rows[0].codes + p->column + 2 * t, *odd = p->rows[1].codes + p->column + 2 * t;
     for (int step = 0; step < BLOCK_COLUMNS / 16; step++, even += 16, odd += 16) {
         uint32_t word;
-        if (p->format.table) /* nibbles select bytes, so they lie in the order of the values */
+        if (p->format.table == TABLE_FP4)
+            word = fp4_pair(even, 0) | fp4_pair(odd, 1) | fp4_pair(even + 8, 2) | fp4_pair(odd + 8, 3);
+        else if (p->format.table) /* nibbles select bytes, so they lie in the order of the values */
             word = even[0] | even[1] << 4 | odd[0] << 8 | odd[1] << 12 | even[8] << 16 | even[9] << 20 | odd[8] << 24 |
                    (uint32_t)odd[9] << 28;
         else
@@ -203,6 +211,9 @@ static void pack_scales(const struct piece *p)
         all[STRIP_PAIRS * scale_words(f) + p->pair] = scale_pair(p, block);
         for (int i = 0; i < 2 * chunk_groups(f); i++)
             ((uint8_t *)words)[i] = (uint8_t)(p->rows[i % 2].sub_scales[first_group + i / 2] + 128);
+    } else if (f.scale_form == SCALES_SHORT) {
+        for (int group = first_group; group < first_group + chunk_groups(f); group += 2)
+            *words++ = (scale_pair(p, group) & 0x7f807f80) >> 7 | (scale_pair(p, group + 1) & 0x7f807f80) << 1;
     } else if (f.scale_form != SCALES_NONE) {
         for (int group = first_group; group < first_group + chunk_groups(f); group++) {
             *words++ = scale_pair(p, group);

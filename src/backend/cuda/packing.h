@@ -35,6 +35,7 @@ enum {
 enum scale_form {
     SCALES_NONE,
     SCALES_DIRECT,   /* a scale for every group */
+    SCALES_SHORT,    /* the same in a byte each, so that a half has two groups' */
     SCALES_WITH_MIN, /* a scale and a min for every group */
     SCALES_SIX_BIT,  /* 64 * scale, 64 * min, then each group's sub-scale and sub-min in a stream of 6-bit fields */
     SCALES_BYTES,    /* a byte a row for each group's sub-scale + 128; the scales follow those of all pairs */
@@ -46,7 +47,7 @@ struct format {
     int bits; /* 16 is float16 */
     enum scale_form scale_form;
     int group, zero;
-    enum code_table table; /* codes stand for its values + 128 */
+    enum code_table table; /* codes stand for its values + 128, but FP4 codes are floats as they are */
 };
 
 /* Kernels need a layout's facts at compile time. The float layouts all become float16. */
@@ -63,8 +64,8 @@ struct format {
     X(LAYOUT_4_MIN_64, 4, SCALES_WITH_MIN, 64, 0, NO_TABLE)                                                            \
     X(LAYOUT_8_MIN_32, 8, SCALES_WITH_MIN, 32, 0, NO_TABLE)                                                            \
     X(LAYOUT_4_TABLE_32, 4, SCALES_DIRECT, 32, 128, TABLE_NONLINEAR)                                                   \
-    X(LAYOUT_4_FP4_32, 4, SCALES_DIRECT, 32, 128, TABLE_FP4)                                                           \
-    X(LAYOUT_4_FP4_16, 4, SCALES_DIRECT, 16, 128, TABLE_FP4)                                                           \
+    X(LAYOUT_4_FP4_32, 4, SCALES_DIRECT, 32, 0, TABLE_FP4)                                                             \
+    X(LAYOUT_4_FP4_16, 4, SCALES_SHORT, 16, 0, TABLE_FP4)                                                              \
     X(LAYOUT_2_MIN_256, 2, SCALES_SIX_BIT, 16, 0, NO_TABLE)                                                            \
     X(LAYOUT_4_ZERO_256, 4, SCALES_BYTES, 16, 8, NO_TABLE)                                                             \
     X(LAYOUT_4_ODD_256, 4, SCALES_BYTES, 32, 128, TABLE_ODD)
@@ -107,11 +108,11 @@ PACKING_INLINE int code_bytes(struct format f)
 /* Of one row pair. */
 PACKING_INLINE int scale_words(struct format f)
 {
-    return f.scale_form == SCALES_DIRECT     ? chunk_groups(f)
-           : f.scale_form == SCALES_WITH_MIN ? 2 * chunk_groups(f)
-           : f.scale_form == SCALES_SIX_BIT  ? chunk_groups(f)
-           : f.scale_form == SCALES_BYTES    ? chunk_groups(f) / 2
-                                             : 0;
+    return f.scale_form == SCALES_DIRECT                                  ? chunk_groups(f)
+           : f.scale_form == SCALES_WITH_MIN                              ? 2 * chunk_groups(f)
+           : f.scale_form == SCALES_SIX_BIT                               ? chunk_groups(f)
+           : f.scale_form == SCALES_BYTES || f.scale_form == SCALES_SHORT ? chunk_groups(f) / 2
+                                                                          : 0;
 }
 
 PACKING_INLINE int chunk_bytes(struct format f)
@@ -131,6 +132,18 @@ PACKING_INLINE int high_bit_position(struct format f, int n)
 {
     int per_nibble = 4 / (f.bits - 4);
     return n % per_nibble * (f.bits - 4) + n / per_nibble % 2 * 8;
+}
+
+/* Where the n-th of a step's four FP4 codes has its size and its sign, in each half of the word. Moved to bits 9 and
+ * 15, they are a float16 of 2^-14 times the value. */
+PACKING_INLINE int fp4_size_position(int n)
+{
+    return 9 - 3 * n;
+}
+
+PACKING_INLINE int fp4_sign_position(int n)
+{
+    return n < 2 ? 15 - 3 * n : 16 - n;
 }
 
 /* Rows of one layout. */

@@ -88,6 +88,8 @@ struct block_reader {
 
     DEVICE float half(int index) const
     {
+        if (args.short_scales)
+            return __uint_as_float(block[lane] << 20) * 0x1p112f;
         return __half22float2(as_half2(at<uint16_t>(block + 2 * (index * PANEL + lane)))).x;
     }
 

@@ -57,11 +57,17 @@ INLINE void read_sub_scales(struct coding coding, bool doubled, const uint8_t *l
                 (has_nibble_subs(coding) ? high_nibbles : words + 2)[pair / 2] >> pair % 2 * 8 & 0x00ff00ff;
 }
 
+INLINE vec load_short_scales(const uint8_t *bytes)
+{
+    return vec_from_bits((vec_bits(vec_load_bytes(bytes) + ROUNDING_BIAS) & 0xff) << 20) * 0x1p112f;
+}
+
 INLINE void read_scales(struct coding coding, bool doubled, const uint8_t *slab, int blocks, struct slab_scales *out)
 {
     for (int block = 0; block < blocks; block++, slab += block_bytes(coding)) {
         for (int v = 0; v < PANEL_VECTORS; v++) {
-            out->scales[block][v] = vec_load_f16(slab + v * LANES * 2);
+            out->scales[block][v] =
+                has_short_scales(coding) ? load_short_scales(slab + v * LANES) : vec_load_f16(slab + v * LANES * 2);
             if (coding.has_min)
                 out->negated_mins[block][v] = -vec_load_f16(slab + HALVES_BYTES + v * LANES * 2);
             if (coding.block == SLAB)
