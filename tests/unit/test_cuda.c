@@ -326,9 +326,13 @@ static void a_full_width_block_agrees(void **state)
     (void)state;
     if (SIZE(true, false))
         skip(); /* it would take hours */
-    struct random_shape shape = {"dfaf", LAYOUT_4_MIN_256, LAYOUT_4_MIN_256, 4000, 5120, 17408, 24, 4,
-                                 256,    .key_heads = 16,  .value_heads = 48};
-    compare_shapes(&shape, 1, MAX_TOKENS);
+    /* Many small products share a multiprocessor in the second, which is where a race in the rings shows. */
+    const struct random_shape shapes[] = {
+        {"dfaf", LAYOUT_4_MIN_256, LAYOUT_4_MIN_256, 4000, 5120, 17408, 24, 4, 256, .key_heads = 16, .value_heads = 48},
+        {"x", LAYOUT_4_MIN_256, LAYOUT_4_MIN_256, 1000, 2048, 512, .experts = 128, .experts_used = 8,
+         .shared_ffn = 512},
+    };
+    compare_shapes(shapes, COUNT_OF(shapes), MAX_TOKENS);
 }
 
 static struct sample_request sample_case(int i, const struct logit_edit *edits, const uint32_t *mask)

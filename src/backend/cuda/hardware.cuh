@@ -294,7 +294,7 @@ DEVICE void wgmma_await()
 #endif
 }
 
-// Makes this thread's ordinary writes to shared memory visible to wgmma and to bulk copies.
+// Orders this thread's ordinary reads and writes of shared memory before wgmma and bulk copies.
 DEVICE void fence_for_async_units()
 {
 #if HAS_HOPPER

@@ -135,6 +135,8 @@ DEVICE void accumulate(float (&sums)[WIDTH / 2], Decoder decoder, int blocks, Ri
             else
                 multiply_slice_by_warp<WIDTH>(sums, decoded[slice % 2], rows);
 
+            if ((slice + 1) % Decoder::SLICES == 0 || (!WGMMA && (slice + 1) % stage_slices == 0))
+                weights.finish_reading();
             if ((slice + 1) % Decoder::SLICES == 0)
                 weights.release(weights.advance());
             // With a product still running at the loop's end, ptxas would give up and run them all one by one.

@@ -36,7 +36,7 @@ class ring
     // By the lanes of one warp, and followed by a barrier of the whole thread block.
     DEVICE void prepare(int reading_warps) const
     {
-        int lane = lane_index(), arrivals = lane >= MAX_STAGES ? reading_warps : BULK ? 1 : 32;
+        int lane = lane_index(), arrivals = (lane >= MAX_STAGES ? reading_warps : 1) * (BULK ? 1 : 32);
         if (lane < 2 * MAX_STAGES)
             barrier_init(barriers + 8 * lane, arrivals);
         fence_for_async_units();
@@ -97,10 +97,19 @@ class ring
         barrier_await(full_barrier(), lap);
     }
 
+    // Before releasing a stage that the lanes have read themselves. A release does not wait for loads in flight, and
+    // the copy engine can overtake them.
+    DEVICE void finish_reading() const
+    {
+        if constexpr (BULK)
+            fence_for_async_units();
+    }
+
+    // Every lane arrives on the portable path, since racecheck cannot follow one that speaks for its warp.
     DEVICE void release(int index) const
     {
         __syncwarp();
-        if (lane_index() == 0)
+        if (!BULK || lane_index() == 0)
             barrier_arrive(empty_barrier(index));
     }
 };
