@@ -143,7 +143,7 @@ bool arguments_parse(struct arguments *arguments, const struct command *command,
                      struct error *err)
 {
     struct model_words words = {0};
-    struct model_flags unused, *model = arguments->model ? arguments->model : &unused;
+    struct model_flags unused = {0}, *model = arguments->model ? arguments->model : &unused;
     struct backend_options *backend = &model->options.backend;
     const struct flag model_table[] = {
         {"backend", FLAG_CHOICE, &backend->name, "auto|cpu|cuda", "where to run; auto takes a usable GPU", 0, 0},

@@ -78,8 +78,10 @@ static void normalise(struct pass *p, float *unrounded)
 
 static const struct packed_matrix *next_matrix(const struct pass *p)
 {
-    const struct device_layer *next = p->later < p->end ? (const struct device_layer *)*p->later : NULL;
-    return next && next->products.input.rows ? &next->products.input : NULL;
+    if (p->later == p->end)
+        return NULL;
+    const struct device_layer *next = (const struct device_layer *)*p->later;
+    return next->products.input.rows ? &next->products.input : NULL;
 }
 
 static struct matmul_args input_product(const struct pass *p, const struct product_pair *pair, const char *name)

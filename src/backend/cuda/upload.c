@@ -190,7 +190,7 @@ bool upload_matrix(struct device *device, const struct matrix_recipe *recipe, st
             return failure(err, "the CUDA back end has no kernels for %s weights; use --backend cpu",
                            layouts[layout].name);
     }
-    struct part_job jobs[MAX_PARTS];
+    struct part_job jobs[MAX_PARTS] = {0};
     plan_parts(recipe, jobs, matrix, first_rows);
     size_t scale_bytes = (size_t)matrix->stack * (size_t)matrix->rows * sizeof(float);
     uint8_t *memory = device_allocate_weights(device, matrix->bytes + scale_bytes, err);
