@@ -153,14 +153,16 @@ void upload_finish(struct device *device)
 }
 
 /* Fills in the jobs and all of the matrix but its memory. */
-static void plan_parts(const struct matrix_recipe *recipe, struct part_job *jobs, struct packed_matrix *matrix,
-                       int *first_rows)
+/* Returns how many. */
+static int plan_parts(const struct matrix_recipe *recipe, struct part_job *jobs, struct packed_matrix *matrix,
+                      int *first_rows)
 {
     int columns = ROUND_UP(recipe->sources[0]->columns, BLOCK_COLUMNS);
     *matrix = (struct packed_matrix){.blocks = columns / BLOCK_COLUMNS, .segments = 1, .stack = MAX(recipe->stack, 1)};
+    int count = 0;
     for (int i = 0; i < recipe->source_count;) {
         enum layout_id layout = recipe->sources[i]->layout;
-        struct part_job *job = &jobs[matrix->part_count];
+        struct part_job *job = &jobs[count];
         *job = (struct part_job){.sources = &recipe->sources[i], .stack = matrix->stack, .layout = layout};
         job->paired = i == 0 && recipe->activated == 2;
         int end = i < recipe->activated ? recipe->activated : recipe->source_count;
@@ -171,11 +173,12 @@ static void plan_parts(const struct matrix_recipe *recipe, struct part_job *jobs
             job->rows += source_rows(job, job->source_count);
         }
         size_t bytes = (size_t)(padded_rows(job) / TILE_ROWS) * job->tile_bytes;
-        matrix->parts[matrix->part_count++] = (struct matrix_part){NULL, bytes, layout, matrix->rows};
+        matrix->parts[count++] = (struct matrix_part){NULL, bytes, layout, matrix->rows};
         matrix->rows += padded_rows(job);
         matrix->bytes += (size_t)matrix->stack * bytes;
         matrix->largest_chunk = MAX(matrix->largest_chunk, chunk_bytes(format_of(layout)));
     }
+    return matrix->part_count = count;
 }
 
 bool upload_matrix(struct device *device, const struct matrix_recipe *recipe, struct packed_matrix *matrix,
@@ -190,8 +193,8 @@ bool upload_matrix(struct device *device, const struct matrix_recipe *recipe, st
             return failure(err, "the CUDA back end has no kernels for %s weights; use --backend cpu",
                            layouts[layout].name);
     }
-    struct part_job jobs[MAX_PARTS] = {0};
-    plan_parts(recipe, jobs, matrix, first_rows);
+    struct part_job jobs[MAX_PARTS];
+    int job_count = plan_parts(recipe, jobs, matrix, first_rows);
     size_t scale_bytes = (size_t)matrix->stack * (size_t)matrix->rows * sizeof(float);
     uint8_t *memory = device_allocate_weights(device, matrix->bytes + scale_bytes, err);
     if (!memory || !start_uploader(device, err))
@@ -202,7 +205,7 @@ bool upload_matrix(struct device *device, const struct matrix_recipe *recipe, st
     for (int i = 0; i < row_count; i++)
         rows[i] = matrix_row_new(matrix->blocks * BLOCK_COLUMNS);
     float *row_scales = xcalloc(1, scale_bytes);
-    for (int i = 0; i < matrix->part_count; i++) {
+    for (int i = 0; i < job_count; i++) {
         jobs[i].thread_rows = rows;
         jobs[i].matrix_rows = matrix->rows;
         jobs[i].row_scales = row_scales + matrix->parts[i].first_row;
