@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -73,3 +74,16 @@ def test_a_conversation_outlives_its_replica(cluster):
     second, refuge = ask("session 0", [*messages, first["choices"][0]["message"], user("Say «Two»")])
     assert refuge != home and second["choices"][0]["message"]["content"] == "Two"
     assert second["usage"]["prompt_tokens_details"]["cached_tokens"] > first["usage"]["prompt_tokens"] - 20
+
+
+def test_a_request_that_a_dying_replica_took_is_sent_again(cluster):
+    router, log = cluster
+    body = {"messages": [user("Say «Hi»")], "temperature": 0, "reasoning_effort": "none", "user": "x" * 500_000}
+    assert router.request(CHAT, body).status == 200
+    home = wait_until(lambda: re.search(r"\[(\d)\] /v1", log()))[1]
+    process = int(re.search(rf"replica {home} is process (\d+)", log())[1])
+    os.kill(process, signal.SIGSTOP)  # the kernel still accepts its connections
+    waiting = router.send(CHAT, body)
+    time.sleep(0.3)
+    os.kill(process, signal.SIGKILL)
+    assert waiting.getresponse().status == 200
