@@ -46,7 +46,6 @@ def test_every_command_has_help(roton):
         ("serve m --threads 2x", "--threads takes a whole number"),
         ("serve m --cache-disk -1G", "a size such as"),
         ("serve m --backend metal", "auto|cpu|cuda"),
-        ("serve m --draft other", "auto|off|lookup|mtp"),
         ("serve m --kv 4", "16"),
         ("serve m --draft mpt", "auto, off, lookup, mtp or a DFlash model"),
         ("serve m --api-key=", "--api-key is empty"),
