@@ -9,6 +9,8 @@ import signal
 import socket
 import subprocess
 import sys
+import termios
+import time
 from pathlib import Path
 
 import pytest
@@ -100,8 +102,9 @@ def test_an_interrupted_run_exits_with_130(run_parrot):
         assert process.wait(60) == 130
 
 
-def test_run_chats_on_a_terminal(run_parrot):
+def test_run_chats_on_a_terminal(run_parrot, request):
     ours, theirs = pty.openpty()
+    edits_lines = b"libedit" in run_parrot[0].read_bytes()
 
     def read_until(text):
         seen = b""
@@ -110,24 +113,31 @@ def test_run_chats_on_a_terminal(run_parrot):
             seen += os.read(ours, 4096)
         return seen
 
-    with subprocess.Popen(
-        [*run_parrot, "--think=off", "--stats"], stdin=theirs, stdout=theirs, stderr=theirs
-    ) as process:
-        os.close(theirs)
-        read_until(b"\n> ")
-        os.write(ours, b"Hello\n")
-        read_until(b"Hello\r\n")
-        os.read(ours, 1)
-        process.send_signal(signal.SIGINT)
-        assert b"cancelled" in read_until(b"\n> ")
-        os.write(ours, "Say «Still here»\n".encode())
-        answer = read_until(b"\n> ")
-        assert b"\nStill here\r\n" in answer and b"(0 reused)" not in answer
-        if b"libedit" in run_parrot[0].read_bytes():
-            os.write(ours, b"\x10\x02 too\n")  # the last line, with a word put before its last character
-            assert b"\nStill here too\r\n" in read_until(b"\n> ")
-        os.write(ours, b"\x04")
-        assert process.wait(60) == 0
+    def type_keys(keys):
+        # libedit shows its prompt before it takes the terminal out of line mode, which would swallow control keys.
+        while edits_lines and termios.tcgetattr(ours)[3] & termios.ICANON:
+            assert process.poll() is None
+            time.sleep(0.01)
+        os.write(ours, keys)
+
+    command = [*run_parrot, "--think=off", "--stats"]
+    process = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, start_new_session=True)
+    request.addfinalizer(process.kill)
+    os.close(theirs)
+    read_until(b"\n> ")
+    type_keys(b"Hello\n")
+    read_until(b"Hello\r\n")
+    os.read(ours, 1)
+    process.send_signal(signal.SIGINT)
+    assert b"cancelled" in read_until(b"\n> ")
+    type_keys("Say «Still here»\n".encode())
+    answer = read_until(b"\n> ")
+    assert b"\nStill here\r\n" in answer and b"(0 reused)" not in answer
+    if edits_lines:
+        type_keys(b"\x10\x02 too\n")  # the last line, with a word put before its last character
+        assert b"\nStill here too\r\n" in read_until(b"\n> ")
+    type_keys(b"\x04")
+    assert process.wait(60) == 0
     os.close(ours)
 
 
