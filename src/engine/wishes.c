@@ -48,8 +48,7 @@ static const struct wish *wish_just_before(const struct wishes *wishes, int posi
 }
 
 /* Prompts part anywhere in the head, as tools, dates and folders change, and otherwise mostly near their end.
- * The positions are on one grid, so that all prompts with this prefix wish for the same ones. The disk gets every
- * second one of the head's. */
+ * The positions are on one grid, so that all prompts with this prefix wish for the same ones. */
 static void add_fallbacks(struct wishes *wishes, int length, int spacing)
 {
     for (int cell = 1; cell * spacing < length; cell++) {
@@ -57,7 +56,7 @@ static void add_fallbacks(struct wishes *wishes, int length, int spacing)
         while (position > wishes->head && (length - position) / spacing >= DENSE_FALLBACKS * stride)
             stride *= 2;
         if (cell % stride == 0 && !wish_just_before(wishes, position, spacing / 2))
-            add(wishes, position, cell % 2 ? 0 : head_flags(wishes, position));
+            add(wishes, position, head_flags(wishes, position));
     }
 }
 
