@@ -12,6 +12,7 @@
 
 #define SHORTEST_STEP 1e-9
 #define DRAFTS_BESIDE_PROMPTS 0.5 /* the most that they may cost there, in plain steps */
+#define ROWS_BESIDE_NEW_STATE 0.4 /* on a CPU, first writing a state's memory can take as long as a plain step */
 
 enum { TILED_ROWS = 128 }; /* from here on, a step's rows are rounded to fill the kernels' tiles */
 
@@ -91,10 +92,23 @@ static void add_rows(struct batch *batch, struct share *share, int rows)
     batch->paced.work += rows * row_work(batch, share);
 }
 
+/* Whether a prompt's next `rows` fill a new state: its own, as it starts, or a checkpoint. */
+static bool fills_a_state(const struct sequence *sequence, double rows)
+{
+    const struct wishes *wishes = &sequence->wishes;
+    int position = sequence_position(sequence);
+    size_t next = wishes_from(wishes, position + 1);
+    return next < wishes->count &&
+           (position == sequence->report.cached_tokens || wishes->items[next].position <= position + rows);
+}
+
 /* Gives a prompt the rows that keep the step within `work` and `max_rows`, or that it needs to be worth running. */
 static void give_rows(struct batch *batch, struct share *share, double work, int max_rows, int min_rows)
 {
     double affordable = (work - batch->paced.work) / row_work(batch, share);
+    if (batch->stream_count && batch->model->backend->host_memory &&
+        fills_a_state(share->sequence, share->rows + affordable))
+        affordable *= ROWS_BESIDE_NEW_STATE;
     double wanted = MAX(affordable, min_rows - (batch->rows - batch->stream_count - batch->draft_rows));
     int possible = MIN(rows_unplanned(share), max_rows - batch->rows);
     add_rows(batch, share, (int)MAX(MIN(wanted, possible), 0));
