@@ -152,8 +152,7 @@ void upload_finish(struct device *device)
     device->uploader = NULL;
 }
 
-/* Fills in the jobs and all of the matrix but its memory. */
-/* Returns how many. */
+/* Fills in the jobs and all of the matrix but its memory, and returns the number of jobs. */
 static int plan_parts(const struct matrix_recipe *recipe, struct part_job *jobs, struct packed_matrix *matrix,
                       int *first_rows)
 {
