@@ -141,6 +141,26 @@ def test_run_chats_on_a_terminal(run_parrot, request):
     os.close(ours)
 
 
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGINT, signal.SIGTERM])
+def test_a_signal_at_the_prompt_ends_run_alone_and_restores_the_terminal(run_parrot, request, number):
+    if b"libedit" not in run_parrot[0].read_bytes():
+        pytest.skip("built without line editing")
+    ours, theirs = pty.openpty()
+    neighbour = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0)
+    request.addfinalizer(neighbour.kill)
+    process = subprocess.Popen(run_parrot, stdin=theirs, stdout=theirs, stderr=theirs, process_group=neighbour.pid)
+    request.addfinalizer(process.kill)
+    while termios.tcgetattr(ours)[3] & termios.ICANON:
+        assert process.poll() is None
+        time.sleep(0.01)
+    process.send_signal(number)
+    assert process.wait(60) == (130 if number == signal.SIGINT else -number)
+    assert termios.tcgetattr(ours)[3] & termios.ICANON
+    assert neighbour.communicate(b"alive")[0] == b"alive" and neighbour.returncode == 0
+    os.close(ours)
+    os.close(theirs)
+
+
 def test_a_reply_cannot_steer_the_terminal(roton, tiny_model):
     command = [roton, "run", tiny_model, "Hi", "--think=off", "--temperature=100", "--top-k=0", "--top-p=1", "--seed=1"]
     command += ["--max-tokens=300", "--threads=1"]
