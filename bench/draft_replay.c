@@ -2,58 +2,92 @@
  *
  * Every decode step runs in full, and then its tokens are replaced by the script's. So a model of noise costs what a
  * real one does, and drafts fare as they would on a real reply. Prompts are not computed, since nothing depends on
- * them. A model's own drafter is scripted too, so that it is always right: that measures its cost, and not its gain. */
+ * them. A model's own drafter is scripted too, so that it is always right: that measures its cost, and not its gain.
+ *
+ * The two engines take turns, the one that is behind going next. So both meet the same changes in a machine's speed. */
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "base/json.h"
 #include "check/answer.h"
 #include "cli/command.h"
 
 enum { MAX_REQUESTS = 8, UNTIMED = 3, CONTEXT = 16384 }; /* the first tokens pay for touching fresh memory */
+enum { PLAIN, DRAFTING, PLAYERS };
+
+#define SHORTEST_TURN 0.1 /* seconds; the other's threads take a millisecond to fall asleep */
 
 struct script {
     int32_t tokens[CONTEXT];
     int prompt, length;
 };
 
-struct bench {
-    struct model *model;
-    struct draft_options drafts;
-    int requests, first, generate, plain_tokens;
+/* One playing of a workload. */
+struct run {
+    struct engine *engine;
+    uint64_t ids[MAX_REQUESTS];
+    int started, ended, tokens, timed_tokens;
+    double seconds, last_token, turn_start;
 };
 
-struct run {
-    double seconds;
-    uint64_t tokens, steps, drafted, accepted;
+struct player {
+    struct backend_ops ops; /* first, so that a back end leads to its player */
+    struct model *model;
+    struct draft_options drafts;
+    struct step *step;
+    bool skipping;
+    struct run run;
+};
+
+struct bench {
+    int requests, first, generate;
+    struct player players[PLAYERS], *turn;
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+    bool failed;
+    struct error error;
+};
+
+struct reply {
+    struct bench *bench;
+    struct player *player, *other;
+    int index;
+    bool started;
 };
 
 static struct script scripts[MAX_REQUESTS]; /* a request's seed is its index */
 static struct backend_ops real_ops;
-static struct step *current;
-static bool skipping;
+
+static struct player *player_of(const struct backend *backend)
+{
+    return (struct player *)backend->ops;
+}
 
 static void scripted_encode(struct backend *backend, struct step *step, struct layer *const *layers, int count)
 {
-    current = step;
-    skipping = step->rows[step->row_count - 1].role == ROW_PROMPT;
-    if (!skipping)
+    struct player *player = player_of(backend);
+    player->step = step;
+    player->skipping = step->rows[step->row_count - 1].role == ROW_PROMPT;
+    if (!player->skipping)
         real_ops.encode(backend, step, layers, count);
 }
 
 static bool scripted_submit(struct backend *backend, struct error *err)
 {
-    return skipping || real_ops.submit(backend, err);
+    return player_of(backend)->skipping || real_ops.submit(backend, err);
 }
 
 static bool scripted_await(struct backend *backend, struct error *err)
 {
-    if (!skipping && !real_ops.await(backend, err))
+    if (!player_of(backend)->skipping && !real_ops.await(backend, err))
         return false;
-    const struct step_span *span = current->spans;
+    const struct step *step = player_of(backend)->step;
+    const struct step_span *span = step->spans;
     int first_row = 0;
-    for (struct step_output *output = current->outputs; output < current->outputs + current->output_count; output++) {
+    for (struct step_output *output = step->outputs; output < step->outputs + step->output_count; output++) {
         while (output->row >= first_row + span->row_count)
             first_row += span++->row_count;
         int position = span->position + output->row - first_row;
@@ -77,87 +111,147 @@ static bool read_scripts(const struct bench *bench, struct json_object *list, st
         scripts[i].length = 0;
         append_ids(&scripts[i], json_get(item, "prompt"), CONTEXT);
         scripts[i].prompt = scripts[i].length;
-        append_ids(&scripts[i], json_get(item, "reply"), (size_t)bench->generate + UNTIMED);
-        if (scripts[i].length <= scripts[i].prompt + UNTIMED)
+        append_ids(&scripts[i], json_get(item, "reply"), (size_t)bench->generate + UNTIMED + 1);
+        if (scripts[i].length <= scripts[i].prompt + UNTIMED + 1)
             return failure(err, "a script is missing, or its reply is too short");
     }
     return true;
 }
 
-static bool time_answers(struct engine *engine, struct answer **answers, int count, struct run *run, struct error *err)
+static void give_turn(struct bench *bench, struct player *player)
 {
-    for (int i = 0; i < count; i++) {
-        answer_await_tokens(answers[i], 1);
-        engine_hold(engine, answers[i]->id, false);
-    }
-    answer_await_tokens(answers[count - 1], UNTIMED);
-    struct engine_stats before = engine_stats(engine);
-    for (int i = 0; i < count; i++)
-        if (!answer_await(answers[i], err))
-            return false;
-    struct engine_stats after = engine_stats(engine);
-    *run = (struct run){after.busy_seconds - before.busy_seconds, after.generated_tokens - before.generated_tokens,
-                        after.steps - before.steps, after.drafted_tokens - before.drafted_tokens,
-                        after.accepted_tokens - before.accepted_tokens};
-    return true;
+    bench->turn = player;
+    pthread_cond_broadcast(&bench->changed);
+}
+
+static void await_turn(struct bench *bench, struct player *player)
+{
+    while (bench->turn != player && !bench->failed)
+        pthread_cond_wait(&bench->changed, &bench->mutex);
+    player->run.turn_start = player->run.last_token = clock_seconds();
 }
 
 /* All prompts are read before any reply goes on. */
-static bool play(const struct bench *bench, struct draft_options drafts, int limit, struct run *run, struct error *err)
+static void start_reply(struct reply *reply)
 {
-    struct engine_options options = {
-        .context = MIN(CONTEXT, bench->model->max_context), .parallel = bench->requests, .drafts = drafts};
-    struct engine *engine = engine_start(bench->model, &options, err);
-    if (!engine)
-        return false;
-    struct answer *answers[MAX_REQUESTS] = {0};
-    int count = 0;
-    for (; count < bench->requests; count++) {
-        const struct script *script = &scripts[count];
-        struct generation_request request =
-            plain_request(script->tokens, script->prompt, MIN(script->length - script->prompt, limit + UNTIMED));
-        request.sampling.seed = (uint64_t)count;
-        if (!(answers[count] = answer_start(engine, request, 1, err)))
-            break;
-        answer_await_tokens(answers[count], 1);
-    }
-    bool played = count == bench->requests && time_answers(engine, answers, count, run, err);
-    for (int i = 0; i < count; i++)
-        answer_free(answers[i]);
-    engine_stop(engine);
-    return played;
+    struct run *run = &reply->player->run;
+    reply->started = true;
+    engine_hold(run->engine, run->ids[reply->index], true);
+    if (++run->started < reply->bench->requests)
+        return;
+    for (int i = 0; i < run->started; i++)
+        engine_hold(run->engine, run->ids[i], false);
+    await_turn(reply->bench, reply->player);
 }
 
-/* Plain decoding is timed before and after, and is as fast on any text. */
-static bool compare(const struct bench *bench, const char *name, struct error *err)
+static void count_token(struct reply *reply)
 {
-    struct draft_options off = {.method = DRAFT_OFF};
-    struct run before, drafted, after;
-    if (!play(bench, off, bench->plain_tokens, &before, err) ||
-        !play(bench, bench->drafts, bench->generate, &drafted, err) ||
-        !play(bench, off, bench->plain_tokens, &after, err))
-        return false;
-    double plain_seconds = before.seconds + after.seconds, tps = (double)drafted.tokens / drafted.seconds;
-    double plain_tps = (double)(before.tokens + after.tokens) / plain_seconds;
-    double plain_step = plain_seconds / (double)(before.steps + after.steps);
+    struct bench *bench = reply->bench;
+    struct run *run = &reply->player->run, *other = &reply->other->run;
+    double now = clock_seconds();
+    if (run->tokens++ >= UNTIMED * bench->requests) {
+        run->timed_tokens++;
+        run->seconds += now - run->last_token;
+    }
+    run->last_token = now;
+    if (run->tokens > other->tokens && other->ended < bench->requests && now - run->turn_start > SHORTEST_TURN) {
+        give_turn(bench, reply->other);
+        await_turn(bench, reply->player);
+    }
+}
+
+static bool on_token(void *context, const struct sample_result *token)
+{
+    (void)token;
+    struct reply *reply = context;
+    pthread_mutex_lock(&reply->bench->mutex);
+    if (reply->started)
+        count_token(reply);
+    else
+        start_reply(reply);
+    pthread_mutex_unlock(&reply->bench->mutex);
+    return true;
+}
+
+static void give_up(struct bench *bench, const struct error *err)
+{
+    bench->failed = true;
+    bench->error = *err;
+    pthread_cond_broadcast(&bench->changed);
+}
+
+static void on_end(void *context, const struct generation_report *report)
+{
+    struct reply *reply = context;
+    struct bench *bench = reply->bench;
+    pthread_mutex_lock(&bench->mutex);
+    if (report->end == GENERATION_FAILED)
+        give_up(bench, &report->error);
+    if (++reply->player->run.ended == bench->requests)
+        give_turn(bench, reply->other);
+    pthread_mutex_unlock(&bench->mutex);
+}
+
+static void start_run(struct bench *bench, struct player *player, struct player *other, struct reply *replies)
+{
+    static const struct generation_callbacks callbacks = {.on_token = on_token, .on_end = on_end};
+    struct engine_options options = {
+        .context = MIN(CONTEXT, player->model->max_context), .parallel = bench->requests, .drafts = player->drafts};
+    struct error err;
+    bool started = (player->run.engine = engine_start(player->model, &options, &err)) != NULL;
+    for (int i = 0; started && i < bench->requests; i++) {
+        const struct script *script = &scripts[i];
+        struct generation_request request =
+            plain_request(script->tokens, script->prompt, script->length - script->prompt);
+        replies[i] = (struct reply){bench, player, other, i, false};
+        request.sampling.seed = (uint64_t)i;
+        request.callbacks = &callbacks;
+        request.context = &replies[i];
+        started = (player->run.ids[i] = engine_submit(player->run.engine, &request, &err)) != 0;
+    }
+    if (!started)
+        give_up(bench, &err);
+}
+
+static void print_result(const struct bench *bench, const char *name)
+{
+    const struct run *plain = &bench->players[PLAIN].run, *drafting = &bench->players[DRAFTING].run;
+    engine_await_rest(drafting->engine);
+    struct engine_stats stats = engine_stats(drafting->engine);
+    double tps = drafting->timed_tokens / drafting->seconds, plain_tps = plain->timed_tokens / plain->seconds;
+    double tokens_a_step = drafting->tokens / (double)((uint64_t)drafting->tokens - stats.accepted_tokens);
     printf(
         "{\"workload\": \"%s\", \"requests\": %d, \"tokens\": %d, \"drafted\": %d, \"accepted\": %d, "
         "\"tokens_a_step\": %.2f, \"step_over_plain\": %.3f, \"plain_tps\": %.2f, \"tps\": %.2f, \"speed_up\": %.3f}\n",
-        name, bench->requests, (int)drafted.tokens, (int)drafted.drafted, (int)drafted.accepted,
-        (double)drafted.tokens / (double)(drafted.tokens - drafted.accepted),
-        drafted.seconds / (double)drafted.steps / plain_step, plain_tps, tps, tps / plain_tps);
+        name, bench->requests, drafting->tokens, (int)stats.drafted_tokens, (int)stats.accepted_tokens, tokens_a_step,
+        tokens_a_step * plain_tps / tps, plain_tps, tps, tps / plain_tps);
     fflush(stdout);
-    return true;
+}
+
+static bool compare(struct bench *bench, const char *name, struct error *err)
+{
+    struct player *plain = &bench->players[PLAIN], *drafting = &bench->players[DRAFTING];
+    struct reply replies[PLAYERS][MAX_REQUESTS];
+    plain->run = drafting->run = (struct run){0};
+    pthread_mutex_lock(&bench->mutex);
+    bench->turn = plain;
+    start_run(bench, plain, drafting, replies[PLAIN]);
+    start_run(bench, drafting, plain, replies[DRAFTING]);
+    while (!bench->failed && plain->run.ended + drafting->run.ended < PLAYERS * bench->requests)
+        pthread_cond_wait(&bench->changed, &bench->mutex);
+    bool played = !bench->failed;
+    *err = bench->error;
+    pthread_mutex_unlock(&bench->mutex);
+    if (played)
+        print_result(bench, name);
+    for (int i = 0; i < PLAYERS; i++)
+        if (bench->players[i].run.engine)
+            engine_stop(bench->players[i].run.engine);
+    return played;
 }
 
 static bool compare_all(struct bench *bench, struct json_object *workloads, const char *only, struct error *err)
 {
-    static struct backend_ops scripted_ops;
-    scripted_ops = real_ops = *bench->model->backend->ops;
-    scripted_ops.encode = scripted_encode;
-    scripted_ops.submit = scripted_submit;
-    scripted_ops.await = scripted_await;
-    bench->model->backend->ops = &scripted_ops;
     if (only)
         return read_scripts(bench, json_get(workloads, only), err) && compare(bench, only, err);
     json_object_object_foreach(workloads, name, list)
@@ -168,17 +262,40 @@ static bool compare_all(struct bench *bench, struct json_object *workloads, cons
     return true;
 }
 
+static bool load_player(struct player *player, const char *path, struct model_options options,
+                        struct draft_options drafts, struct error *err)
+{
+    options.mtp = drafts_want_mtp(drafts);
+    player->drafts = drafts;
+    if (!(player->model = model_load(path, &options, err)))
+        return false;
+    player->ops = real_ops = *player->model->backend->ops;
+    player->ops.encode = scripted_encode;
+    player->ops.submit = scripted_submit;
+    player->ops.await = scripted_await;
+    player->model->backend->ops = &player->ops;
+    return true;
+}
+
+static bool load_players(struct bench *bench, const char *path, struct model_flags flags, struct error *err)
+{
+    if (!load_player(&bench->players[DRAFTING], path, flags.options, flags.drafts, err))
+        return false;
+    flags.options.drafter = NULL;
+    return load_player(&bench->players[PLAIN], path, flags.options, (struct draft_options){.method = DRAFT_OFF}, err);
+}
+
 int main(int argc, char **argv)
 {
     static const struct command command = {"draft_replay", "MODEL SCRIPTS", "Time drafts on fixed replies", NULL};
-    struct bench bench = {.requests = 1, .generate = 256, .plain_tokens = 16};
+    static struct bench bench = {
+        .requests = 1, .generate = 256, .mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
     const char *only = NULL;
     const struct flag flags[] = {
         {"workload", FLAG_TEXT, &only, "NAME", "play this one alone", 0, 0},
         {"requests", FLAG_INT, &bench.requests, "N", "scripts played at once", 1, MAX_REQUESTS},
         {"first", FLAG_INT, &bench.first, "N", "the first script to play", 0, MAX_REQUESTS},
         {"generate", FLAG_INT, &bench.generate, "N", "the most tokens of a reply", 2, CONTEXT},
-        {"plain-tokens", FLAG_INT, &bench.plain_tokens, "N", "tokens to time without drafts, twice", 2, CONTEXT},
         {0},
     };
     struct model_flags model = {.drafts.method = DRAFT_LOOKUP};
@@ -187,11 +304,10 @@ int main(int argc, char **argv)
     struct json_object *workloads = NULL;
     if (arguments_parse(&arguments, &command, argc - 1, argv + 1, &err))
         workloads = json_read_file(arguments.operands[1], &err);
-    model.options.mtp = drafts_want_mtp(model.drafts);
-    bench.drafts = model.drafts;
-    bench.model = workloads ? model_load(arguments.operands[0], &model.options, &err) : NULL;
-    bool measured = bench.model && compare_all(&bench, workloads, only, &err);
-    model_free(bench.model);
+    bool measured = workloads && load_players(&bench, arguments.operands[0], model, &err) &&
+                    compare_all(&bench, workloads, only, &err);
+    for (int i = 0; i < PLAYERS; i++)
+        model_free(bench.players[i].model);
     json_object_put(workloads);
     if (!measured)
         fprintf(stderr, "%s\n", err.message);
