@@ -1,0 +1,184 @@
+/* AMX products for blocks of 256 columns.
+ *
+ * Reading a tile's sums out costs as much as making them, so a block must be summed in one go. Its sub-scales are
+ * therefore multiplied into the codes. Those products need two bytes, and go through the unit as two planes.
+ *
+ * A strip is 16 outputs of one block, and a round takes 32 rows past it. Between a round's tile instructions, the
+ * vector units finish the round before and expand the next strip. */
+#pragma once
+
+#include "backend/cpu/kernels/amx_tiles.h"
+
+enum {
+    ROUND_ROWS = 2 * TILE_ROWS,
+    STEPS = 4, /* of a round, 64 columns each */
+    STEP_COLUMNS = SLAB / STEPS,
+    STEP_PIECES = 4, /* of vector work */
+};
+
+struct strip {
+    ivec planes[2][SLAB_QUADS]; /* low, then high */
+    const uint8_t *bytes;       /* of its block */
+    const struct slab_scales *scales;
+    int v;
+};
+
+struct strip_round {
+    const struct input_slab *input;
+    float *sums;
+    const struct slab_scales *scales;
+    int v, tiles; /* of rows: 1 or 2, or 0 for no round */
+};
+
+struct pipeline {
+    ivec results[2][2][TILE_ROWS]; /* of `last`, by plane and tile */
+    struct strip_round last;
+    uint8_t table[16];
+    const uint8_t *ahead;
+    int ahead_lines; /* for each step */
+};
+
+/* With mins, codes and sub-scales are small and unsigned, and each octal digit of the sub-scale makes a plane. */
+INLINE int high_plane_shift(struct coding coding)
+{
+    return coding.has_min ? 3 : 8;
+}
+
+INLINE void split_products(struct coding coding, ivec codes, ivec sub_scale, ivec *low, ivec *high)
+{
+    if (coding.has_min) {
+        *low = (ivec)_mm512_mullo_epi16((__m512i)codes, (__m512i)(sub_scale & 0x00070007));
+        *high = (ivec)_mm512_mullo_epi16((__m512i)codes, (__m512i)(sub_scale >> 3 & 0x00070007));
+        return;
+    }
+    const __mmask64 odd_bytes = 0xaaaaaaaaaaaaaaaa;
+    __m512i offset = _mm512_mullo_epi16((__m512i)sub_scale, _mm512_set1_epi16((short)coding.zero));
+    __m512i even = _mm512_sub_epi16(_mm512_maddubs_epi16((__m512i)codes, (__m512i)(sub_scale & 0x00ff00ff)), offset);
+    __m512i odd =
+        _mm512_sub_epi16(_mm512_maddubs_epi16((__m512i)codes, _mm512_slli_epi16((__m512i)sub_scale, 8)), offset);
+    __m512i swap = REPEAT_128(_mm_setr_epi32(0x02030001, 0x06070405, 0x0a0b0809, 0x0e0f0c0d));
+    *low = (ivec)_mm512_mask_shuffle_epi8(even, odd_bytes, odd, swap);
+    *high = (ivec)_mm512_mask_shuffle_epi8(odd, ~odd_bytes, even, swap);
+}
+
+/* 16 columns, which lie in one group. */
+INLINE void expand_half_run(struct coding coding, const uint8_t *table, struct strip *strip, int run, int half)
+{
+    int v = strip->v;
+    const uint8_t *lines = run_lines(coding, strip->bytes, run);
+    ivec sub_scale = strip->scales->sub_scales[(run * RUN + half * 16) / coding.group][v];
+    UNROLLED (i, 4) {
+        int quad = half * 4 + i, at = run * (RUN / 4) + quad;
+        split_products(coding, read_quad(coding, table, lines, quad, v), sub_scale, &strip->planes[0][at],
+                       &strip->planes[1][at]);
+    }
+}
+
+/* One row of each tile, from integers to floats. */
+INLINE void finish_rows(struct coding coding, const struct pipeline *restrict line, struct strip_round last, int first)
+{
+    UNROLLED (tile, 2) {
+        if (tile == last.tiles)
+            break;
+        int row = first + tile * TILE_ROWS;
+        float *sums = last.sums + row * PANEL;
+        ivec total = line->results[0][tile][first] + (line->results[1][tile][first] << high_plane_shift(coding));
+        vec_store(sums, add_block(coding, last.scales, 0, last.v, total, last.input + row, vec_load(sums)));
+    }
+}
+
+/* A sixteenth of a round's vector work. It also asks for a quarter of the next step's inputs. */
+INLINE void run_piece(struct coding coding, struct pipeline *line, struct strip_round round, struct strip_round last,
+                      struct strip *next, int step, int piece)
+{
+    const struct input_slab *input = round.input + piece * (ROUND_ROWS / STEP_PIECES);
+    const int8_t *codes = step + 1 < STEPS ? input->codes + (step + 1) * STEP_COLUMNS : input[ROUND_ROWS].codes;
+    UNROLLED (row, ROUND_ROWS / STEP_PIECES)
+        __builtin_prefetch(codes + row * sizeof *input);
+    finish_rows(coding, line, last, step * STEP_PIECES + piece);
+    if (next)
+        expand_half_run(coding, line->table, next, step * 2 + piece / 2, piece % 2);
+}
+
+/* `next` is expanded on the way, unless it is NULL. Each piece stands between a tile's load and its use. */
+INLINE void run_strip_round(struct coding coding, struct pipeline *line, const struct strip *strip,
+                            struct strip_round round, struct strip *next)
+{
+    struct strip_round last = line->last;
+    share_with_tiles(strip);
+    zero_sum_tiles();
+#pragma GCC unroll 1
+    for (int step = 0; step < STEPS; step++) {
+        for (int i = 0; i < line->ahead_lines; i++, line->ahead += CACHE_LINE)
+            prefetch(line->ahead, CACHE_LINE);
+        _tile_loadd(4, round.input->codes + step * STEP_COLUMNS, sizeof *round.input);
+        run_piece(coding, line, round, last, next, step, 0);
+        _tile_loadd(6, &strip->planes[0][step * 16], sizeof(ivec));
+        run_piece(coding, line, round, last, next, step, 1);
+        MULTIPLY_TILES(0, 4, 6, false);
+        _tile_loadd(7, &strip->planes[1][step * 16], sizeof(ivec));
+        run_piece(coding, line, round, last, next, step, 2);
+        MULTIPLY_TILES(2, 4, 7, coding.zero);
+        if (round.tiles == 2)
+            _tile_loadd(5, round.input[TILE_ROWS].codes + step * STEP_COLUMNS, sizeof *round.input);
+        run_piece(coding, line, round, last, next, step, 3);
+        if (round.tiles == 2) {
+            MULTIPLY_TILES(1, 5, 6, false);
+            MULTIPLY_TILES(3, 5, 7, coding.zero);
+        }
+    }
+    share_with_tiles(line);
+    _tile_stored(0, line->results[0][0], sizeof(ivec));
+    _tile_stored(2, line->results[1][0], sizeof(ivec));
+    if (round.tiles == 2) {
+        _tile_stored(1, line->results[0][1], sizeof(ivec));
+        _tile_stored(3, line->results[1][1], sizeof(ivec));
+    }
+    share_with_tiles(line);
+    line->last = round;
+}
+
+/* Readies a strip to be expanded. Two blocks' scales are in use at once. */
+INLINE struct strip *begin_strip(struct coding coding, const uint8_t *panel, int index, struct strip strips[2],
+                                 struct slab_scales scales[2])
+{
+    int block = index / PANEL_VECTORS;
+    struct strip *strip = &strips[index % 2];
+    strip->bytes = panel + (size_t)block * (size_t)block_bytes(coding);
+    strip->scales = &scales[block % 2];
+    strip->v = index % PANEL_VECTORS;
+    if (strip->v == 0)
+        read_scales(coding, true, strip->bytes, 1, &scales[block % 2]);
+    return strip;
+}
+
+INLINE void multiply_large_blocks(enum layout_id layout, const struct coded_product *p)
+{
+    struct coding coding = coding_of(layout);
+    struct strip strips[2];
+    struct slab_scales scales[2];
+    struct pipeline line;
+    int strip_count = p->columns / SLAB * PANEL_VECTORS, rounds = DIVIDE_UP(p->rows, ROUND_ROWS);
+    line.last = (struct strip_round){0};
+    line.ahead_lines = DIVIDE_UP(block_bytes(coding), CACHE_LINE * PANEL_VECTORS * rounds * STEPS);
+    read_table(layout, line.table);
+    configure_tiles(STEP_COLUMNS);
+    begin_strip(coding, p->panel, 0, strips, scales);
+    for (int run = 0; run < block_runs(coding); run++)
+        UNROLLED (half, 2)
+            expand_half_run(coding, line.table, strips, run, half);
+    for (int i = 0; i < strip_count; i++) {
+        const struct strip *strip = &strips[i % 2];
+        struct strip *next = i + 1 < strip_count ? begin_strip(coding, p->panel, i + 1, strips, scales) : NULL;
+        const struct input_slab *input = p->input + (size_t)(i / PANEL_VECTORS) * p->input_stride;
+        if (strip->v == 0)
+            line.ahead = strip->bytes + 2 * block_bytes(coding);
+        for (int row = 0; row < p->rows; row += ROUND_ROWS) {
+            struct strip_round round = {input + row, p->sums + row * PANEL + strip->v * LANES, strip->scales, strip->v,
+                                        p->rows - row > TILE_ROWS ? 2 : 1};
+            run_strip_round(coding, &line, strip, round, row + ROUND_ROWS >= p->rows ? next : NULL);
+        }
+    }
+    for (int row = 0; row < TILE_ROWS; row++)
+        finish_rows(coding, &line, line.last, row);
+}
