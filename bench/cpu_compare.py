@@ -27,9 +27,9 @@ class Result:
 
 
 def run(command: list[Any]) -> tuple[str, int]:
-    """Return the command's output and its peak resident bytes."""
+    """Return the command's output, then its log, and its peak resident bytes."""
     words = [str(word) for word in command]
-    with tempfile.TemporaryFile("w+") as log:
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
         try:
             process = subprocess.Popen(words, stdout=subprocess.PIPE, stderr=log, text=True)
         except OSError as error:
@@ -37,10 +37,10 @@ def run(command: list[Any]) -> tuple[str, int]:
         assert process.stdout
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
+        log.seek(0)
         if status:
-            log.seek(0)
-            sys.exit(f"{shlex.join(words)} failed:\n{log.read()[-2000:]}")
-    return output, usage.ru_maxrss * 1024
+            sys.exit(f"{shlex.join(words)} ended with {os.waitstatus_to_exitcode(status)}:\n{log.read()[-2000:]}")
+        return output + log.read(), usage.ru_maxrss * 1024
 
 
 def run_roton(args: argparse.Namespace) -> Result:
@@ -49,7 +49,7 @@ def run_roton(args: argparse.Namespace) -> Result:
         if getattr(args, name) is not None:
             command += [f"--{name}", getattr(args, name)]
     output, peak = run(command)
-    figures = json.loads(output)
+    figures = json.loads(output.splitlines()[0])
     return Result(figures["prefill_tps"], figures["decode_tps"], peak, figures["load_seconds"])
 
 
@@ -70,7 +70,7 @@ def run_llama_bench(peer: list[str], args: argparse.Namespace) -> Result:
         "json",
     ]
     output, peak = run(command + (["-d", args.depth] if args.depth else []))
-    tests = json.loads(output[output.index("[\n") :])
+    tests, _ = json.JSONDecoder().raw_decode(output, output.index("[\n"))
     prefill, decode = (sum(test["avg_ts"] for test in tests if test[key]) for key in ("n_prompt", "n_gen"))
     return Result(prefill, decode, peak)
 

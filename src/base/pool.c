@@ -16,7 +16,8 @@
 #include "base/clock.h"
 #include "base/system.h"
 
-enum { LINE_PAIR = 128 }; /* cache lines are fetched in pairs */
+enum { LINE = 64, LINE_PAIR = 2 * LINE }; /* cache lines are fetched in pairs */
+enum { READ_AHEAD_STEP = 4 * LINE };
 
 /* Long enough to bridge the gaps within and between steps, since a wake-up costs tens of microseconds. */
 static const double spin_seconds = 100e-6, yield_seconds = 1e-3;
@@ -28,6 +29,11 @@ struct event {
 
 struct worker {
     alignas(LINE_PAIR) _Atomic uint64_t share; /* its unclaimed tasks: the first in the low half, the end in the high */
+    _Atomic(const char *) foreseen[2];
+    atomic_size_t foreseen_size;
+    /* Its own: how far it has read ahead, and in what. */
+    alignas(LINE_PAIR) const char *reading;
+    size_t read_size;
     struct pool *pool;
     pthread_t thread;
 };
@@ -52,6 +58,23 @@ static void relax(void)
 #endif
 }
 
+static void read_ahead_until(struct worker *worker, struct event *event, unsigned seen)
+{
+    const char *first = atomic_load_explicit(&worker->foreseen[0], memory_order_relaxed);
+    const char *second = atomic_load_explicit(&worker->foreseen[1], memory_order_relaxed);
+    size_t size = atomic_load_explicit(&worker->foreseen_size, memory_order_relaxed);
+    size_t done = first == worker->reading ? worker->read_size : 0;
+    for (; done < size && atomic_load(&event->count) == seen; done += READ_AHEAD_STEP) {
+        for (size_t i = done; i < done + READ_AHEAD_STEP; i += LINE) {
+            __builtin_prefetch(first + i, 0, 2);
+            if (second)
+                __builtin_prefetch(second + i, 0, 2);
+        }
+    }
+    worker->reading = first;
+    worker->read_size = done;
+}
+
 static bool happens_soon(struct event *event, unsigned seen)
 {
     for (double start = 0;;) {
@@ -70,8 +93,9 @@ static bool happens_soon(struct event *event, unsigned seen)
     }
 }
 
-static void event_wait(struct event *event, unsigned seen)
+static void event_wait(struct worker *worker, struct event *event, unsigned seen)
 {
+    read_ahead_until(worker, event, seen);
     if (happens_soon(event, seen))
         return;
     atomic_fetch_add(&event->sleepers, 1);
@@ -121,8 +145,21 @@ static void *worker_main(void *argument)
         if (atomic_load(&pool->stopping))
             return NULL;
         work(pool, (int)(worker - pool->workers));
-        event_wait(&pool->started, seen);
+        event_wait(worker, &pool->started, seen);
     }
+}
+
+int pool_first_task(const struct pool *pool, int count, int thread)
+{
+    return (int)(((int64_t)thread * count + pool->threads - 1) / pool->threads);
+}
+
+void pool_foresee(struct pool *pool, int thread, const void *first, const void *second, size_t size)
+{
+    struct worker *worker = &pool->workers[thread];
+    atomic_store_explicit(&worker->foreseen[0], first, memory_order_relaxed);
+    atomic_store_explicit(&worker->foreseen[1], second, memory_order_relaxed);
+    atomic_store_explicit(&worker->foreseen_size, size, memory_order_relaxed);
 }
 
 void pool_for(struct pool *pool, int count, pool_task *run, void *context)
@@ -136,15 +173,15 @@ void pool_for(struct pool *pool, int count, pool_task *run, void *context)
     pool->run = run;
     pool->context = context;
     atomic_store_explicit(&pool->unfinished, count, memory_order_relaxed);
-    uint64_t threads = (uint64_t)pool->threads, first = 0;
-    for (uint64_t i = 0; i < threads; i++) {
-        uint64_t end = ((i + 1) * (uint64_t)count + threads - 1) / threads;
+    uint64_t first = 0;
+    for (int i = 0; i < pool->threads; i++) {
+        uint64_t end = (uint64_t)pool_first_task(pool, count, i + 1);
         atomic_store_explicit(&pool->workers[i].share, first | end << 32, memory_order_release);
         first = end;
     }
     event_signal(&pool->started);
     work(pool, 0);
-    event_wait(&pool->finished, seen);
+    event_wait(&pool->workers[0], &pool->finished, seen);
 }
 
 static void stop(struct pool *pool, int started)

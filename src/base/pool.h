@@ -4,6 +4,8 @@
  * tasks. So the end of a loop is the only barrier, and tasks must not wait for one another. */
 #pragma once
 
+#include <stddef.h>
+
 #include "base/error.h"
 
 enum { POOL_MAX_THREADS = 1024 };
@@ -22,3 +24,10 @@ int pool_threads(const struct pool *pool);
 /* Runs tasks 0 to count - 1, and returns when all are done. Each thread starts on a consecutive share, in ascending
  * order, and then helps with the ends of the others. */
 void pool_for(struct pool *pool, int count, pool_task *run, void *context);
+
+/* Where a thread's own share of a loop begins. It ends where the next thread's begins. */
+int pool_first_task(const struct pool *pool, int count, int thread);
+
+/* Names memory that a thread will read soon: `size` bytes at `first`, and at `second` unless that is NULL. Whenever the
+ * thread waits for others, it fetches more of them into its cache. They need not stay valid. */
+void pool_foresee(struct pool *pool, int thread, const void *first, const void *second, size_t size);

@@ -16,6 +16,7 @@ target_sources(roton_core PRIVATE
   packed.c
   pager.c
   project.c
+  read_ahead.c
   recurrent.c
   routed.c
   sampler.c

@@ -9,6 +9,7 @@
 #include "backend/cpu/internal.h"
 #include "backend/cpu/pager.h"
 #include "backend/cpu/project.h"
+#include "backend/cpu/read_ahead.h"
 #include "backend/cpu/sampler.h"
 #include "base/system.h"
 
@@ -35,7 +36,8 @@ bool load_vector(struct cpu *cpu, const float **copy, const float *values, int c
 bool load_matrix(struct cpu *cpu, struct packed_matrix *matrix, const struct matrix_source *source, struct error *err)
 {
     AT_LEAST(cpu->needs.slabs, DIVIDE_UP(source->columns, SLAB));
-    return packed_matrix_load(matrix, source, 1, &cpu->weights, cpu->pool, err);
+    return packed_matrix_load(matrix, source, 1, &cpu->weights, cpu->pool, err) &&
+           (matrix->sequel = arena_take(&cpu->weights, sizeof *matrix->sequel, err)) != NULL;
 }
 
 static struct layer *load_layer(struct backend *backend, const struct layer_spec *spec, struct error *err)

@@ -107,6 +107,7 @@ struct cpu {
     int row_count; /* in the residual stream now */
     int replayed_rows, recorded_rows;
     bool past_head;
+    struct sequel *last_sequel; /* of the last product, or NULL */
 };
 
 struct cpu_layer {

@@ -136,6 +136,7 @@ struct packed_matrix {
     uint8_t *panels;
     float *row_scales;         /* for each lane of each panel; NULL when all are 1 */
     struct paged_stack *paged; /* NULL when all panels are resident */
+    struct sequel *sequel;     /* see read_ahead.h; NULL for a stack */
 };
 
 /* The sizes, with no memory yet. */

@@ -4,6 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "backend/cpu/read_ahead.h"
+
 enum {
     MIN_CHUNK_ROWS = 96,
     CHUNK_ROW_STEP = 16,
@@ -16,7 +18,7 @@ struct panel_sums {
 };
 
 struct job {
-    const struct cpu *cpu;
+    struct cpu *cpu;
     const float *norm; /* or NULL */
     float epsilon;
     struct rows source, input; /* before and after the norm */
@@ -154,6 +156,8 @@ static void project(struct job *job, int count)
     if (job->norm || job->spreads || slabs != job->cpu->scratch.slabs)
         pool_for(pool, DIVIDE_UP(job->input_rows, job->prepare_rows), prepare_task, job);
     int chunks = job->routing ? job->routing->chunk_count : DIVIDE_UP(job->rows, job->chunk_rows);
+    if (!job->routing)
+        read_ahead_after(job->cpu, job->projections, count, job->rows);
     pool_for(pool, chunks * job->panel_count, multiply_task, job);
 }
 

@@ -26,13 +26,12 @@ struct strip {
 struct strip_round {
     const struct input_slab *input;
     float *sums;
-    const struct slab_scales *scales;
-    int v, tiles; /* of rows: 1 or 2, or 0 for no round */
+    int tiles; /* of rows: 1 or 2, or 0 for no round */
+    struct block_scales scales;
 };
 
 struct pipeline {
-    ivec results[2][2][TILE_ROWS]; /* of `last`, by plane and tile */
-    struct strip_round last;
+    ivec results[2][2][TILE_ROWS]; /* of the last round, by plane and tile */
     uint8_t table[16];
     const uint8_t *ahead;
     int ahead_lines; /* for each step */
@@ -75,23 +74,23 @@ INLINE void expand_half_run(struct coding coding, const uint8_t *table, struct s
 }
 
 /* One row of each tile, from integers to floats. */
-INLINE void finish_rows(struct coding coding, const struct pipeline *restrict line, struct strip_round last, int first)
+INLINE void finish_rows(struct coding coding, const struct pipeline *line, const struct strip_round *last, int first)
 {
     UNROLLED (tile, 2) {
-        if (tile == last.tiles)
+        if (tile == last->tiles)
             break;
         int row = first + tile * TILE_ROWS;
-        float *sums = last.sums + row * PANEL;
+        float *sums = last->sums + row * PANEL;
         ivec total = line->results[0][tile][first] + (line->results[1][tile][first] << high_plane_shift(coding));
-        vec_store(sums, add_block(coding, last.scales, 0, last.v, total, last.input + row, vec_load(sums)));
+        vec_store(sums, add_scaled(coding, &last->scales, 0, total, last->input + row, vec_load(sums)));
     }
 }
 
 /* A sixteenth of a round's vector work. It also asks for a quarter of the next step's inputs. */
-INLINE void run_piece(struct coding coding, struct pipeline *line, struct strip_round round, struct strip_round last,
-                      struct strip *next, int step, int piece)
+INLINE void run_piece(struct coding coding, struct pipeline *line, const struct input_slab *inputs,
+                      const struct strip_round *last, struct strip *next, int step, int piece)
 {
-    const struct input_slab *input = round.input + piece * (ROUND_ROWS / STEP_PIECES);
+    const struct input_slab *input = inputs + piece * (ROUND_ROWS / STEP_PIECES);
     const int8_t *codes = step + 1 < STEPS ? input->codes + (step + 1) * STEP_COLUMNS : input[ROUND_ROWS].codes;
     UNROLLED (row, ROUND_ROWS / STEP_PIECES)
         __builtin_prefetch(codes + row * sizeof *input);
@@ -102,27 +101,26 @@ INLINE void run_piece(struct coding coding, struct pipeline *line, struct strip_
 
 /* `next` is expanded on the way, unless it is NULL. Each piece stands between a tile's load and its use. */
 INLINE void run_strip_round(struct coding coding, struct pipeline *line, const struct strip *strip,
-                            struct strip_round round, struct strip *next)
+                            const struct strip_round *round, const struct strip_round *last, struct strip *next)
 {
-    struct strip_round last = line->last;
     share_with_tiles(strip);
     zero_sum_tiles();
 #pragma GCC unroll 1
     for (int step = 0; step < STEPS; step++) {
         for (int i = 0; i < line->ahead_lines; i++, line->ahead += CACHE_LINE)
             prefetch(line->ahead, CACHE_LINE);
-        _tile_loadd(4, round.input->codes + step * STEP_COLUMNS, sizeof *round.input);
-        run_piece(coding, line, round, last, next, step, 0);
+        _tile_loadd(4, round->input->codes + step * STEP_COLUMNS, sizeof *round->input);
+        run_piece(coding, line, round->input, last, next, step, 0);
         _tile_loadd(6, &strip->planes[0][step * 16], sizeof(ivec));
-        run_piece(coding, line, round, last, next, step, 1);
+        run_piece(coding, line, round->input, last, next, step, 1);
         MULTIPLY_TILES(0, 4, 6, false);
         _tile_loadd(7, &strip->planes[1][step * 16], sizeof(ivec));
-        run_piece(coding, line, round, last, next, step, 2);
+        run_piece(coding, line, round->input, last, next, step, 2);
         MULTIPLY_TILES(2, 4, 7, coding.zero);
-        if (round.tiles == 2)
-            _tile_loadd(5, round.input[TILE_ROWS].codes + step * STEP_COLUMNS, sizeof *round.input);
-        run_piece(coding, line, round, last, next, step, 3);
-        if (round.tiles == 2) {
+        if (round->tiles == 2)
+            _tile_loadd(5, round->input[TILE_ROWS].codes + step * STEP_COLUMNS, sizeof *round->input);
+        run_piece(coding, line, round->input, last, next, step, 3);
+        if (round->tiles == 2) {
             MULTIPLY_TILES(1, 5, 6, false);
             MULTIPLY_TILES(3, 5, 7, coding.zero);
         }
@@ -130,12 +128,11 @@ INLINE void run_strip_round(struct coding coding, struct pipeline *line, const s
     share_with_tiles(line);
     _tile_stored(0, line->results[0][0], sizeof(ivec));
     _tile_stored(2, line->results[1][0], sizeof(ivec));
-    if (round.tiles == 2) {
+    if (round->tiles == 2) {
         _tile_stored(1, line->results[0][1], sizeof(ivec));
         _tile_stored(3, line->results[1][1], sizeof(ivec));
     }
     share_with_tiles(line);
-    line->last = round;
 }
 
 /* Readies a strip to be expanded. Two blocks' scales are in use at once. */
@@ -159,7 +156,7 @@ INLINE void multiply_large_blocks(enum layout_id layout, const struct coded_prod
     struct slab_scales scales[2];
     struct pipeline line;
     int strip_count = p->columns / SLAB * PANEL_VECTORS, rounds = DIVIDE_UP(p->rows, ROUND_ROWS);
-    line.last = (struct strip_round){0};
+    struct strip_round last = {0};
     line.ahead_lines = DIVIDE_UP(block_bytes(coding), CACHE_LINE * PANEL_VECTORS * rounds * STEPS);
     read_table(layout, line.table);
     configure_tiles(STEP_COLUMNS);
@@ -174,11 +171,13 @@ INLINE void multiply_large_blocks(enum layout_id layout, const struct coded_prod
         if (strip->v == 0)
             line.ahead = strip->bytes + 2 * block_bytes(coding);
         for (int row = 0; row < p->rows; row += ROUND_ROWS) {
-            struct strip_round round = {input + row, p->sums + row * PANEL + strip->v * LANES, strip->scales, strip->v,
-                                        p->rows - row > TILE_ROWS ? 2 : 1};
-            run_strip_round(coding, &line, strip, round, row + ROUND_ROWS >= p->rows ? next : NULL);
+            struct strip_round round = {input + row, p->sums + row * PANEL + strip->v * LANES,
+                                        p->rows - row > TILE_ROWS ? 2 : 1,
+                                        block_scales(coding, strip->scales, 0, strip->v)};
+            run_strip_round(coding, &line, strip, &round, &last, row + ROUND_ROWS >= p->rows ? next : NULL);
+            last = round;
         }
     }
     for (int row = 0; row < TILE_ROWS; row++)
-        finish_rows(coding, &line, line.last, row);
+        finish_rows(coding, &line, &last, row);
 }

@@ -25,6 +25,17 @@ INLINE ivec load_line(const uint8_t *lines, int line, int vector)
     return ivec_load(lines + line * LINE_BYTES + vector * LANES * 4);
 }
 
+/* ivec_dot_halves with one word for all lanes. */
+INLINE ivec ivec_dot_word(ivec sums, ivec halves, const int32_t *word)
+{
+#ifdef __AVX512VNNI__
+    __asm__("vpdpwssd %2%{1to16%}, %1, %0" : "+v"(sums) : "v"(halves), "m"(*word));
+    return sums;
+#else
+    return ivec_dot_halves(sums, halves, ivec_load_splat(word));
+#endif
+}
+
 /* What a slab needs beside its codes, unpacked once for all rows. */
 struct slab_scales {
     vec scales[MAX_GROUPS][PANEL_VECTORS], negated_mins[SLAB / RUN][PANEL_VECTORS]; /* by block */
@@ -112,20 +123,43 @@ INLINE void read_table(enum layout_id layout, uint8_t table[16])
             table[i] = (uint8_t)(layouts[layout].table[i] + coding_of(layout).zero);
 }
 
-/* The only float arithmetic of a coded product. `total` is the block's sum of sub-scale * value * input code. */
-INLINE vec add_block(struct coding coding, const struct slab_scales *scales, int block, int v, ivec total,
-                     const struct input_slab *input, vec sum)
+/* What one vector of a block's outputs needs in the end. It is small enough for registers. */
+struct block_scales {
+    vec scale, negated_min;
+    ivec sub_mins[MAX_GROUPS / 2];
+};
+
+INLINE struct block_scales block_scales(struct coding coding, const struct slab_scales *scales, int block, int v)
 {
-    vec term = scales->scales[block][v] * ivec_to_vec(total);
+    struct block_scales own = {.scale = scales->scales[block][v]};
+    if (coding.has_min)
+        own.negated_min = scales->negated_mins[block][v];
+    if (coding.has_min && coding.block == SLAB)
+        UNROLLED (pair, SLAB / coding.group / 2)
+            own.sub_mins[pair] = scales->sub_mins[pair][v];
+    return own;
+}
+
+/* The only float arithmetic of a coded product. `total` is the block's sum of sub-scale * value * input code. */
+INLINE vec add_scaled(struct coding coding, const struct block_scales *scales, int block, ivec total,
+                      const struct input_slab *input, vec sum)
+{
+    vec term = scales->scale * ivec_to_vec(total);
     if (coding.has_min) {
         ivec min_total = {0};
         if (coding.block == SLAB)
             UNROLLED (pair, SLAB / coding.group / 2)
-                min_total =
-                    ivec_dot_halves(min_total, scales->sub_mins[pair][v], ivec_load_splat(&input->parts[pair].sum));
+                min_total = ivec_dot_word(min_total, scales->sub_mins[pair], &input->parts[pair].sum);
         else
             min_total = ivec_load_splat(&input->parts[block].sum);
-        term = vec_fma(scales->negated_mins[block][v], ivec_to_vec(min_total), term);
+        term = vec_fma(scales->negated_min, ivec_to_vec(min_total), term);
     }
     return vec_fma(term, vec_splat(input->parts[block].scale), sum);
+}
+
+INLINE vec add_block(struct coding coding, const struct slab_scales *scales, int block, int v, ivec total,
+                     const struct input_slab *input, vec sum)
+{
+    struct block_scales own = block_scales(coding, scales, block, v);
+    return add_scaled(coding, &own, block, total, input, sum);
 }
