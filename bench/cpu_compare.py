@@ -2,8 +2,8 @@
 """Run `roton bench` and llama.cpp-style peers in turn, on the same file and threads, and print a Markdown table.
 
 A peer is a name and a command: the llama-bench of llama.cpp or of ik_llama.cpp, with any flags of its own. With
---requests above 1 it is their llama-batched-bench. Each figure is the best of the rounds, since other programs can
-only slow a run down.
+--requests above 1 it is their llama-batched-bench, and with --depth ik_llama.cpp needs its llama-sweep-bench. Each
+figure is the best of the rounds, since other programs can only slow a run down.
 """
 
 import argparse
@@ -75,13 +75,23 @@ def run_llama_bench(peer: list[str], args: argparse.Namespace) -> Result:
     return Result(prefill, decode, peak)
 
 
-def run_batched_bench(peer: list[str], args: argparse.Namespace) -> Result:
-    context = args.requests * (args.prompt + args.generate + 256)
-    command = [*peer, "-m", args.model, "-t", args.threads, "-tb", args.threads, "-c", context]
-    output, peak = run([*command, "-npp", args.prompt, "-ntg", args.generate, "-npl", args.requests])
+def run_for_table(peer: list[str], args: argparse.Namespace, flags: list[Any]) -> Result:
+    """Return the last row of the table that the peer prints."""
+    output, peak = run([*peer, "-m", args.model, "-t", args.threads, "-tb", args.threads, *flags])
     table = [[cell.strip() for cell in line.split("|")] for line in output.splitlines() if line.startswith("|")]
     row = dict(zip(table[0], table[-1], strict=True))
     return Result(float(row["S_PP t/s"]), float(row["S_TG t/s"]), peak)
+
+
+def run_peer(peer: list[str], args: argparse.Namespace) -> Result:
+    if args.requests > 1:
+        context = args.requests * (args.prompt + args.generate + 256)
+        flags = ["-c", context, "-npp", args.prompt, "-ntg", args.generate, "-npl", args.requests]
+        return run_for_table(peer, args, flags)
+    if any(word.endswith("sweep-bench") for word in peer):
+        flags = ["-c", args.depth + args.prompt, "-ub", args.prompt, "-n", max(args.generate, 1)]
+        return run_for_table(peer, args, [*flags, "--sweep-stride", max(args.depth // args.prompt, 1)])
+    return run_llama_bench(peer, args)
 
 
 def best_of(results: list[Result]) -> Result:
@@ -128,12 +138,13 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--rounds must be at least 1")
     if args.requests > 1 and args.depth:
         parser.error("llama-batched-bench has no depth")
+    if args.prompt and args.depth % args.prompt:
+        parser.error("--depth must be a multiple of --prompt")
     return args
 
 
 def main() -> None:
     args = parse_arguments()
-    run_peer = run_batched_bench if args.requests > 1 else run_llama_bench
     rounds: dict[str, list[Result]] = {}
     for _ in range(args.rounds):
         rounds.setdefault("Roton", []).append(run_roton(args))

@@ -15,7 +15,8 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class Client:
-    def __init__(self, port: int) -> None:
+    def __init__(self, port: int, pid: int) -> None:
+        self.pid = pid
         self.url = f"http://127.0.0.1:{port}"
 
     def get(self, path: str) -> str:
@@ -50,7 +51,7 @@ def serving(command: Sequence[object]) -> Iterator[Client]:
     with tempfile.TemporaryFile("w+") as log:
         process = subprocess.Popen([*map(str, command), "--port", str(port)], stdout=log, stderr=log)
         try:
-            client = Client(port)
+            client = Client(port, process.pid)
             while not client.is_ready():
                 if process.poll() is not None:
                     log.seek(0)
