@@ -99,8 +99,8 @@ static void multiply_task(void *context, int task, int thread)
     const uint8_t *panel = b->memory + (b->next_panel + (size_t)task) % panel_count(b) * m->panel_bytes;
     float *sums = b->sums + (size_t)thread * sums_floats;
     if (layouts[m->layout].block)
-        b->set->multiply_coded(
-            &(struct coded_product){m->layout, panel, m->columns, b->rows, b->quantized, (size_t)b->rows, sums});
+        b->set->multiply_coded(&(struct coded_product){m->layout, panel, m->columns, b->rows, b->quantized,
+                                                       (size_t)b->rows, sums, NULL, 0});
     else
         b->set->floats->multiply(&(struct float_product){m->layout, panel, m->columns, b->rows, b->input.values,
                                                          b->input.stride, sums, PANEL, false});

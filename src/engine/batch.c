@@ -11,8 +11,9 @@
 #include "engine/verify.h"
 
 #define SHORTEST_STEP 1e-9
-#define DRAFTS_BESIDE_PROMPTS 0.5 /* the most that they may cost there, in plain steps */
-#define ROWS_BESIDE_NEW_STATE 0.4 /* on a CPU, first writing a state's memory can take as long as a plain step */
+#define DRAFTS_BESIDE_PROMPTS 0.5   /* the most that they may cost there, in plain steps */
+#define STRETCH_TO_END_A_PROMPT 1.5 /* a short last step would read all the weights again for few rows */
+#define ROWS_BESIDE_NEW_STATE 0.4   /* on a CPU, first writing a state's memory can take as long as a plain step */
 
 enum { TILED_ROWS = 128 }; /* from here on, a step's rows are rounded to fill the kernels' tiles */
 
@@ -109,6 +110,8 @@ static void give_rows(struct batch *batch, struct share *share, double work, int
     if (batch->stream_count && batch->model->backend->host_memory &&
         fills_a_state(share->sequence, share->rows + affordable))
         affordable *= ROWS_BESIDE_NEW_STATE;
+    if (batch->paced.pace == PACE_PROMPTS && affordable * STRETCH_TO_END_A_PROMPT >= rows_unplanned(share))
+        affordable = rows_unplanned(share);
     double wanted = MAX(affordable, min_rows - (batch->rows - batch->stream_count - batch->draft_rows));
     int possible = MIN(rows_unplanned(share), max_rows - batch->rows);
     add_rows(batch, share, (int)MAX(MIN(wanted, possible), 0));

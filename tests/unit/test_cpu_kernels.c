@@ -91,7 +91,8 @@ static void multiply(const struct kernel_set *set, const struct product_case *c,
     memset(slabs, 0xff, sizeof slabs);
     for (int row = 0; row < rows; row++)
         set->floats->quantize(m->layout, set->narrow_sums, c->input[row], m->columns, slabs + row, (size_t)rows);
-    set->multiply_coded(&(struct coded_product){m->layout, m->panels, m->columns, rows, slabs, (size_t)rows, sums});
+    set->multiply_coded(
+        &(struct coded_product){m->layout, m->panels, m->columns, rows, slabs, (size_t)rows, sums, NULL, 0});
 }
 
 static void round_to_int8(const float *x, int columns, int block, double *rounded)

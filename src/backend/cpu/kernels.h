@@ -33,6 +33,8 @@ struct coded_product {
     const struct input_slab *input; /* [slab][row] */
     size_t input_stride;            /* from slab to slab */
     float *sums;                    /* [rows][PANEL] */
+    const float *destination;       /* where they go next, for the kernel to prefetch; or NULL */
+    size_t destination_stride;
 };
 
 /* As the layout of a float panel: signed bytes, with no scales. */

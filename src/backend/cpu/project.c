@@ -81,7 +81,7 @@ static void prepare_task(void *context, int task, int thread)
 }
 
 static void multiply(const struct job *job, const struct packed_matrix *matrix, int panel, struct chunk chunk,
-                     float *sums)
+                     float *sums, struct rows out)
 {
     const struct cpu *cpu = job->cpu;
     size_t index = (size_t)chunk.expert * (size_t)matrix->panel_count + (size_t)panel;
@@ -90,7 +90,8 @@ static void multiply(const struct job *job, const struct packed_matrix *matrix, 
     struct rows input = job->spreads ? job->routing->spread : job->input;
     if (quantized)
         cpu->kernels->multiply_coded(&(struct coded_product){matrix->layout, bytes, job->columns, chunk.rows,
-                                                             quantized + chunk.first_row, (size_t)job->rows, sums});
+                                                             quantized + chunk.first_row, (size_t)job->rows, sums,
+                                                             out.values, out.stride});
     else
         cpu->floats->multiply(&(struct float_product){matrix->layout, bytes, job->columns, chunk.rows,
                                                       row_at(input, chunk.first_row), input.stride, sums, PANEL,
@@ -115,12 +116,12 @@ static void multiply_task(void *context, int task, int thread)
     const struct projection *projection = job->projections;
     for (; panel >= projection->matrix->panel_count; projection++)
         panel -= projection->matrix->panel_count;
+    struct rows out = {row_at(projection->out, chunk.first_row) + panel * PANEL, projection->out.stride};
     struct panel_sums *sums = thread_scratch(job->cpu, thread);
-    multiply(job, projection->matrix, panel, chunk, sums->first);
+    multiply(job, projection->matrix, panel, chunk, sums->first, projection->second ? (struct rows){0} : out);
     if (projection->second)
-        multiply(job, projection->second, panel, chunk, sums->second);
-    job->cpu->floats->deliver(projection->delivery, sums->first, sums->second, chunk.rows,
-                              row_at(projection->out, chunk.first_row) + panel * PANEL, projection->out.stride);
+        multiply(job, projection->second, panel, chunk, sums->second, out);
+    job->cpu->floats->deliver(projection->delivery, sums->first, sums->second, chunk.rows, out.values, out.stride);
 }
 
 /* Returns the slabs that are still free. */

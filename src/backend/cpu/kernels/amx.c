@@ -6,7 +6,6 @@ enum { TILES_FROM_ROWS = 12 }; /* with fewer, VNNI keeps up with memory */
 
 INLINE void multiply_panel(enum layout_id layout, const struct coded_product *p)
 {
-    memset(p->sums, 0, (size_t)ROUND_UP(p->rows, TILE_ROWS) * PANEL * sizeof(float));
     if (coding_of(layout).block == SLAB)
         multiply_large_blocks(layout, p);
     else

@@ -25,6 +25,7 @@ struct strip {
 
 struct strip_round {
     const struct input_slab *input;
+    const float *before; /* the sums so far */
     float *sums;
     int tiles; /* of rows: 1 or 2, or 0 for no round */
     struct block_scales scales;
@@ -73,57 +74,80 @@ INLINE void expand_half_run(struct coding coding, const uint8_t *table, struct s
     }
 }
 
-/* One row of each tile, from integers to floats. */
-INLINE void finish_rows(struct coding coding, const struct pipeline *line, const struct strip_round *last, int first)
+/* From integers to floats. */
+INLINE void finish_row(struct coding coding, const struct pipeline *line, const struct strip_round *last, int tile,
+                       int i)
 {
-    UNROLLED (tile, 2) {
-        if (tile == last->tiles)
-            break;
-        int row = first + tile * TILE_ROWS;
-        float *sums = last->sums + row * PANEL;
-        ivec total = line->results[0][tile][first] + (line->results[1][tile][first] << high_plane_shift(coding));
-        vec_store(sums, add_scaled(coding, &last->scales, 0, total, last->input + row, vec_load(sums)));
+    int row = tile * TILE_ROWS + i;
+    ivec total = line->results[0][tile][i] + (line->results[1][tile][i] << high_plane_shift(coding));
+    vec_store(last->sums + row * PANEL,
+              add_scaled(coding, &last->scales, 0, total, last->input + row, vec_load(last->before + row * PANEL)));
+}
+
+/* What a round does beside multiplying. For most rounds all is constant: both have two tiles, and no strip is due. */
+struct side_work {
+    int tiles, last_tiles;
+    struct strip *next; /* to expand, or NULL */
+};
+
+/* A sixteenth of a round's vector work for one tile of rows. With no strip due, it asks for the next step's inputs. */
+INLINE void run_piece(struct coding coding, struct pipeline *line, const struct strip_round *round,
+                      const struct strip_round *last, struct side_work work, int step, int piece, int tile)
+{
+    if (tile < work.last_tiles)
+        finish_row(coding, line, last, tile, step * STEP_PIECES + piece);
+    if (work.next && tile)
+        expand_half_run(coding, line->table, work.next, step * 2 + piece / 2, piece % 2);
+    if (!work.next) {
+        const struct input_slab *input = round->input + (piece * 2 + tile) * 4;
+        const int8_t *codes = step + 1 < STEPS ? input->codes + (step + 1) * STEP_COLUMNS : input[ROUND_ROWS].codes;
+        UNROLLED (row, 4)
+            __builtin_prefetch(codes + row * sizeof *input);
     }
 }
 
-/* A sixteenth of a round's vector work. It also asks for a quarter of the next step's inputs. */
-INLINE void run_piece(struct coding coding, struct pipeline *line, const struct input_slab *inputs,
-                      const struct strip_round *last, struct strip *next, int step, int piece)
+#define PIECE(piece, tile) run_piece(coding, line, round, last, work, step, piece, tile)
+
+/* While a core's other thread is busy, a tile instruction that directly follows another takes half as long again. */
+INLINE void run_step(struct coding coding, struct pipeline *line, const struct strip *strip,
+                     const struct strip_round *round, const struct strip_round *last, struct side_work work, int step)
 {
-    const struct input_slab *input = inputs + piece * (ROUND_ROWS / STEP_PIECES);
-    const int8_t *codes = step + 1 < STEPS ? input->codes + (step + 1) * STEP_COLUMNS : input[ROUND_ROWS].codes;
-    UNROLLED (row, ROUND_ROWS / STEP_PIECES)
-        __builtin_prefetch(codes + row * sizeof *input);
-    finish_rows(coding, line, last, step * STEP_PIECES + piece);
-    if (next)
-        expand_half_run(coding, line->table, next, step * 2 + piece / 2, piece % 2);
+    for (int i = 0; i < line->ahead_lines; i++, line->ahead += CACHE_LINE)
+        prefetch(line->ahead, CACHE_LINE);
+    _tile_loadd(4, round->input->codes + step * STEP_COLUMNS, sizeof *round->input);
+    PIECE(0, 0);
+    _tile_loadd(6, &strip->planes[0][step * 16], sizeof(ivec));
+    PIECE(0, 1);
+    _tile_loadd(7, &strip->planes[1][step * 16], sizeof(ivec));
+    PIECE(1, 0);
+    MULTIPLY_TILES(0, 4, 6, false);
+    PIECE(1, 1);
+    if (work.tiles == 2)
+        _tile_loadd(5, round->input[TILE_ROWS].codes + step * STEP_COLUMNS, sizeof *round->input);
+    PIECE(2, 0);
+    MULTIPLY_TILES(2, 4, 7, coding.zero);
+    PIECE(2, 1);
+    if (work.tiles == 2)
+        MULTIPLY_TILES(1, 5, 6, false);
+    PIECE(3, 0);
+    if (work.tiles == 2)
+        MULTIPLY_TILES(3, 5, 7, coding.zero);
+    PIECE(3, 1);
 }
 
-/* `next` is expanded on the way, unless it is NULL. Each piece stands between a tile's load and its use. */
 INLINE void run_strip_round(struct coding coding, struct pipeline *line, const struct strip *strip,
                             const struct strip_round *round, const struct strip_round *last, struct strip *next)
 {
     share_with_tiles(strip);
     zero_sum_tiles();
+    if (!next && round->tiles == 2 && last->tiles == 2) {
 #pragma GCC unroll 1
-    for (int step = 0; step < STEPS; step++) {
-        for (int i = 0; i < line->ahead_lines; i++, line->ahead += CACHE_LINE)
-            prefetch(line->ahead, CACHE_LINE);
-        _tile_loadd(4, round->input->codes + step * STEP_COLUMNS, sizeof *round->input);
-        run_piece(coding, line, round->input, last, next, step, 0);
-        _tile_loadd(6, &strip->planes[0][step * 16], sizeof(ivec));
-        run_piece(coding, line, round->input, last, next, step, 1);
-        MULTIPLY_TILES(0, 4, 6, false);
-        _tile_loadd(7, &strip->planes[1][step * 16], sizeof(ivec));
-        run_piece(coding, line, round->input, last, next, step, 2);
-        MULTIPLY_TILES(2, 4, 7, coding.zero);
-        if (round->tiles == 2)
-            _tile_loadd(5, round->input[TILE_ROWS].codes + step * STEP_COLUMNS, sizeof *round->input);
-        run_piece(coding, line, round->input, last, next, step, 3);
-        if (round->tiles == 2) {
-            MULTIPLY_TILES(1, 5, 6, false);
-            MULTIPLY_TILES(3, 5, 7, coding.zero);
-        }
+        for (int step = 0; step < STEPS; step++)
+            run_step(coding, line, strip, round, last, (struct side_work){2, 2, NULL}, step);
+    } else {
+#pragma GCC unroll 1
+        for (int step = 0; step < STEPS; step++)
+            run_step(coding, line, strip, round, last, (struct side_work){round->tiles, last->tiles, next}, step);
     }
     share_with_tiles(line);
     _tile_stored(0, line->results[0][0], sizeof(ivec));
@@ -149,9 +173,19 @@ INLINE struct strip *begin_strip(struct coding coding, const uint8_t *panel, int
     return strip;
 }
 
+/* Each of the last strips asks for a part of a round's rows. */
+INLINE void prefetch_destination(const struct coded_product *p, int first_row, int strips_left)
+{
+    const int rows = ROUND_ROWS / 4;
+    if (p->destination && strips_left * rows < ROUND_ROWS)
+        UNROLLED (i, rows)
+            prefetch(p->destination + (size_t)(first_row + strips_left * rows + i) * p->destination_stride, LINE_BYTES);
+}
+
 INLINE void multiply_large_blocks(enum layout_id layout, const struct coded_product *p)
 {
     struct coding coding = coding_of(layout);
+    alignas(CACHE_LINE) static const float zeros[ROUND_ROWS * PANEL];
     struct strip strips[2];
     struct slab_scales scales[2];
     struct pipeline line;
@@ -171,13 +205,15 @@ INLINE void multiply_large_blocks(enum layout_id layout, const struct coded_prod
         if (strip->v == 0)
             line.ahead = strip->bytes + 2 * block_bytes(coding);
         for (int row = 0; row < p->rows; row += ROUND_ROWS) {
-            struct strip_round round = {input + row, p->sums + row * PANEL + strip->v * LANES,
+            float *sums = p->sums + row * PANEL + strip->v * LANES;
+            prefetch_destination(p, row, strip_count - 1 - i);
+            struct strip_round round = {input + row, i < PANEL_VECTORS ? zeros : sums, sums,
                                         p->rows - row > TILE_ROWS ? 2 : 1,
                                         block_scales(coding, strip->scales, 0, strip->v)};
             run_strip_round(coding, &line, strip, &round, &last, row + ROUND_ROWS >= p->rows ? next : NULL);
             last = round;
         }
     }
-    for (int row = 0; row < TILE_ROWS; row++)
-        finish_rows(coding, &line, &last, row);
+    for (int row = 0; row < last.tiles * TILE_ROWS; row++)
+        finish_row(coding, &line, &last, row / TILE_ROWS, row % TILE_ROWS);
 }

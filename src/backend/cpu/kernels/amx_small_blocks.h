@@ -114,6 +114,7 @@ INLINE void multiply_small_blocks(enum layout_id layout, const struct coded_prod
     struct coding coding = coding_of(layout);
     struct slab slab;
     read_table(layout, slab.table);
+    memset(p->sums, 0, (size_t)ROUND_UP(p->rows, TILE_ROWS) * PANEL * sizeof(float));
     configure_tiles(coding.block);
     const uint8_t *bytes = p->panel;
     for (int i = 0; i * SLAB < p->columns; i++, bytes += slab_bytes(coding)) {
