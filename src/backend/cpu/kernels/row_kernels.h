@@ -106,12 +106,12 @@ static void convolve(float *out, const float *bias, const float *const *rows, co
 static void to_halves(uint16_t *out, const float *x, int count)
 {
     const float largest = 65504;
-    for (int i = 0; i < count; i += LANES) {
-        vec value = vec_max(vec_splat(-largest), vec_min(vec_splat(largest), vec_load_some(x + i, count - i, 0)));
+    for (int i = 0, left = count; left > 0; i += LANES, left -= LANES) {
+        vec value = vec_max(vec_splat(-largest), vec_min(vec_splat(largest), vec_load_some(x + i, left, 0)));
         uint16_t rest[LANES];
-        vec_store_f16(count - i >= LANES ? out + i : rest, value);
-        if (count - i < LANES)
-            memcpy(out + i, rest, (size_t)(count - i) * sizeof *rest);
+        vec_store_f16(left >= LANES ? out + i : rest, value);
+        for (int lane = 0; left < LANES && lane < left; lane++)
+            out[i + lane] = rest[lane];
     }
 }
 
