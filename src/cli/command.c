@@ -122,7 +122,7 @@ static bool choose_drafter(const char *word, struct model_flags *model, struct e
     }
     if (!strchr(word, '/') && !file_exists(word))
         return failure_as(err, ERROR_INVALID, "--draft takes auto, off, lookup, mtp or a DFlash model, not '%s'", word);
-    static char *path; /* options are copied about until the process ends */
+    static char *volatile path; /* options are copied about until the process ends; a leak check must find this */
     model->drafts.method = DRAFT_AUTO;
     model->options.drafter_quantize =
         model->options.quantize ? model->options.quantize : QUANTIZE_Q8; /* no reply changes */

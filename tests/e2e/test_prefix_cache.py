@@ -181,6 +181,8 @@ def resident_bytes(server):
 
 
 def test_memory_levels_off_at_the_limit(roton, model):
+    if b"libasan" in roton.read_bytes():
+        pytest.skip("ASan holds on to freed memory")
     with Server(roton, model, "--cache-memory", "4M") as server:
         for i in range(60):
             ask(server, text(700, seed=i))
