@@ -291,11 +291,13 @@ int main(int argc, char **argv)
     static struct bench bench = {
         .requests = 1, .generate = 256, .mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
     const char *only = NULL;
+    int unused;
     const struct flag flags[] = {
         {"workload", FLAG_TEXT, &only, "NAME", "play this one alone", 0, 0},
         {"requests", FLAG_INT, &bench.requests, "N", "scripts played at once", 1, MAX_REQUESTS},
         {"first", FLAG_INT, &bench.first, "N", "the first script to play", 0, MAX_REQUESTS},
         {"generate", FLAG_INT, &bench.generate, "N", "the most tokens of a reply", 2, CONTEXT},
+        {"plain-tokens", FLAG_INT, &unused, "N", "has no effect: plain decoding is timed in full", 2, CONTEXT},
         {0},
     };
     struct model_flags model = {.drafts.method = DRAFT_LOOKUP};
