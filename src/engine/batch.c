@@ -1,5 +1,6 @@
 #include "engine/batch.h"
 
+#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -11,9 +12,7 @@
 #include "engine/verify.h"
 
 #define SHORTEST_STEP 1e-9
-#define DRAFTS_BESIDE_PROMPTS 0.5   /* the most that they may cost there, in plain steps */
-#define STRETCH_TO_END_A_PROMPT 1.5 /* a short last step would read all the weights again for few rows */
-#define ROWS_BESIDE_NEW_STATE 0.4   /* on a CPU, first writing a state's memory can take as long as a plain step */
+#define DRAFTS_BESIDE_PROMPTS 0.5 /* the most that they may cost there, in plain steps */
 
 enum { TILED_ROWS = 128 }; /* from here on, a step's rows are rounded to fill the kernels' tiles */
 
@@ -93,28 +92,28 @@ static void add_rows(struct batch *batch, struct share *share, int rows)
     batch->paced.work += rows * row_work(batch, share);
 }
 
-/* Whether a prompt's next `rows` fill a new state: its own, as it starts, or a checkpoint. */
-static bool fills_a_state(const struct sequence *sequence, double rows)
+/* A prompt fills a state of its own as it starts, and another at each checkpoint. */
+static int rows_to_new_state(const struct sequence *sequence)
 {
     const struct wishes *wishes = &sequence->wishes;
     int position = sequence_position(sequence);
     size_t next = wishes_from(wishes, position + 1);
-    return next < wishes->count &&
-           (position == sequence->report.cached_tokens || wishes->items[next].position <= position + rows);
+    if (next == wishes->count)
+        return INT_MAX;
+    return position == sequence->report.cached_tokens ? 0 : wishes->items[next].position - position;
 }
 
 /* Gives a prompt the rows that keep the step within `work` and `max_rows`, or that it needs to be worth running. */
 static void give_rows(struct batch *batch, struct share *share, double work, int max_rows, int min_rows)
 {
-    double affordable = (work - batch->paced.work) / row_work(batch, share);
-    if (batch->stream_count && batch->model->backend->host_memory &&
-        fills_a_state(share->sequence, share->rows + affordable))
-        affordable *= ROWS_BESIDE_NEW_STATE;
-    if (batch->paced.pace == PACE_PROMPTS && affordable * STRETCH_TO_END_A_PROMPT >= rows_unplanned(share))
-        affordable = rows_unplanned(share);
-    double wanted = MAX(affordable, min_rows - (batch->rows - batch->stream_count - batch->draft_rows));
-    int possible = MIN(rows_unplanned(share), max_rows - batch->rows);
-    add_rows(batch, share, (int)MAX(MIN(wanted, possible), 0));
+    struct paced_prompt prompt = {
+        .position = sequence_position(share->sequence),
+        .rows_left = rows_unplanned(share),
+        .rows_to_new_state = rows_to_new_state(share->sequence) - share->rows,
+        .least_rows = min_rows - (batch->rows - batch->stream_count - batch->draft_rows),
+        .most_rows = max_rows - batch->rows,
+    };
+    add_rows(batch, share, pacer_prompt_rows(&batch->pacer, batch->paced.pace, work - batch->paced.work, prompt));
 }
 
 static struct share *shortest_prompt(struct batch *batch)

@@ -8,6 +8,8 @@
 #define GPU_STREAM_GAP 0.040 /* a GPU needs hundreds of rows to be busy, and no reader notices this gap */
 #define PROMPT_SECONDS 1.0
 #define IDLE_SECONDS 0.1
+#define STRETCH_TO_END_A_PROMPT 1.5 /* a short last step would read all the weights again for few rows */
+#define ROWS_BESIDE_NEW_STATE 0.4   /* first writing a state's memory can take as long as a plain step */
 
 enum { PROBES = 2, STEPS_BETWEEN_PROBES = 32 };
 
@@ -17,6 +19,7 @@ struct pacer pacer_for(const struct model *model)
     double key_bytes = (double)model->backend->slot_bytes[SLOT_PAGE] / PAGE_TOKENS;
     return (struct pacer){
         .min_stream_gap = model->backend->host_memory ? 0 : GPU_STREAM_GAP,
+        .new_states_are_slow = model->backend->host_memory,
         .doubling_depth = MAX((double)model->parameters / (4 * key_bytes), 1024),
     };
 }
@@ -51,6 +54,17 @@ double pacer_allowance(const struct pacer *pacer, enum pace pace, double spent)
     if (pace == PACE_STREAMS)
         seconds = MAX(seconds - spent, seconds / 8);
     return cost ? seconds / cost : 1;
+}
+
+int pacer_prompt_rows(const struct pacer *pacer, enum pace pace, double work, struct paced_prompt prompt)
+{
+    double rows = work / pacer_row_work(pacer, prompt.position);
+    if (pace == PACE_STREAMS && pacer->new_states_are_slow && rows >= prompt.rows_to_new_state)
+        rows *= ROWS_BESIDE_NEW_STATE;
+    if (pace == PACE_PROMPTS && prompt.rows_left <= MIN(rows * STRETCH_TO_END_A_PROMPT, prompt.most_rows))
+        return prompt.rows_left;
+    int possible = MIN(prompt.rows_left, prompt.most_rows);
+    return (int)MAX(MIN(MAX(rows, prompt.least_rows), possible), 0);
 }
 
 /* Steps are slow now and then for reasons of their own, but never fast by chance. */

@@ -13,6 +13,7 @@ enum pace {
 
 struct pacer {
     double min_stream_gap;
+    bool new_states_are_slow;            /* host memory is mapped when it is first written */
     double doubling_depth;               /* the position at which a row costs twice as much */
     double seconds_per_work[PACE_COUNT]; /* 0 until it is measured */
     double decode_seconds;               /* of a step that holds decode rows of `decode_load` alone */
@@ -29,6 +30,13 @@ struct paced_step {
     bool full; /* more prompt rows were waiting */
 };
 
+/* A prompt that asks for rows of a step. */
+struct paced_prompt {
+    int position, rows_left;
+    int rows_to_new_state; /* with this many, the step writes a state's memory for the first time */
+    int least_rows, most_rows;
+};
+
 struct pacer pacer_for(const struct model *model);
 
 static inline double pacer_row_work(const struct pacer *pacer, int position)
@@ -41,6 +49,9 @@ bool pacer_wants_probe(struct pacer *pacer, double load);
 
 /* The prompt work that the next step may hold, when other things take `spent` seconds of its budget. */
 double pacer_allowance(const struct pacer *pacer, enum pace pace, double spent);
+
+/* The rows that a prompt gets for `work`. */
+int pacer_prompt_rows(const struct pacer *pacer, enum pace pace, double work, struct paced_prompt prompt);
 
 /* The fewest prompt rows that are worth a step, however long they take. */
 int pacer_min_rows(enum pace pace);

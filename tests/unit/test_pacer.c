@@ -1,5 +1,7 @@
 /* The pacer against simulated devices, whose steps cost what a formula says. */
 
+#include <limits.h>
+
 #include "base/alloc.h"
 #include "engine/pacer.h"
 #include "support/harness.h"
@@ -69,12 +71,59 @@ static void one_slow_decode_step_does_not_widen_the_gaps(void **state)
     assert_true(pacer_allowance(&pacer, PACE_STREAMS, 0) * 0.001 < 0.040);
 }
 
+/* The step's budget is 100 rows. */
+static int rows_of(bool gpu, enum pace pace, struct paced_prompt prompt)
+{
+    struct model *model = fake_model_new((struct fake_options){.device = gpu});
+    struct pacer pacer = pacer_for(model);
+    fake_model_free(model);
+    return pacer_prompt_rows(&pacer, pace, 100, prompt);
+}
+
+static void a_step_stretches_only_to_end_a_prompt_that_no_stream_waits_behind(void **state)
+{
+    (void)state;
+    struct paced_prompt prompt = {.rows_left = 140, .rows_to_new_state = INT_MAX, .most_rows = 512};
+    assert_int_equal(rows_of(false, PACE_PROMPTS, prompt), 140);
+    assert_int_equal(rows_of(false, PACE_STREAMS, prompt), 100);
+    assert_int_equal(rows_of(false, PACE_IDLE, prompt), 100);
+    prompt.most_rows = 130;
+    assert_int_equal(rows_of(false, PACE_PROMPTS, prompt), 100);
+    prompt.most_rows = prompt.rows_left = 160;
+    assert_int_equal(rows_of(false, PACE_PROMPTS, prompt), 100);
+}
+
+static void a_new_state_shortens_only_a_cpu_step_with_streams(void **state)
+{
+    (void)state;
+    struct paced_prompt prompt = {.rows_left = 1000, .rows_to_new_state = 100, .most_rows = 512};
+    assert_in_range(rows_of(false, PACE_STREAMS, prompt), 1, 50);
+    assert_int_equal(rows_of(true, PACE_STREAMS, prompt), 100);
+    assert_int_equal(rows_of(false, PACE_PROMPTS, prompt), 100);
+    prompt.rows_to_new_state = 101;
+    assert_int_equal(rows_of(false, PACE_STREAMS, prompt), 100);
+}
+
+static void the_room_in_a_step_outranks_the_least_rows(void **state)
+{
+    (void)state;
+    struct paced_prompt prompt = {.rows_left = 1000, .rows_to_new_state = INT_MAX, .least_rows = 128, .most_rows = 512};
+    assert_int_equal(rows_of(false, PACE_PROMPTS, prompt), 128);
+    prompt.most_rows = 20;
+    assert_int_equal(rows_of(false, PACE_PROMPTS, prompt), 20);
+    prompt.most_rows = -1;
+    assert_int_equal(rows_of(false, PACE_PROMPTS, prompt), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_gpu_stream_waits_under_60_ms),
         cmocka_unit_test(a_cpu_stream_waits_under_four_gaps),
         cmocka_unit_test(one_slow_decode_step_does_not_widen_the_gaps),
+        cmocka_unit_test(a_step_stretches_only_to_end_a_prompt_that_no_stream_waits_behind),
+        cmocka_unit_test(a_new_state_shortens_only_a_cpu_step_with_streams),
+        cmocka_unit_test(the_room_in_a_step_outranks_the_least_rows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
