@@ -83,12 +83,16 @@ def run_for_table(peer: list[str], args: argparse.Namespace, flags: list[Any]) -
     return Result(float(row["S_PP t/s"]), float(row["S_TG t/s"]), peak)
 
 
+def is_sweep(peer: list[str]) -> bool:
+    return any(word.endswith("sweep-bench") for word in peer)
+
+
 def run_peer(peer: list[str], args: argparse.Namespace) -> Result:
     if args.requests > 1:
         context = args.requests * (args.prompt + args.generate + 256)
         flags = ["-c", context, "-npp", args.prompt, "-ntg", args.generate, "-npl", args.requests]
         return run_for_table(peer, args, flags)
-    if any(word.endswith("sweep-bench") for word in peer):
+    if is_sweep(peer):
         flags = ["-c", args.depth + args.prompt, "-ub", args.prompt, "-n", max(args.generate, 1)]
         return run_for_table(peer, args, [*flags, "--sweep-stride", max(args.depth // args.prompt, 1)])
     return run_llama_bench(peer, args)
@@ -138,8 +142,9 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--rounds must be at least 1")
     if args.requests > 1 and args.depth:
         parser.error("llama-batched-bench has no depth")
-    if args.prompt and args.depth % args.prompt:
-        parser.error("--depth must be a multiple of --prompt")
+    sweeps = any(is_sweep(shlex.split(command)) for _, command in args.peer)
+    if sweeps and (not args.prompt or args.depth % args.prompt):
+        parser.error("llama-sweep-bench needs a --depth that is a multiple of --prompt")
     return args
 
 
