@@ -19,6 +19,11 @@ def roton(build):
 
 
 @pytest.fixture(scope="session")
+def sanitized(roton):
+    return b"libasan" in roton.read_bytes()
+
+
+@pytest.fixture(scope="session")
 def shared():
     folder = ROOT.parent / "shared"
     if not folder.is_dir():

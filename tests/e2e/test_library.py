@@ -55,8 +55,8 @@ def joined(events, kind):
 
 
 @pytest.fixture(scope="module")
-def lib(build):
-    if b"libasan" in (build / "libroton.so").read_bytes():
+def lib(build, sanitized):
+    if sanitized:
         pytest.skip("a sanitized library cannot be loaded into Python")
     library = ctypes.CDLL(build / "libroton.so")
     library.roton_chat_new.restype = c_void_p

@@ -31,8 +31,8 @@ def need(*programs):
 
 
 @pytest.fixture(scope="module")
-def prefix(build, tmp_path_factory):
-    if b"libasan" in (build / "libroton.so").read_bytes():
+def prefix(build, sanitized, tmp_path_factory):
+    if sanitized:
         pytest.skip("a sanitized build is not for installing")
     folder = tmp_path_factory.mktemp("install")
     run("cmake", "--install", build, "--prefix", folder / "first place")

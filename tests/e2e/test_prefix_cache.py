@@ -180,8 +180,8 @@ def resident_bytes(server):
         return int(statm.read().split()[1]) * resource.getpagesize()
 
 
-def test_memory_levels_off_at_the_limit(roton, model):
-    if b"libasan" in roton.read_bytes():
+def test_memory_levels_off_at_the_limit(roton, model, sanitized):
+    if sanitized:
         pytest.skip("ASan holds on to freed memory")
     with Server(roton, model, "--cache-memory", "4M") as server:
         for i in range(60):
