@@ -113,9 +113,7 @@ static void multiply_task(void *context, int task, int thread)
     const struct job *job = context;
     struct chunk chunk = chunk_at(job, task / job->panel_count);
     int panel = task % job->panel_count;
-    const struct projection *projection = job->projections;
-    for (; panel >= projection->matrix->panel_count; projection++)
-        panel -= projection->matrix->panel_count;
+    const struct projection *projection = panel_owner(job->projections, &panel);
     struct rows out = {row_at(projection->out, chunk.first_row) + panel * PANEL, projection->out.stride};
     struct panel_sums *sums = thread_scratch(job->cpu, thread);
     multiply(job, projection->matrix, panel, chunk, sums->first, projection->second ? (struct rows){0} : out);

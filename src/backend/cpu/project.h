@@ -12,6 +12,14 @@ struct projection {
     const struct packed_matrix *second; /* for DELIVER_GATED */
 };
 
+/* A loop numbers the panels of its projections in one run. This turns `panel` into its owner's number for it. */
+static inline const struct projection *panel_owner(const struct projection *projections, int *panel)
+{
+    for (; *panel >= projections->matrix->panel_count; projections++)
+        *panel -= projections->matrix->panel_count;
+    return projections;
+}
+
 /* Consecutive rows that meet the same matrix of a stack. */
 struct chunk {
     int first_row, rows, expert;

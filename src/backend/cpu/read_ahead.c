@@ -9,18 +9,17 @@ enum {
 
 static void foresee(struct pool *pool, const struct sequel *sequel)
 {
-    const struct projection *projection = sequel->projections;
-    int panels = 0, passed = 0;
+    int panels = 0;
     for (int i = 0; i < sequel->count; i++)
-        panels += projection[i].matrix->panel_count;
+        panels += sequel->projections[i].matrix->panel_count;
     for (int thread = 0, first = 0, end; first < panels; thread++, first = end) {
         end = pool_first_task(pool, panels, thread + 1);
-        for (; first - passed >= projection->matrix->panel_count; projection++)
-            passed += projection->matrix->panel_count;
+        int panel = first;
+        const struct projection *projection = panel_owner(sequel->projections, &panel);
         const struct packed_matrix *matrix = projection->matrix, *second = projection->second;
-        size_t panel = (size_t)(first - passed), size = (size_t)(end - first) * matrix->panel_bytes;
-        pool_foresee(pool, thread, matrix->panels + panel * matrix->panel_bytes,
-                     second ? second->panels + panel * second->panel_bytes : NULL,
+        size_t size = (size_t)(end - first) * matrix->panel_bytes;
+        pool_foresee(pool, thread, matrix->panels + (size_t)panel * matrix->panel_bytes,
+                     second ? second->panels + (size_t)panel * second->panel_bytes : NULL,
                      MIN(size, (size_t)MOST_BYTES / (second ? 2 : 1)));
     }
 }
@@ -32,6 +31,6 @@ void read_ahead_after(struct cpu *cpu, const struct projection *projections, int
         cpu->last_sequel->count = count;
     }
     cpu->last_sequel = projections->matrix->sequel;
-    if (cpu->last_sequel && rows <= MOST_ROWS)
+    if (rows <= MOST_ROWS)
         foresee(cpu->pool, cpu->last_sequel);
 }

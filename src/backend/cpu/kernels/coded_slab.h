@@ -25,17 +25,6 @@ INLINE ivec load_line(const uint8_t *lines, int line, int vector)
     return ivec_load(lines + line * LINE_BYTES + vector * LANES * 4);
 }
 
-/* ivec_dot_halves with one word for all lanes. */
-INLINE ivec ivec_dot_word(ivec sums, ivec halves, const int32_t *word)
-{
-#ifdef __AVX512VNNI__
-    __asm__("vpdpwssd %2%{1to16%}, %1, %0" : "+v"(sums) : "v"(halves), "m"(*word));
-    return sums;
-#else
-    return ivec_dot_halves(sums, halves, ivec_load_splat(word));
-#endif
-}
-
 /* What a slab needs beside its codes, unpacked once for all rows. */
 struct slab_scales {
     vec scales[MAX_GROUPS][PANEL_VECTORS], negated_mins[SLAB / RUN][PANEL_VECTORS]; /* by block */

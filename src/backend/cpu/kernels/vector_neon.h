@@ -117,6 +117,11 @@ INLINE ivec ivec_dot_halves(ivec sums, ivec a, ivec b)
     return sums + (ivec)vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
 }
 
+INLINE ivec ivec_dot_word(ivec sums, ivec halves, const int32_t *word)
+{
+    return ivec_dot_halves(sums, halves, ivec_load_splat(word));
+}
+
 #ifdef __ARM_FEATURE_MATMUL_INT8
 #define HAS_SQUARE_DOT
 

@@ -170,7 +170,18 @@ INLINE ivec ivec_dot_halves(ivec sums, ivec a, ivec b)
 }
 #endif
 
-/* The same, from zero. */
+/* The same, with one word for all lanes. */
+INLINE ivec ivec_dot_word(ivec sums, ivec halves, const int32_t *word)
+{
+#ifdef __AVX512VNNI__
+    __asm__("vpdpwssd %2%{1to16%}, %1, %0" : "+v"(sums) : "v"(halves), "m"(*word));
+    return sums;
+#else
+    return ivec_dot_halves(sums, halves, ivec_load_splat(word));
+#endif
+}
+
+/* ivec_dot_bytes from zero. */
 INLINE ivec ivec_first_dot_bytes(ivec codes, ivec inputs)
 {
     if (!NARROW_SUMS)
