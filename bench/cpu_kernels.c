@@ -1,5 +1,6 @@
 /* The rate of each CPU matrix kernel, beside the machine's measured read bandwidth and int8 peak.
  * The weights are far larger than any cache, so they stream from memory as they do in a model. */
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -7,10 +8,11 @@
 #include "base/clock.h"
 #include "base/system.h"
 #include "cli/command.h"
+#include "cpu_bandwidth.h"
 #include "cpu_peak.h"
 #include "support/random_model.h"
 
-enum { MEMORY_BYTES = 1536 << 20, READ_TASK_BYTES = 256 << 10, MAX_ROWS = 256, TRIES = 3 };
+enum { MAX_ROWS = 256, TRIES = 3 };
 
 struct options {
     int threads, columns, rows;
@@ -27,7 +29,6 @@ struct bench {
     struct input_slab *quantized;
     int rows;
     size_t next_panel;
-    int read_ahead;
 };
 
 static const size_t sums_floats = (MAX_ROWS + SPARE_ROWS) * PANEL;
@@ -51,45 +52,26 @@ static void fill_task(void *context, int task, int thread)
     memcpy(b->memory + (size_t)task * b->panel.panel_bytes, b->panel.panels, b->panel.panel_bytes);
 }
 
-static void touch_task(void *context, int task, int thread)
+static double best_bandwidth(struct bench *b)
 {
-    (void)thread;
-    memset(((const struct bench *)context)->memory + (size_t)task * READ_TASK_BYTES, task | 1, READ_TASK_BYTES);
-}
-
-static void read_task(void *context, int task, int thread)
-{
-    const struct bench *b = context;
-    const uint8_t *bytes = b->memory + (size_t)task * READ_TASK_BYTES;
-    unsigned total = 0;
-    for (int i = 0; i < READ_TASK_BYTES; i += CACHE_LINE) {
-        __builtin_prefetch(bytes + i + b->read_ahead, 0, 2);
-        total += bytes[i];
-    }
-    b->sums[(size_t)thread * sums_floats] = (float)total;
-}
-
-/* With the prefetch distance that suits this machine best. */
-static double read_bandwidth(struct bench *b)
-{
+    struct bandwidth_probe probe = bandwidth_probe_for(b->pool, b->memory);
     double best = 0;
-    pool_for(b->pool, MEMORY_BYTES / READ_TASK_BYTES, touch_task, b);
-    for (b->read_ahead = 512; b->read_ahead <= 8192; b->read_ahead *= 4) {
-        double bandwidth = MEMORY_BYTES / best_seconds(b, MEMORY_BYTES / READ_TASK_BYTES, read_task);
-        best = MAX(best, bandwidth);
-    }
+    for (int i = 0; i < TRIES; i++)
+        best = fmax(best, bandwidth_measure(&probe));
     return best;
 }
 
-static void peak_task(void *context, int task, int thread)
+static double best_peak(struct bench *b)
 {
-    (void)task, (void)thread;
-    int8_peak_for(((const struct bench *)context)->set->name)->run();
+    double best = 0;
+    for (int i = 0; i < TRIES; i++)
+        best = fmax(best, int8_peak_measure(b->pool, b->set->name));
+    return best;
 }
 
 static size_t panel_count(const struct bench *b)
 {
-    return MEMORY_BYTES / b->panel.panel_bytes;
+    return BANDWIDTH_BYTES / b->panel.panel_bytes;
 }
 
 static void multiply_task(void *context, int task, int thread)
@@ -149,13 +131,12 @@ static bool bench_layout(struct bench *b, const struct options *options, enum la
 static bool bench_sets(struct bench *b, const struct options *options, struct error *err)
 {
     int threads = pool_threads(b->pool);
-    double bandwidth = read_bandwidth(b);
+    double bandwidth = best_bandwidth(b);
     printf("%d threads read %.1f GB/s\n", threads, bandwidth / 1e9);
     for (int i = 0; (b->set = kernel_set_at(i)); i++) {
         if (!wanted(options->kernels, b->set->name))
             continue;
-        const struct int8_peak *probe = int8_peak_for(b->set->name);
-        double peak = probe ? probe->multiply_adds * threads / best_seconds(b, threads, peak_task) : 0;
+        double peak = best_peak(b);
         printf("%-12s %-12s rows    GB/s   (%%)  GMAC/s   (%% of an int8 peak of %.0f)\n", "kernels", "layout",
                peak / 1e9);
         for (enum layout_id layout = 0; layout < LAYOUT_COUNT; layout++)
@@ -168,7 +149,7 @@ static bool bench_sets(struct bench *b, const struct options *options, struct er
 
 static void carve_bench(struct bench *b, int columns, struct carver *carver)
 {
-    b->memory = carve(carver, MEMORY_BYTES, 1);
+    b->memory = carve(carver, BANDWIDTH_BYTES, 1);
     b->sums = carve(carver, (size_t)pool_threads(b->pool) * sums_floats, sizeof(float));
     b->input = carve_rows(carver, MAX_ROWS, columns);
     b->quantized = carve(carver, MAX_ROWS * (size_t)columns / SLAB + SPARE_ROWS, sizeof *b->quantized);

@@ -5,10 +5,18 @@
 #include <stdint.h>
 #include <string.h>
 
-#ifdef __x86_64__
 #include "base/alloc.h"
+#include "base/clock.h"
 
-enum { ROUNDS = 1 << 22, CHAINS = 12, TILE_ROUNDS = 1 << 18, TILE_CHAINS = 6 };
+#ifdef __x86_64__
+struct probe {
+    const char *kernels;
+    void (*run)(void);
+    double multiply_adds; /* in one run */
+};
+
+enum { ROUNDS = 1 << 17, CHAINS = 12, TILE_ROUNDS = 1 << 13, TILE_CHAINS = 6 };
+enum { THREAD_RUNS = 64 }; /* many, so that a faster thread takes more, as it does in a model */
 
 /* `body` is repeated for each of 12 accumulators, which it names as \n. */
 #define DEFINE_PROBE(name, body)                                                                                       \
@@ -40,24 +48,35 @@ static void run_amx(void)
     __asm__ volatile("tilerelease");
 }
 
-const struct int8_peak *int8_peak_for(const char *kernels)
+static void run_task(void *context, int task, int thread)
 {
-    static const struct int8_peak peaks[] = {
+    (void)task, (void)thread;
+    ((const struct probe *)context)->run();
+}
+
+double int8_peak_measure(struct pool *pool, const char *kernels)
+{
+    static struct probe probes[] = {
         {"avx2", run_avx2, 32.0 * CHAINS * ROUNDS},
         {"avx-vnni", run_avx_vnni, 32.0 * CHAINS * ROUNDS},
         {"avx512", run_avx512, 64.0 * CHAINS * ROUNDS},
         {"avx512-vnni", run_avx512_vnni, 64.0 * CHAINS * ROUNDS},
         {"amx", run_amx, 16.0 * 16 * 64 * TILE_CHAINS * TILE_ROUNDS},
     };
-    for (size_t i = 0; i < COUNT_OF(peaks); i++)
-        if (!strcmp(kernels, peaks[i].kernels))
-            return &peaks[i];
-    return NULL;
+    for (struct probe *probe = probes; probe < probes + COUNT_OF(probes); probe++) {
+        if (!strcmp(kernels, probe->kernels)) {
+            int runs = pool_threads(pool) * THREAD_RUNS;
+            double start = clock_seconds();
+            pool_for(pool, runs, run_task, probe);
+            return runs * probe->multiply_adds / (clock_seconds() - start);
+        }
+    }
+    return 0;
 }
 #else
-const struct int8_peak *int8_peak_for(const char *kernels)
+double int8_peak_measure(struct pool *pool, const char *kernels)
 {
-    (void)kernels;
-    return NULL;
+    (void)pool, (void)kernels;
+    return 0;
 }
 #endif

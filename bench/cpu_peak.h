@@ -1,11 +1,7 @@
 /* The most int8 multiply-adds that an instruction set can do, from registers, with nothing else to do. */
 #pragma once
 
-struct int8_peak {
-    const char *kernels;
-    void (*run)(void);
-    double multiply_adds; /* in one run */
-};
+#include "base/pool.h"
 
-/* NULL when there is no probe for that kernel set. */
-const struct int8_peak *int8_peak_for(const char *kernels);
+/* Multiply-adds a second on all the pool's threads, over one short run; 0 when that kernel set has no probe. */
+double int8_peak_measure(struct pool *pool, const char *kernels);
