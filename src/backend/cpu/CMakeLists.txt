@@ -30,7 +30,7 @@ function(add_kernel_set name)
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
-  set(avx2 -mavx2 -mfma -mf16c)
+  set(avx2 -mavx2 -mfma -mf16c -mprfchw) # where prefetchw is unknown, it does nothing
   set(avx512 ${avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
   add_kernel_set(avx2 ${avx2})
   add_kernel_set(avx_vnni ${avx2} -mavxvnni)

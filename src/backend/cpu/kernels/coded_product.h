@@ -77,7 +77,18 @@ struct span {
     int run, plane, first_quad;
     int first_column;
     int group; /* in the slab; used only where groups are no longer than runs */
+    const uint8_t *ahead;
 };
+
+/* A run's prefetches are spread over its quads, since a burst of them stalls the loads behind it. */
+INLINE void prefetch_for_quad(struct tile tile, struct span span, int i)
+{
+    int bytes = block_bytes(tile.coding) / block_runs(tile.coding) * tile.vectors / PANEL_VECTORS;
+    int lines = tile.expanded ? 1 : DIVIDE_UP(bytes, CACHE_LINE), quads = run_columns(tile.coding) / 4;
+    UNROLLED (line, lines)
+        if (line * quads * plane_count(tile.coding) / lines == span.plane * quads + span.first_quad + i)
+            prefetch(span.ahead + line * CACHE_LINE, CACHE_LINE);
+}
 
 INLINE ivec span_codes(struct tile tile, const struct slab *slab, struct span span, int i, int v)
 {
@@ -110,6 +121,8 @@ INLINE void sum_span_by_squares(struct tile tile, const struct slab *slab, const
                                 struct span span, tile_sums partials)
 {
     struct squares sums[TILE_ROWS / 2][MAX_TILE_VECTORS] = {0};
+    UNROLLED (i, span_quads(tile.coding))
+        prefetch_for_quad(tile, span, i);
     UNROLLED (i, span_quads(tile.coding) / 2)
         UNROLLED (v, tile.vectors)
             UNROLLED (pair, tile.rows / 2)
@@ -135,6 +148,7 @@ INLINE void sum_span(struct tile tile, const struct slab *slab, const struct inp
 #endif
     UNROLLED (i, span_quads(tile.coding)) {
         ivec codes[MAX_TILE_VECTORS];
+        prefetch_for_quad(tile, span, i);
         UNROLLED (v, tile.vectors)
             codes[v] = span_codes(tile, slab, span, i, v);
         UNROLLED (r, tile.rows) {
@@ -163,11 +177,12 @@ INLINE ivec widen(struct tile tile, const struct slab *slab, struct span span, i
 }
 
 INLINE void add_span(struct tile tile, const struct slab *slab, const struct input_slab *input, int run, int plane,
-                     int first_quad, tile_sums totals)
+                     int first_quad, const uint8_t *ahead, tile_sums totals)
 {
     int columns = run_columns(tile.coding), group = tile.coding.group;
-    struct span span = {run, plane, first_quad, run * columns + first_quad * 4,
-                        run * (columns / group) + first_quad * 4 / group};
+    struct span span = {
+        run,  plane, first_quad, run * columns + first_quad * 4, run * (columns / group) + first_quad * 4 / group,
+        ahead};
     tile_sums partials;
     sum_span(tile, slab, input, span, partials);
     UNROLLED (r, tile.rows)
@@ -179,18 +194,14 @@ INLINE void multiply_tile(struct tile tile, struct slab *slab, const struct inpu
 {
     struct coding coding = tile.coding;
     int runs = block_runs(coding), blocks = coding.block == SLAB ? 1 : slab->blocks;
-    int prefetch_bytes = tile.expanded ? CACHE_LINE : block_bytes(coding) / runs * tile.vectors / PANEL_VECTORS;
     const uint8_t *ahead = slab->ahead;
     for (int block = 0; block < blocks; block++) {
         tile_sums totals = {0};
 #pragma GCC unroll 1
-        for (int run = block * runs; run < (block + 1) * runs; run++) {
-            prefetch(ahead, prefetch_bytes);
-            ahead += slab->ahead_step;
+        for (int run = block * runs; run < (block + 1) * runs; run++, ahead += slab->ahead_step)
             UNROLLED (plane, plane_count(coding))
                 UNROLLED (span, run_columns(coding) / 4 / span_quads(coding))
-                    add_span(tile, slab, input, run, plane, span * span_quads(coding), totals);
-        }
+                    add_span(tile, slab, input, run, plane, span * span_quads(coding), ahead, totals);
         UNROLLED (r, tile.rows)
             UNROLLED (v, tile.vectors) {
                 float *sum = sums + r * PANEL + (tile.first_vector + v) * LANES;
@@ -235,6 +246,16 @@ INLINE void multiply_slab(struct coding coding, int rows, struct slab *slab, con
         multiply_rows(coding, 1, false, slab, input, sums);
 }
 
+/* Other cores have read those lines, and the next task cannot be claimed until the stores to them are done. */
+INLINE void claim_destination(const struct coded_product *p, int slab)
+{
+    int slabs = DIVIDE_UP(p->columns, SLAB), rows = DIVIDE_UP(p->rows, slabs);
+    for (int row = slab * rows; p->destination && row < MIN((slab + 1) * rows, p->rows); row++)
+        UNROLLED (line, LINE_BYTES / CACHE_LINE)
+            __builtin_prefetch((const char *)(p->destination + (size_t)row * p->destination_stride) + line * CACHE_LINE,
+                               1);
+}
+
 INLINE void multiply_panel(enum layout_id layout, const struct coded_product *p)
 {
     struct coding coding = coding_of(layout);
@@ -246,7 +267,9 @@ INLINE void multiply_panel(enum layout_id layout, const struct coded_product *p)
     for (int i = 0; i * SLAB < p->columns; i++) {
         slab.bytes = p->panel + (size_t)i * (size_t)slab_bytes(coding);
         slab.blocks = coding.block == SLAB ? 1 : MIN(SLAB, p->columns - i * SLAB) / coding.block;
-        slab.ahead = slab.bytes + slab_bytes(coding);
+        /* The distance is from the slab's end, since small blocks' scales are all read first. */
+        slab.ahead = slab.bytes + slab_bytes(coding) + PREFETCH_DISTANCE;
+        claim_destination(p, i);
         multiply_slab(coding, p->rows, &slab, p->input + (size_t)i * p->input_stride, p->sums);
     }
 }
