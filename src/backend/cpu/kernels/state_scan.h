@@ -6,23 +6,28 @@
 
 enum { STRIP_VECTORS = LANES < 8 ? 4 : 2, STRIP = STRIP_VECTORS * LANES };
 
+INLINE int strip_offset(const struct state_scan *scan, int column)
+{
+    return column / PANEL * scan->key_size * PANEL + column % PANEL;
+}
+
 /* recalled = S'k */
 INLINE void recall(const float *state, const float *key, int key_size, vec *recalled)
 {
     UNROLLED (v, STRIP_VECTORS)
         recalled[v] = vec_splat(0);
-    for (int k = 0; k < key_size; k++, state += PANEL) {
-        prefetch(state + PREFETCH_DISTANCE / sizeof(float), STRIP * sizeof(float));
+    for (int k = 0; k < key_size; k++, state += PANEL)
         UNROLLED (v, STRIP_VECTORS)
             recalled[v] = vec_fma(vec_load(state + v * LANES), vec_splat(key[k]), recalled[v]);
-    }
 }
 
-/* Takes the state past one row, and on the way recalls with the next row's key. */
-INLINE void advance(const struct state_scan *scan, bool corrects, int row, const float *from, float *to, float *values,
-                    vec *recalled)
+/* Takes a strip of the state past one row, and on the way recalls with the next row's key. The first row also fetches
+ * a strip's worth of the next panel, which may be the next head's. */
+INLINE void advance(const struct state_scan *scan, bool corrects, int column, int row, bool fetches, vec *recalled)
 {
-    int key_size = scan->key_size;
+    int key_size = scan->key_size, offset = strip_offset(scan, column);
+    const float *from = (row ? scan->to : scan->from) + offset, *ahead = scan->from + (column + PANEL) * key_size;
+    float *to = scan->to + offset, *values = scan->values + row * scan->value_size + column;
     const float *query = scan->queries + row * key_size, *key = scan->keys + row * key_size;
     const float *next_key = row + 1 < scan->rows ? key + key_size : key;
     vec decay = vec_splat(scan->decays[row]), deltas[STRIP_VECTORS], outputs[STRIP_VECTORS];
@@ -34,14 +39,14 @@ INLINE void advance(const struct state_scan *scan, bool corrects, int row, const
 #pragma GCC unroll 4
     for (int k = 0; k < key_size; k++) {
         vec key_k = vec_splat(key[k]), query_k = vec_splat(query[k]), next_key_k = vec_splat(next_key[k]);
+        if (fetches)
+            prefetch(ahead + k * STRIP, STRIP * sizeof(float));
         UNROLLED (v, STRIP_VECTORS) {
             vec state = vec_fma(key_k, deltas[v], vec_load(from + k * PANEL + v * LANES) * decay);
             vec_store(to + k * PANEL + v * LANES, state);
             outputs[v] = vec_fma(state, query_k, outputs[v]);
             if (corrects)
                 recalled[v] = vec_fma(state, next_key_k, recalled[v]);
-            else if (v == 0 && row == 0)
-                prefetch(from + k * PANEL + PREFETCH_DISTANCE / sizeof(float), STRIP * sizeof(float));
         }
     }
     UNROLLED (v, STRIP_VECTORS)
@@ -51,13 +56,12 @@ INLINE void advance(const struct state_scan *scan, bool corrects, int row, const
 INLINE void scan_strips(const struct state_scan *scan, bool corrects)
 {
     for (int column = 0; column < scan->value_size; column += STRIP) {
-        int offset = column / PANEL * scan->key_size * PANEL + column % PANEL;
         vec recalled[STRIP_VECTORS];
         if (corrects)
-            recall(scan->from + offset, scan->keys, scan->key_size, recalled);
-        for (int row = 0; row < scan->rows; row++)
-            advance(scan, corrects, row, (row ? scan->to : scan->from) + offset, scan->to + offset,
-                    scan->values + row * scan->value_size + column, recalled);
+            recall(scan->from + strip_offset(scan, column), scan->keys, scan->key_size, recalled);
+        advance(scan, corrects, column, 0, true, recalled);
+        for (int row = 1; row < scan->rows; row++)
+            advance(scan, corrects, column, row, false, recalled);
     }
 }
 
