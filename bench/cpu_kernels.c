@@ -33,12 +33,12 @@ struct bench {
 
 static const size_t sums_floats = (MAX_ROWS + SPARE_ROWS) * PANEL;
 
-static double best_seconds(struct bench *b, int tasks, pool_task *run)
+static double best_seconds(struct bench *b, int tasks, pool_run *run)
 {
     double best = 1e9;
     for (int i = 0; i < TRIES; i++, b->next_panel += (size_t)tasks) {
         double start = clock_seconds();
-        pool_for(b->pool, tasks, run, b);
+        pool_for_runs(b->pool, tasks, run, b);
         double seconds = clock_seconds() - start;
         best = MIN(best, seconds);
     }
@@ -74,18 +74,24 @@ static size_t panel_count(const struct bench *b)
     return BANDWIDTH_BYTES / b->panel.panel_bytes;
 }
 
-static void multiply_task(void *context, int task, int thread)
+/* A task is a panel. As in a model, a coded product takes several while its rows are few. */
+static void multiply_run(void *context, int task, int end, int thread)
 {
     const struct bench *b = context;
     const struct packed_matrix *m = &b->panel;
-    const uint8_t *panel = b->memory + (b->next_panel + (size_t)task) % panel_count(b) * m->panel_bytes;
     float *sums = b->sums + (size_t)thread * sums_floats;
-    if (layouts[m->layout].block)
-        b->set->multiply_coded(&(struct coded_product){m->layout, panel, m->columns, b->rows, b->quantized,
-                                                       (size_t)b->rows, sums, NULL, 0});
-    else
-        b->set->floats->multiply(&(struct float_product){m->layout, panel, m->columns, b->rows, b->input.values,
-                                                         b->input.stride, sums, PANEL, false});
+    int most = layouts[m->layout].block ? MAX_ROWS / b->rows : 1;
+    for (int panels; task < end; task += panels) {
+        size_t index = (b->next_panel + (size_t)task) % panel_count(b);
+        const uint8_t *panel = b->memory + index * m->panel_bytes;
+        panels = MIN(MIN(end - task, most), (int)(panel_count(b) - index));
+        if (layouts[m->layout].block)
+            b->set->multiply_coded(&(struct coded_product){m->layout, panel, panels, m->columns, b->rows, b->quantized,
+                                                           (size_t)b->rows, sums, NULL, 0});
+        else
+            b->set->floats->multiply(&(struct float_product){m->layout, panel, m->columns, b->rows, b->input.values,
+                                                             b->input.stride, sums, PANEL, false});
+    }
 }
 
 static void print_rate(struct bench *b, int rows, double bandwidth, double peak)
@@ -99,7 +105,7 @@ static void print_rate(struct bench *b, int rows, double bandwidth, double peak)
     double panel_work = (double)PANEL * m->columns * rows;
     int tasks = pool_threads(b->pool) * (int)DIVIDE_UP((coded ? 1e9 : 2e8) / (rows + 16), PANEL * m->columns);
     tasks = MAX(tasks, (int)panel_count(b) / (rows * rows)); /* as long a stream as the bandwidth was measured on */
-    double seconds = best_seconds(b, tasks, multiply_task);
+    double seconds = best_seconds(b, tasks, multiply_run);
     double bytes = tasks * (double)m->panel_bytes / seconds, work = tasks * panel_work / seconds;
     printf("%-12s %-12s %4d %7.1f %4.0f%% %8.0f", b->set->name, layouts[m->layout].name, rows, bytes / 1e9,
            100 * bytes / bandwidth, work / 1e9);

@@ -32,7 +32,7 @@ static void multiply_coded(const struct coded_product *product)
 {
     double start = clock_seconds();
     real->multiply_coded(product);
-    count_product(product->layout, product->rows, product->columns, start);
+    count_product(product->layout, product->rows, product->panels * product->columns, start);
 }
 
 static void multiply_floats(const struct float_product *product)

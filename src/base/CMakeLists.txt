@@ -2,6 +2,7 @@ target_sources(roton_core PRIVATE
   alloc.c
   sandbox.c
   buffer.c
+  chains.c
   clock.c
   entropy.c
   error.c

@@ -13,11 +13,18 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/alloc.h"
 #include "base/clock.h"
 #include "base/system.h"
 
 enum { LINE = 64, LINE_PAIR = 2 * LINE }; /* cache lines are fetched in pairs */
 enum { READ_AHEAD_STEP = 4 * LINE };
+
+/* Runs shrink with what is left of a share, so that all threads end together. */
+enum { MAX_RUN = POOL_MAX_RUN, RUNS_IN_REST = 2 };
+
+/* In a share: its tasks are claimed in runs. */
+#define IN_RUNS ((uint64_t)1 << 63)
 
 /* Long enough to bridge the gaps within and between steps, since a wake-up costs tens of microseconds. */
 static const double spin_seconds = 100e-6, yield_seconds = 1e-3;
@@ -38,12 +45,18 @@ struct worker {
     pthread_t thread;
 };
 
+/* One of the functions is NULL. */
+struct loop {
+    pool_task *task;
+    pool_run *run;
+    void *context;
+};
+
 struct pool {
     struct event started, finished;
     alignas(LINE_PAIR) atomic_int unfinished;
     /* Read only after claiming a task, which keeps the loop from ending. */
-    alignas(LINE_PAIR) pool_task *run;
-    void *context;
+    alignas(LINE_PAIR) struct loop loop;
     alignas(LINE_PAIR) atomic_bool stopping;
     int threads;
     struct worker workers[];
@@ -111,17 +124,33 @@ static void event_signal(struct event *event)
         syscall(SYS_futex, &event->count, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
 }
 
-/* Returns -1 when the share is used up. Helpers take from the end, so that the owner's reads stay sequential. */
-static int claim(struct worker *worker, bool own)
+struct run {
+    int first, end;
+};
+
+/* Empty when the share is used up. Helpers take from the end, so that the owner's reads stay sequential. */
+static struct run claim(struct worker *worker, bool own)
 {
     uint64_t share = atomic_load_explicit(&worker->share, memory_order_relaxed);
     for (;;) {
-        uint32_t first = (uint32_t)share, end = (uint32_t)(share >> 32);
+        int first = (int)(uint32_t)share, end = (int)((share & ~IN_RUNS) >> 32);
         if (first == end)
-            return -1;
-        if (atomic_compare_exchange_weak(&worker->share, &share, own ? share + 1 : share - ((uint64_t)1 << 32)))
-            return (int)(own ? first : end - 1);
+            return (struct run){0};
+        int count = 1;
+        while (share & IN_RUNS && count < MAX_RUN && 2 * count * RUNS_IN_REST <= end - first)
+            count *= 2;
+        if (atomic_compare_exchange_weak(&worker->share, &share,
+                                         own ? share + (uint64_t)count : share - ((uint64_t)count << 32)))
+            return own ? (struct run){first, first + count} : (struct run){end - count, end};
     }
+}
+
+static void perform(const struct loop *loop, struct run run, int thread)
+{
+    if (loop->run)
+        loop->run(loop->context, run.first, run.end, thread);
+    for (int task = run.first; loop->task && task < run.end; task++)
+        loop->task(loop->context, task, thread);
 }
 
 static void work(struct pool *pool, int thread)
@@ -129,8 +158,8 @@ static void work(struct pool *pool, int thread)
     int done = 0;
     for (int i = 0; i < pool->threads; i++) {
         struct worker *owner = &pool->workers[(thread + i) % pool->threads];
-        for (int task; (task = claim(owner, i == 0)) >= 0; done++)
-            pool->run(pool->context, task, thread);
+        for (struct run run; (run = claim(owner, i == 0)).end; done += run.end - run.first)
+            perform(&pool->loop, run, thread);
     }
     if (done && atomic_fetch_sub(&pool->unfinished, done) == done)
         event_signal(&pool->finished);
@@ -162,26 +191,36 @@ void pool_foresee(struct pool *pool, int thread, const void *first, const void *
     atomic_store_explicit(&worker->foreseen_size, size, memory_order_relaxed);
 }
 
-void pool_for(struct pool *pool, int count, pool_task *run, void *context)
+static void run_loop(struct pool *pool, int count, struct loop loop)
 {
     if (count <= 1 || pool->threads == 1) {
-        for (int task = 0; task < count; task++)
-            run(context, task, 0);
+        for (int first = 0; first < count; first += MAX_RUN)
+            perform(&loop, (struct run){first, MIN(first + MAX_RUN, count)}, 0);
         return;
     }
     unsigned seen = atomic_load(&pool->finished.count);
-    pool->run = run;
-    pool->context = context;
+    pool->loop = loop;
     atomic_store_explicit(&pool->unfinished, count, memory_order_relaxed);
     uint64_t first = 0;
     for (int i = 0; i < pool->threads; i++) {
         uint64_t end = (uint64_t)pool_first_task(pool, count, i + 1);
-        atomic_store_explicit(&pool->workers[i].share, first | end << 32, memory_order_release);
+        atomic_store_explicit(&pool->workers[i].share, first | end << 32 | (loop.run ? IN_RUNS : 0),
+                              memory_order_release);
         first = end;
     }
     event_signal(&pool->started);
     work(pool, 0);
     event_wait(&pool->workers[0], &pool->finished, seen);
+}
+
+void pool_for(struct pool *pool, int count, pool_task *task, void *context)
+{
+    run_loop(pool, count, (struct loop){.task = task, .context = context});
+}
+
+void pool_for_runs(struct pool *pool, int count, pool_run *run, void *context)
+{
+    run_loop(pool, count, (struct loop){.run = run, .context = context});
 }
 
 static void stop(struct pool *pool, int started)

@@ -8,7 +8,7 @@ add_compile_definitions(_GNU_SOURCE)
 include_directories(. ${root}/src ${root}/tests)
 
 add_library(roton_core STATIC ${root}/src/backend/layout.c ${root}/tests/support/random_model.c)
-foreach(name alloc clock error log pool system)
+foreach(name alloc chains clock error log pool system)
   target_sources(roton_core PRIVATE ${root}/src/base/${name}.c)
 endforeach()
 add_subdirectory(${root}/src/backend/cpu cpu)

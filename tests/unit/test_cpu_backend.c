@@ -18,8 +18,7 @@ enum {
     VOCABULARY = 45,
     SEQUENCES = 3,
     MAX_LENGTH = 600,
-    MAX_SPAN = 70,
-    MAX_DRAFTS = 3,
+    MAX_DRAFTS = 50,
     MAX_ROWS = 290,
     SEQUENCE_PAGES = MAX_LENGTH / PAGE_TOKENS + 2,
     SEQUENCE_SLOTS = 3,
@@ -168,8 +167,10 @@ static void run_plainly(struct runner *r, const struct model_case *c)
 /* Some spans end in drafts, right or wrong, and after some the sequence goes on from a checkpoint among the rows. */
 static void add_random_span(struct runner *r, int s, int length)
 {
-    int rows = 1 + below(r, below(r, 3) ? 3 : MAX_SPAN), first = r->step.row_count, start = r->positions[s];
-    int drafts = below(r, 2) ? below(r, MAX_DRAFTS + 1) : 0, turn = below(r, SEQUENCE_SLOTS);
+    int first = r->step.row_count, start = r->positions[s];
+    int room = MAX_ROWS - first - (SEQUENCES - 1 - s) * (MAX_DRAFTS + 3) - MAX_DRAFTS;
+    int rows = 1 + below(r, below(r, 3) ? 3 : 1 + below(r, room));
+    int drafts = below(r, 2) ? below(r, rows > 3 ? MAX_DRAFTS + 1 : 4) : 0, turn = below(r, SEQUENCE_SLOTS);
     bool drafts_are_wrong = below(r, 2);
     rows = MIN(rows, length - start);
     for (int i = 0; i < rows + drafts; i++) {
@@ -178,7 +179,8 @@ static void add_random_span(struct runner *r, int s, int length)
         r->rows[first + i].token = (r->rows[first + i].token + wrong) % VOCABULARY;
     }
     add_span(r, s, rows, drafts, s * SEQUENCE_SLOTS + turn);
-    int checkpoint_row = below(r, drafts_are_wrong ? rows : MIN(rows + drafts, length - start));
+    int checkpoint_row =
+        below(r, 3) ? below(r, drafts_are_wrong ? rows : MIN(rows + drafts, length - start)) : rows - 1;
     int checkpoint = s * SEQUENCE_SLOTS + (turn + 1) % SEQUENCE_SLOTS;
     if (below(r, 2))
         return;
@@ -283,6 +285,27 @@ static void odd_sizes_and_long_contexts(void **state)
     check_case(&c);
 }
 
+/* Threads take turns at a head, so checkpoints and drafts must fall on every side of those cuts. */
+static void long_spans_are_cut_anywhere(void **state)
+{
+    (void)state;
+    struct model_case c = {
+        .shape = {"f", LAYOUT_F32, LAYOUT_F32, VOCABULARY, .hidden = 8, .ffn = 8},
+        .lengths = {MAX_LENGTH, MAX_LENGTH, MAX_LENGTH},
+        .odd_taps = 4,
+    };
+    struct runner *want = runner_new(&c, NULL, 1);
+    run_plainly(want, &c);
+    for (uint64_t seed = 1; seed <= 8; seed++) {
+        struct runner *got = runner_new(&c, NULL, 3);
+        got->random = seed << 32;
+        run_randomly(got, &c);
+        expect_same(&c, got, want);
+        runner_free(got);
+    }
+    runner_free(want);
+}
+
 static void every_coded_layout(void **state)
 {
     (void)state;
@@ -340,6 +363,31 @@ static void experts_and_mamba(void **state)
     check_case(&c);
 }
 
+/* Enough of them for a task to take several panels, in a number that does not divide a matrix. */
+static void many_experts(void **state)
+{
+    (void)state;
+    struct model_case c = {
+        .shape =
+            {
+                .layers = "xaxa",
+                .layout = LAYOUT_4_MIN_32,
+                .other_layout = LAYOUT_BF16,
+                .vocabulary = VOCABULARY,
+                .hidden = 11 * 32,
+                .ffn = 7 * 32,
+                .heads = 1,
+                .kv_heads = 1,
+                .head_size = 32,
+                .experts = 64,
+                .experts_used = 6,
+                .row_scales = true,
+            },
+        .lengths = {40, 3, 2},
+    };
+    check_case(&c);
+}
+
 static void impossible_requests_are_refused(void **state)
 {
     (void)state;
@@ -357,8 +405,10 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(odd_sizes_and_long_contexts),
+        cmocka_unit_test(long_spans_are_cut_anywhere),
         cmocka_unit_test(every_coded_layout),
         cmocka_unit_test(experts_and_mamba),
+        cmocka_unit_test(many_experts),
         cmocka_unit_test(impossible_requests_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

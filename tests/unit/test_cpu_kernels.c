@@ -12,7 +12,7 @@
 #include "base/half.h"
 #include "support/random_model.h"
 
-enum { MAX_ROWS = 50, MAX_COLUMNS = 3 * SLAB, LENGTH = 300 };
+enum { MAX_ROWS = 50, MAX_COLUMNS = 3 * SLAB, PANELS = 11, LENGTH = 300 };
 
 #define FOR_EACH_SET(set) for (int set##_index = 0; ((set) = kernel_set_at(set##_index)); set##_index++)
 
@@ -49,7 +49,7 @@ static void read_extreme_row(const struct matrix_source *source, int row, struct
 struct product_case {
     struct arena arena;
     struct packed_matrix matrix;
-    float weights[PANEL][MAX_COLUMNS], input[MAX_ROWS][MAX_COLUMNS];
+    float weights[PANELS * PANEL][MAX_COLUMNS], input[MAX_ROWS][MAX_COLUMNS];
 };
 
 static struct product_case *product_case_new(enum layout_id layout, int columns)
@@ -58,7 +58,7 @@ static struct product_case *product_case_new(enum layout_id layout, int columns)
     struct product_case *c = xcalloc(1, sizeof *c);
     struct pool *pool = pool_new(1, &err);
     struct matrix_source source = {
-        .rows = PANEL - 1, .columns = columns, .layout = layout, .read_row = read_extreme_row};
+        .rows = PANELS * PANEL - 1, .columns = columns, .layout = layout, .read_row = read_extreme_row};
     assert_true(packed_matrix_load(&c->matrix, &source, 1, &c->arena, pool, &err));
     struct matrix_row row = matrix_row_new(columns);
     for (int i = 0; i < source.rows; i++) {
@@ -78,21 +78,24 @@ static struct product_case *product_case_new(enum layout_id layout, int columns)
     return c;
 }
 
+/* sums[panel][row][lane] */
 static void multiply(const struct kernel_set *set, const struct product_case *c, int rows, float *sums)
 {
     static struct input_slab slabs[MAX_COLUMNS / SLAB * MAX_ROWS + SPARE_ROWS];
     const struct packed_matrix *m = &c->matrix;
-    memset(sums, 0xff, sizeof(float) * PANEL * MAX_ROWS);
+    memset(sums, 0xff, sizeof(float) * PANELS * PANEL * MAX_ROWS);
     if (!layouts[m->layout].block) {
-        set->floats->multiply(&(struct float_product){m->layout, m->panels, m->columns, rows, c->input[0], MAX_COLUMNS,
-                                                      sums, PANEL, false});
+        for (int i = 0; i < PANELS; i++)
+            set->floats->multiply(&(struct float_product){m->layout, m->panels + (size_t)i * m->panel_bytes, m->columns,
+                                                          rows, c->input[0], MAX_COLUMNS, sums + i * rows * PANEL,
+                                                          PANEL, false});
         return;
     }
     memset(slabs, 0xff, sizeof slabs);
     for (int row = 0; row < rows; row++)
         set->floats->quantize(m->layout, set->narrow_sums, c->input[row], m->columns, slabs + row, (size_t)rows);
-    set->multiply_coded(
-        &(struct coded_product){m->layout, m->panels, m->columns, rows, slabs, (size_t)rows, sums, NULL, 0});
+    set->multiply_coded(&(struct coded_product){m->layout, m->panels, PANELS, m->columns, rows, slabs, (size_t)rows,
+                                                sums, c->input[0], MAX_COLUMNS});
 }
 
 static void round_to_int8(const float *x, int columns, int block, double *rounded)
@@ -115,13 +118,13 @@ static void expect_true_products(const struct product_case *c, const float *sums
             x[i] = c->input[row][i];
         if (block)
             round_to_int8(c->input[row], columns, block, x);
-        for (int lane = 0; lane < PANEL; lane++) {
+        for (int output = 0; output < PANELS * PANEL; output++) {
             double sum = 0, size = 0;
             for (int i = 0; i < columns; i++) {
-                sum += x[i] * c->weights[lane][i];
-                size += fabs(x[i]) * (fabsf(c->weights[lane][i]) + 0.05);
+                sum += x[i] * c->weights[output][i];
+                size += fabs(x[i]) * (fabsf(c->weights[output][i]) + 0.05);
             }
-            expect_near(sums[row * PANEL + lane], sum, 2e-6 * size);
+            expect_near(sums[(output / PANEL * MAX_ROWS + row) * PANEL + output % PANEL], sum, 2e-6 * size);
         }
     }
 }
@@ -129,7 +132,7 @@ static void expect_true_products(const struct product_case *c, const float *sums
 static void check_products(enum layout_id layout, int columns)
 {
     static const int row_counts[] = {1, 2, 3, 4, 5, 7, 8, 9, 11, 12, 13, 15, 16, 17, 23, 32, 33, MAX_ROWS};
-    static float want[(MAX_ROWS + SPARE_ROWS) * PANEL], got[(MAX_ROWS + SPARE_ROWS) * PANEL];
+    static float want[(PANELS * MAX_ROWS + SPARE_ROWS) * PANEL], got[COUNT_OF(want)];
     struct product_case *c = product_case_new(layout, columns);
     for (int row = 0; row < c->matrix.rows; row++) {
         packed_matrix_row(&c->matrix, row, got);
@@ -141,9 +144,12 @@ static void check_products(enum layout_id layout, int columns)
     const struct kernel_set *set;
     FOR_EACH_SET (set) {
         for (size_t i = 0; i < COUNT_OF(row_counts); i++) {
-            multiply(set, c, row_counts[i], got);
-            if (memcmp((void *)got, (void *)want, sizeof(float) * PANEL * (size_t)row_counts[i]) != 0)
-                fail_msg("%s differs on %s, %d rows by %d", set->name, layouts[layout].name, row_counts[i], columns);
+            int rows = row_counts[i];
+            multiply(set, c, rows, got);
+            for (int panel = 0; panel < PANELS; panel++)
+                if (memcmp((void *)(got + panel * rows * PANEL), (void *)(want + panel * MAX_ROWS * PANEL),
+                           sizeof(float) * PANEL * (size_t)rows) != 0)
+                    fail_msg("%s differs on %s, %d rows by %d", set->name, layouts[layout].name, rows, columns);
         }
     }
     arena_free(&c->arena);
@@ -264,7 +270,7 @@ static void scan_in_steps(const struct float_kernels *k, struct scan_case *c, bo
     for (int row = 0; row < SCAN_ROWS; row += step)
         k->scan(&(struct state_scan){c->state[0][0], c->state[0][0], KEY_SIZE, VALUE_SIZE, MIN(step, SCAN_ROWS - row),
                                      c->queries[row], c->keys[row], c->values[row], c->decays + row, c->betas + row,
-                                     corrects});
+                                     corrects, &(struct wanted_rows){c->keys[row], KEY_SIZE, KEY_SIZE}, 1});
 }
 
 static void expect_true_column(const struct scan_case *before, const struct scan_case *after, bool corrects, int column)

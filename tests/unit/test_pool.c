@@ -7,7 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "base/pool.h"
+#include "base/chains.h"
 
 enum { THREADS = 5, MAX_TASKS = 70 };
 
@@ -22,6 +22,14 @@ static void count_task(void *context, int task, int thread)
     tally->clashes += atomic_exchange(&tally->in_use[thread], 1);
     tally->runs[task]++;
     tally->in_use[thread] = 0;
+}
+
+static void count_run(void *context, int first, int end, int thread)
+{
+    struct tally *tally = context;
+    tally->clashes += first >= end || end - first > POOL_MAX_RUN;
+    for (int task = first; task < end; task++)
+        count_task(context, task, thread);
 }
 
 /* Stands for a thread that has lost its core: the rest of its share must be done by the others. */
@@ -39,9 +47,32 @@ static void each_task_runs_once(void **state)
     for (int round = 0; round < 20000; round++) {
         struct tally tally = {0};
         int count = round % MAX_TASKS;
-        pool_for(*state, count, count_task, &tally);
+        if (round % 3)
+            pool_for(*state, count, count_task, &tally);
+        else
+            pool_for_runs(*state, count, count_run, &tally);
         for (int task = 0; task < MAX_TASKS; task++)
             assert_int_equal(tally.runs[task], task < count);
+        assert_int_equal(tally.clashes, 0);
+    }
+}
+
+static void count_link(void *context, int chain, int link, int thread)
+{
+    struct tally *tally = context;
+    tally->clashes += tally->runs[chain] != link;
+    count_task(context, chain, thread);
+}
+
+static void links_of_a_chain_run_in_order(void **state)
+{
+    struct chain chains[MAX_TASKS];
+    for (int round = 0; round < 5000; round++) {
+        struct tally tally = {0};
+        int count = round % 11, links = 1 + round % 7;
+        chains_run(*state, chains, count, links, count_link, &tally);
+        for (int chain = 0; chain < MAX_TASKS; chain++)
+            assert_int_equal(tally.runs[chain], chain < count ? links : 0);
         assert_int_equal(tally.clashes, 0);
     }
 }
@@ -88,6 +119,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_task_runs_once),
+        cmocka_unit_test(links_of_a_chain_run_in_order),
         cmocka_unit_test(sleeping_threads_wake_and_take_a_stalled_share),
         cmocka_unit_test(an_idle_pool_uses_no_time),
         cmocka_unit_test(a_bad_thread_count_is_refused),

@@ -88,6 +88,7 @@ static struct scratch carve_scratch(const struct cpu *cpu, const struct memory_p
     scratch.first_rows = carve(carver, (size_t)plan->max_spans, sizeof(int));
     scratch.first_replayed = carve(carver, (size_t)plan->max_spans, sizeof(int));
     scratch.log_rows = carve(carver, rows + (size_t)plan->log_rows, sizeof(int));
+    scratch.chains = carve(carver, (size_t)plan->max_spans * (size_t)needs->recurrent_heads, sizeof(struct chain));
     scratch.output_residual = carve_rows(carver, plan->max_outputs, needs->hidden);
     scratch.threads = carve(carver, threads, needs->thread_bytes);
     scratch.attention = carve(carver, 1, attention_scratch_bytes(needs, plan));
@@ -359,7 +360,7 @@ struct backend *cpu_open(const struct backend_options *options, struct error *er
         .floats = kernels->floats,
         .pool = pool,
         .kv_bytes = options->kv_bytes,
-        .needs.thread_bytes = projection_thread_bytes(),
+        .needs.thread_bytes = projection_thread_bytes(NULL),
     };
     snprintf(cpu->backend.arithmetic, sizeof cpu->backend.arithmetic, ARITHMETIC "%s", cpu->kv_bytes ? "-kv8" : "");
     int threads = pool_threads(pool);

@@ -48,7 +48,15 @@ static void run_block(const struct head_block *block)
             recurrent_decay(d->decay_rate[head], exact_softplus(row_at(p.alphas, row)[head] + d->alpha_bias[head]));
         block->betas[i] = (float)exact_sigmoid(row_at(p.betas, row)[head]);
     }
-    recurrent_scan(block, true);
+    const struct columns inputs[MAX_HEAD_INPUTS] = {
+        {key_column, r->key_size},
+        {keys + key_column, r->key_size},
+        {2 * keys + column, r->value_size},
+        {(int)(p.gates.values - p.qkv.values) + column, r->value_size},
+        {(int)(p.betas.values - p.qkv.values) + head, 1},
+        {(int)(p.alphas.values - p.qkv.values) + head, 1},
+    };
+    recurrent_scan(block, true, inputs);
     for (int i = 0, row = block->first_row; i < block->rows; i++, row++) {
         float *output = recurrent_value(block, i);
         rms_norm(floats, output, output, d->output_norm, r->value_size, r->layer.epsilon);

@@ -4,6 +4,7 @@
 #include "backend/backend.h"
 #include "backend/cpu/kernels.h"
 #include "base/alloc.h"
+#include "base/chains.h"
 
 enum {
     MAX_PROJECTIONS = 4, /* of one input */
@@ -61,7 +62,7 @@ struct needs {
     int hidden, projected, mixed, vocabulary; /* floats in a row */
     int features, coefficients;
     int slabs; /* for one row's quantised inputs */
-    int kv_heads;
+    int kv_heads, recurrent_heads;
     size_t partial_bytes; /* for the attention of one shared-out tile over one segment */
     size_t expert_bytes;  /* for one row */
     size_t thread_bytes;
@@ -77,8 +78,9 @@ struct scratch {
     int *positions, *spans; /* of each row */
     int *first_rows;        /* of each span */
     /* Replayed rows lie after the step's own, in `projected` and `mixed`. */
-    int *first_replayed; /* of each span */
-    int *log_rows;       /* of each row of both sorts: where it is recorded or comes from, or NO_LOG_ROW */
+    int *first_replayed;  /* of each span */
+    int *log_rows;        /* of each row of both sorts: where it is recorded or comes from, or NO_LOG_ROW */
+    struct chain *chains; /* for each recurrent head of each span */
     struct rows output_residual;
     char *attention, *experts, *samplers;
     char *threads;

@@ -25,17 +25,28 @@ struct input_slab {
     } parts[MAX_GROUPS];
 };
 
-/* sums[row][0..31] = input[row] * panel */
+/* sums[i][row][0..31] = input[row] * panel i, for panels that follow one another */
 struct coded_product {
     enum layout_id layout;
     const uint8_t *panel;
-    int columns, rows;
+    int panels, columns, rows;
     const struct input_slab *input; /* [slab][row] */
     size_t input_stride;            /* from slab to slab */
-    float *sums;                    /* [rows][PANEL] */
+    float *sums;                    /* [panels][rows][PANEL] */
     const float *destination;       /* where they go next, for the kernel to prefetch; or NULL */
     size_t destination_stride;
 };
+
+/* Take them in ascending order, since one's spare rows are the next one's first. */
+INLINE struct coded_product one_panel(struct coding coding, struct coded_product product, int i)
+{
+    product.panel += (size_t)i * (size_t)(product.columns / coding.block) * (size_t)block_bytes(coding);
+    product.panels = 1;
+    product.sums += i * product.rows * PANEL;
+    if (product.destination)
+        product.destination += i * PANEL;
+    return product;
+}
 
 /* As the layout of a float panel: signed bytes, with no scales. */
 #define PLAIN_BYTES LAYOUT_8_ZERO_32
@@ -51,16 +62,25 @@ struct float_product {
     bool resume; /* the sums go on from what they hold */
 };
 
+/* A part of consecutive rows, which a kernel that has no use for memory fetches on the side. */
+struct wanted_rows {
+    const float *first;
+    size_t stride;
+    int count; /* floats of each */
+};
+
 /* One head's recurrence over consecutive rows. A state S is [value_size / PANEL][key_size][PANEL]. For each row,
  * S = decay * S + key * (beta * value)' and the output is S'query. */
 struct state_scan {
     const float *from;
-    float *to;                      /* may be `from` */
-    int key_size, value_size, rows; /* value_size is a multiple of PANEL */
-    const float *queries, *keys;    /* [rows][key_size] */
-    float *values;                  /* [rows][value_size]; replaced by the outputs */
-    const float *decays, *betas;    /* [rows] */
-    bool corrects;                  /* the delta rule: the value is first reduced by decay * S'key */
+    float *to;                        /* may be `from` */
+    int key_size, value_size, rows;   /* value_size is a multiple of PANEL */
+    const float *queries, *keys;      /* [rows][key_size] */
+    float *values;                    /* [rows][value_size]; replaced by the outputs */
+    const float *decays, *betas;      /* [rows] */
+    bool corrects;                    /* the delta rule: the value is first reduced by decay * S'key */
+    const struct wanted_rows *wanted; /* each of `rows` rows */
+    int wanted_count;
 };
 
 /* What becomes of a panel's sums. */

@@ -30,7 +30,14 @@ static void run_block(const struct head_block *block)
         block->decays[i] = recurrent_decay(m->decay_rate[head], block->betas[i]);
         memcpy(row_at(scratch->mixed, row) + column, recurrent_value(block, i), (size_t)r->value_size * sizeof(float));
     }
-    recurrent_scan(block, false);
+    const struct columns inputs[MAX_HEAD_INPUTS] = {
+        {r->first_channel + key_channel + m->groups * r->key_size, r->key_size},
+        {r->first_channel + key_channel, r->key_size},
+        {r->first_channel + column, r->value_size},
+        {column, r->value_size},
+        {inner + r->channels + head, 1},
+    };
+    recurrent_scan(block, false, inputs);
     for (int i = 0, row = block->first_row; i < block->rows; i++, row++) {
         float *out = row_at(scratch->mixed, row) + column;
         floats->blend(out, m->skip[head], recurrent_value(block, i), 1, r->value_size);

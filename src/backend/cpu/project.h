@@ -28,10 +28,10 @@ struct chunk {
 /* Each of the step's rows goes to `fan_out` experts. The pairs of a row and an expert are sorted by expert. */
 struct routing {
     int fan_out;
-    int *places; /* [row][fan_out]: where the pair is in that order */
+    int *places;  /* [row][fan_out]: where the pair is in that order */
+    int *sources; /* the row of the pair in each place */
     struct chunk *chunks;
     int chunk_count;
-    struct rows spread; /* room for each pair's input */
 };
 
 /* The input is residual rows from `first_row`, after the layer's norm. They are left in scratch.normed from row 0. */
@@ -54,4 +54,5 @@ void project_to_residual(struct cpu *cpu, const struct packed_matrix *matrix, st
 void rms_norm(const struct float_kernels *floats, float *out, const float *x, const float *weights, int count,
               float epsilon);
 
-size_t projection_thread_bytes(void);
+/* A thread's room for any product, and for `gathered` to be given to project_to_experts unless it is NULL. */
+size_t projection_thread_bytes(const struct projection *gathered);

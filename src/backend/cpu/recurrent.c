@@ -5,11 +5,12 @@
 
 #include "backend/cpu/maths.h"
 
-enum { PREFETCH_ROWS = 4, WINDOW_TASK_CHANNELS = 2048 };
+enum { PREFETCH_ROWS = 4, WINDOW_TASK_CHANNELS = 2048, MAX_LINKS = 4 };
 
 struct job {
     const struct cpu *cpu;
     const struct recurrent *layer;
+    int links;        /* that a head's rows of a span are cut into */
     int window_tasks; /* for each span */
 };
 
@@ -96,7 +97,7 @@ static void convolve(const struct head_block *block, int row, int channel, int c
         prefetch_floats(row_at(cpu->scratch.projected, row + PREFETCH_ROWS) + r->first_channel + channel, count);
     for (int tap = 0; tap < r->taps; tap++)
         block->taps[tap] = conv_input(cpu, r, block->span, slot, 0, turn - r->taps + 1 + tap) + channel;
-    cpu->floats->convolve(out, (r->conv_bias ? r->conv_bias : r->zeros) + channel, block->taps, r->conv + channel,
+    cpu->floats->convolve(out, r->conv_bias ? r->conv_bias + channel : r->zeros, block->taps, r->conv + channel,
                           (size_t)r->channels, r->taps, count);
 }
 
@@ -111,10 +112,20 @@ void recurrent_convolve(const struct head_block *block, int i, int query_channel
     memset(value + r->value_size, 0, (size_t)(whole_panels(r->value_size) - r->value_size) * sizeof(float));
 }
 
-void recurrent_scan(const struct head_block *b, bool corrects)
+void recurrent_scan(const struct head_block *b, bool corrects, const struct columns inputs[MAX_HEAD_INPUTS])
 {
-    b->cpu->floats->scan(&(struct state_scan){b->from, b->to, b->layer->key_size, whole_panels(b->layer->value_size),
-                                              b->rows, b->queries, b->keys, b->values, b->decays, b->betas, corrects});
+    const struct recurrent *r = b->layer;
+    struct rows projected = b->cpu->scratch.projected, mixed = b->cpu->scratch.mixed;
+    struct wanted_rows wanted[1 + MAX_HEAD_INPUTS];
+    int count = 0;
+    for (; b->rows == SCAN_ROWS && count < MAX_HEAD_INPUTS && inputs[count].count; count++)
+        wanted[count] = (struct wanted_rows){row_at(projected, b->first_row + SCAN_ROWS) + inputs[count].first,
+                                             projected.stride, inputs[count].count};
+    wanted[count++] =
+        (struct wanted_rows){row_at(mixed, b->first_row) + b->head * r->value_size, mixed.stride, r->value_size};
+    b->cpu->floats->scan(&(struct state_scan){b->from, b->to, r->key_size, whole_panels(r->value_size), b->rows,
+                                              b->queries, b->keys, b->values, b->decays, b->betas, corrects, wanted,
+                                              count});
 }
 
 float recurrent_decay(float rate, double step)
@@ -131,22 +142,39 @@ static void run_rows(struct head_block *block, int first_row, int count)
     }
 }
 
-static void head_task(void *context, int task, int thread)
+/* Each link has half of the rows that are left, and the last has the rest. */
+static int link_start(const struct job *job, int span, int link)
+{
+    int rows = job->cpu->step->spans[span].row_count;
+    int start = link == job->links ? rows : (rows - (rows >> link)) / SCAN_ROWS * SCAN_ROWS;
+    return job->cpu->scratch.first_rows[span] + start;
+}
+
+/* Between links the state is in a slot. So a stretch that has none runs whole, in the link where it begins. */
+static void run_link(void *context, int chain, int link, int thread)
 {
     const struct job *job = context;
     const struct cpu *cpu = job->cpu;
     const struct recurrent *r = job->layer;
-    int span = task / r->heads, slot = cpu->step->spans[span].state_in;
-    struct head_block block = {.cpu = cpu, .layer = r, .span = span, .head = task % r->heads};
+    int span = chain / r->heads, span_start = cpu->scratch.first_rows[span];
+    int first_row = link_start(job, span, link), end_row = link_start(job, span, link + 1);
+    struct head_block block = {.cpu = cpu, .layer = r, .span = span, .head = chain % r->heads};
     float *spare = carve_block(&block, &(struct carver){.base = thread_scratch(cpu, thread)});
     size_t head_bytes = head_floats(r) * sizeof(float);
-    block.from = slot == NO_STATE ? memset(spare, 0, head_bytes) : state_at(cpu, r, slot, block.head);
-    for (struct stretch s = {.end_row = cpu->scratch.first_rows[span]}; next_stretch(cpu, span, &s);) {
+    struct stretch s = {.end_row = span_start};
+    for (int slot = cpu->step->spans[span].state_in; next_stretch(cpu, span, &s) && s.first_row < end_row;
+         slot = s.slot) {
+        int first = MAX(s.first_row, first_row), end = s.slot == NO_STATE ? s.end_row : MIN(s.end_row, end_row);
+        bool begins = first == s.first_row;
+        if (first >= MIN(end, end_row) || (s.slot == NO_STATE && !begins))
+            continue;
+        int from = begins ? slot : s.slot;
+        block.from = from == NO_STATE ? memset(spare, 0, head_bytes) : state_at(cpu, r, from, block.head);
         block.to = s.slot == NO_STATE ? spare : state_at(cpu, r, s.slot, block.head);
-        if (s.first_row == cpu->scratch.first_rows[span])
+        if (first == span_start)
             run_rows(&block, cpu->scratch.first_replayed[span], cpu->step->spans[span].replay_count);
-        run_rows(&block, s.first_row, s.end_row - s.first_row);
-        if (s.second_slot != NO_STATE)
+        run_rows(&block, first, end - first);
+        if (end == s.end_row && s.second_slot != NO_STATE)
             memcpy(state_at(cpu, r, s.second_slot, block.head), block.to, head_bytes);
     }
 }
@@ -188,12 +216,24 @@ static void log_task(void *context, int row, int thread)
     memcpy(replayed ? projected : logged, replayed ? logged : projected, (size_t)job->layer->width * sizeof(float));
 }
 
+/* Heads are few, so whole ones would leave some threads waiting. But a state that moves to another core costs as much
+ * as a few rows do. */
+static int count_links(const struct cpu *cpu)
+{
+    int rows = 0, links = 1;
+    for (int i = 0; i < cpu->step->span_count; i++)
+        rows = MAX(rows, cpu->step->spans[i].row_count);
+    while (links < MAX_LINKS && rows >> links >= SCAN_ROWS && pool_threads(cpu->pool) > 1)
+        links++;
+    return links;
+}
+
 void recurrent_run(const struct cpu *cpu, const struct recurrent *layer)
 {
-    struct job job = {cpu, layer, DIVIDE_UP(layer->channels, WINDOW_TASK_CHANNELS)};
+    struct job job = {cpu, layer, count_links(cpu), DIVIDE_UP(layer->channels, WINDOW_TASK_CHANNELS)};
     if (cpu->recorded_rows || cpu->replayed_rows)
         pool_for(cpu->pool, cpu->row_count + cpu->replayed_rows, log_task, &job);
-    pool_for(cpu->pool, cpu->step->span_count * layer->heads, head_task, &job);
+    chains_run(cpu->pool, cpu->scratch.chains, cpu->step->span_count * layer->heads, job.links, run_link, &job);
     pool_for(cpu->pool, cpu->step->span_count * job.window_tasks, window_task, &job);
 }
 
@@ -212,6 +252,7 @@ bool recurrent_load(struct cpu *cpu, struct recurrent *layer, const float *conv,
     struct carver measure = {0};
     carve_block(&(struct head_block){.layer = layer}, &measure);
     AT_LEAST(cpu->needs.thread_bytes, measure.used);
+    AT_LEAST(cpu->needs.recurrent_heads, layer->heads);
     AT_LEAST(cpu->needs.mixed, layer->heads * layer->value_size);
     assert(layer->width >= layer->first_channel + layer->channels);
     AT_LEAST(cpu->needs.projected, layer->width);

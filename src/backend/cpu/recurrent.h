@@ -47,8 +47,16 @@ void recurrent_run(const struct cpu *cpu, const struct recurrent *layer);
 /* Fills in the query, key and value of the block's row `i` from the convolution, at these channels. */
 void recurrent_convolve(const struct head_block *block, int i, int query_channel, int key_channel, int value_channel);
 
-/* Takes the state past the block's rows. Row i's output then stands in place of its value. */
-void recurrent_scan(const struct head_block *block, bool corrects);
+/* Columns of scratch.projected. */
+struct columns {
+    int first, count;
+};
+
+enum { MAX_HEAD_INPUTS = 6 };
+
+/* Takes the state past the block's rows. Row i's output then stands in place of its value. Meanwhile it fetches the
+ * head's `inputs` for the next block, and the lines that its outputs go to. A count of 0 ends the inputs. */
+void recurrent_scan(const struct head_block *block, bool corrects, const struct columns inputs[MAX_HEAD_INPUTS]);
 
 static inline float *recurrent_value(const struct head_block *block, int i)
 {

@@ -12,8 +12,9 @@ struct routed_job routed_carve(const struct routed *routed, int rows, struct car
     job.starts = carve(carver, (size_t)routed->count + 1, sizeof(int));
     job.inner = carve_rows(carver, pairs, routed->stacks.up.rows);
     job.out = carve_rows(carver, pairs, routed->stacks.down.rows);
-    job.routing = (struct routing){.fan_out = routed->used, .spread = job.out}; /* the inputs are used up by then */
+    job.routing = (struct routing){.fan_out = routed->used};
     job.routing.places = carve(carver, (size_t)pairs, sizeof(int));
+    job.routing.sources = carve(carver, (size_t)pairs, sizeof(int));
     job.routing.chunks = carve(carver, (size_t)pairs, sizeof(struct chunk));
     return job;
 }
@@ -29,8 +30,10 @@ static void sort_pairs(const struct routed *routed, int pairs, struct routed_job
         for (int first = starts[expert]; first < end; first += MAX_CHUNK_ROWS)
             routing->chunks[routing->chunk_count++] = (struct chunk){first, MIN(MAX_CHUNK_ROWS, end - first), expert};
     }
-    for (int pair = 0; pair < pairs; pair++)
+    for (int pair = 0; pair < pairs; pair++) {
         routing->places[pair] = starts[job->choices[pair]]++;
+        routing->sources[routing->places[pair]] = pair / routed->used;
+    }
 }
 
 static void fetch_chosen(struct cpu *cpu, const struct routing *routing, const struct projection *projection)
@@ -70,9 +73,13 @@ bool routed_load(struct cpu *cpu, struct routed *routed, const struct experts_sp
     const struct gated_ffn_spec *source = &spec->experts;
     *routed = (struct routed){.count = spec->count, .used = spec->used};
     int up_layouts = source->gate.rows && source->gate.layout != source->up.layout ? 2 : 1;
-    AT_LEAST(cpu->needs.slabs, spec->used * up_layouts * DIVIDE_UP(source->up.columns, SLAB));
+    AT_LEAST(cpu->needs.slabs, up_layouts * DIVIDE_UP(source->up.columns, SLAB));
     AT_LEAST(cpu->needs.slabs, spec->used * DIVIDE_UP(source->down.columns, SLAB));
-    return (!source->gate.rows || load_stack(cpu, &routed->stacks.gate, &source->gate, spec, err)) &&
-           load_stack(cpu, &routed->stacks.up, &source->up, spec, err) &&
-           load_stack(cpu, &routed->stacks.down, &source->down, spec, err);
+    if ((source->gate.rows && !load_stack(cpu, &routed->stacks.gate, &source->gate, spec, err)) ||
+        !load_stack(cpu, &routed->stacks.up, &source->up, spec, err) ||
+        !load_stack(cpu, &routed->stacks.down, &source->down, spec, err))
+        return false;
+    struct projection up = network_up(&routed->stacks, (struct rows){0});
+    AT_LEAST(cpu->needs.thread_bytes, projection_thread_bytes(&up));
+    return true;
 }

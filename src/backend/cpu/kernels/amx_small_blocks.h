@@ -115,7 +115,7 @@ INLINE void multiply_small_blocks(enum layout_id layout, const struct coded_prod
     struct slab slab;
     read_table(layout, slab.table);
     memset(p->sums, 0, (size_t)ROUND_UP(p->rows, TILE_ROWS) * PANEL * sizeof(float));
-    configure_tiles(coding.block);
+    configure_tiles(coding.block, TILE_ROWS, TILE_ROWS);
     const uint8_t *bytes = p->panel;
     for (int i = 0; i * SLAB < p->columns; i++, bytes += slab_bytes(coding)) {
         int blocks = MIN(SLAB, p->columns - i * SLAB) / coding.block;

@@ -1,4 +1,4 @@
-/* What both AMX products share. */
+/* What all AMX products share. */
 #pragma once
 
 #include "backend/cpu/kernels/vector_x86.h"
@@ -7,8 +7,9 @@
 
 enum { TILE_ROWS = 16 };
 
-/* Tiles 0 to 3 hold sums, 4 and 5 inputs, and 6 and 7 weights. */
-INLINE void configure_tiles(int columns)
+/* Tiles 0 to 3 hold sums, 4 and 5 inputs, and 6 and 7 weights. Of the first six, the even and the odd ones each have a
+ * number of rows. */
+INLINE void configure_tiles(int columns, int even_rows, int odd_rows)
 {
     struct {
         uint8_t palette, start_row, reserved[14];
@@ -18,7 +19,7 @@ INLINE void configure_tiles(int columns)
     _Static_assert(sizeof config == 64, "the layout that ldtilecfg reads");
     for (int tile = 0; tile < 8; tile++) {
         config.row_bytes[tile] = (uint16_t)(tile / 2 == 2 ? columns : LANES * 4);
-        config.rows[tile] = (uint8_t)(tile / 2 == 3 ? columns / 4 : TILE_ROWS);
+        config.rows[tile] = (uint8_t)(tile / 2 == 3 ? columns / 4 : tile % 2 ? odd_rows : even_rows);
     }
     __asm__ volatile("ldtilecfg %0" : : "m"(config));
 }

@@ -1,10 +1,10 @@
-/* Compiles the `multiply_panel` before this once for each layout, and defines `multiply_coded` to pick among them. */
+/* Compiles the `multiply_panels` before this once for each layout, and defines `multiply_coded` to pick among them. */
 #pragma once
 
 #define DEFINE_MULTIPLY(id, ...)                                                                                       \
     static void multiply_##id(const struct coded_product *product)                                                     \
     {                                                                                                                  \
-        multiply_panel(id, product);                                                                                   \
+        multiply_panels(id, product);                                                                                  \
     }
 CODED_LAYOUTS(DEFINE_MULTIPLY)
 

@@ -1,7 +1,10 @@
 /* Coded panels times int8 rows, for any vector type with a dot product of bytes.
  *
  * A lane owns an output, and a quad of inputs is broadcast to all lanes. A few rows unpack the codes in registers;
- * many rows share a copy of the slab that is expanded to bytes in the L1 cache. */
+ * many rows share a copy of the slab that is expanded to bytes in the L1 cache.
+ *
+ * A core reads several places at once faster than one, by up to a half on AMD. So with few rows, a product's panels are
+ * cut into as many as four streams, which take turns slab by slab. */
 #pragma once
 
 #include "backend/cpu/kernels/coded_slab.h"
@@ -11,6 +14,7 @@ enum {
     TILE_VECTORS = LANES == 4 ? 4 : 2,
     MAX_TILE_VECTORS = 4,
     EXPAND_FROM_ROWS = 12,
+    STREAMS = 4,
 };
 
 INLINE bool fills_a_byte(struct coding coding)
@@ -31,14 +35,20 @@ INLINE int span_quads(struct coding coding)
     return NARROW_SUMS && coding.bits == 5 && !coding.zero ? 4 : MIN(coding.group, RUN) / 4;
 }
 
+/* The four places that are being prefetched: `first`, and that plus either gap or both. Each run of each tile moves
+ * them on a little, so that memory is kept evenly busy. */
+struct ahead {
+    const uint8_t *first;
+    size_t near_gap, far_gap;
+};
+
 struct slab {
     struct slab_scales scales;
     ivec expanded[1 + NARROW_SUMS][SLAB_QUADS][PANEL_VECTORS];
     uint8_t table[16];
     const uint8_t *bytes;
     int blocks;
-    /* Each run of each tile moves this on a little, so that memory is kept evenly busy. */
-    const uint8_t *ahead;
+    struct ahead ahead;
     int ahead_step;
 };
 
@@ -77,17 +87,20 @@ struct span {
     int run, plane, first_quad;
     int first_column;
     int group; /* in the slab; used only where groups are no longer than runs */
-    const uint8_t *ahead;
+    struct ahead ahead;
 };
 
 /* A run's prefetches are spread over its quads, since a burst of them stalls the loads behind it. */
 INLINE void prefetch_for_quad(struct tile tile, struct span span, int i)
 {
     int bytes = block_bytes(tile.coding) / block_runs(tile.coding) * tile.vectors / PANEL_VECTORS;
-    int lines = tile.expanded ? 1 : DIVIDE_UP(bytes, CACHE_LINE), quads = run_columns(tile.coding) / 4;
+    int lines = tile.expanded ? 1 : ROUND_UP(DIVIDE_UP(bytes, CACHE_LINE), STREAMS),
+        quads = run_columns(tile.coding) / 4;
     UNROLLED (line, lines)
         if (line * quads * plane_count(tile.coding) / lines == span.plane * quads + span.first_quad + i)
-            prefetch(span.ahead + line * CACHE_LINE, CACHE_LINE);
+            prefetch(span.ahead.first + line % 2 * span.ahead.near_gap + line / 2 % 2 * span.ahead.far_gap +
+                         line / STREAMS * CACHE_LINE,
+                     CACHE_LINE);
 }
 
 INLINE ivec span_codes(struct tile tile, const struct slab *slab, struct span span, int i, int v)
@@ -177,7 +190,7 @@ INLINE ivec widen(struct tile tile, const struct slab *slab, struct span span, i
 }
 
 INLINE void add_span(struct tile tile, const struct slab *slab, const struct input_slab *input, int run, int plane,
-                     int first_quad, const uint8_t *ahead, tile_sums totals)
+                     int first_quad, struct ahead ahead, tile_sums totals)
 {
     int columns = run_columns(tile.coding), group = tile.coding.group;
     struct span span = {
@@ -194,11 +207,11 @@ INLINE void multiply_tile(struct tile tile, struct slab *slab, const struct inpu
 {
     struct coding coding = tile.coding;
     int runs = block_runs(coding), blocks = coding.block == SLAB ? 1 : slab->blocks;
-    const uint8_t *ahead = slab->ahead;
+    struct ahead ahead = slab->ahead;
     for (int block = 0; block < blocks; block++) {
         tile_sums totals = {0};
 #pragma GCC unroll 1
-        for (int run = block * runs; run < (block + 1) * runs; run++, ahead += slab->ahead_step)
+        for (int run = block * runs; run < (block + 1) * runs; run++, ahead.first += slab->ahead_step)
             UNROLLED (plane, plane_count(coding))
                 UNROLLED (span, run_columns(coding) / 4 / span_quads(coding))
                     add_span(tile, slab, input, run, plane, span * span_quads(coding), ahead, totals);
@@ -209,7 +222,7 @@ INLINE void multiply_tile(struct tile tile, struct slab *slab, const struct inpu
                                          vec_load(sum)));
             }
     }
-    slab->ahead = ahead;
+    slab->ahead.first = ahead.first;
 }
 
 INLINE int tile_vectors(int rows)
@@ -247,30 +260,57 @@ INLINE void multiply_slab(struct coding coding, int rows, struct slab *slab, con
 }
 
 /* Other cores have read those lines, and the next task cannot be claimed until the stores to them are done. */
-INLINE void claim_destination(const struct coded_product *p, int slab)
+INLINE void claim_destination(const struct coded_product *p, int panel, int first_row, int rows)
 {
-    int slabs = DIVIDE_UP(p->columns, SLAB), rows = DIVIDE_UP(p->rows, slabs);
-    for (int row = slab * rows; p->destination && row < MIN((slab + 1) * rows, p->rows); row++)
+    for (int row = first_row; p->destination && row < MIN(first_row + rows, p->rows); row++)
         UNROLLED (line, LINE_BYTES / CACHE_LINE)
-            __builtin_prefetch((const char *)(p->destination + (size_t)row * p->destination_stride) + line * CACHE_LINE,
+            __builtin_prefetch((const char *)(p->destination + (size_t)row * p->destination_stride + panel * PANEL) +
+                                   line * CACHE_LINE,
                                1);
 }
 
-INLINE void multiply_panel(enum layout_id layout, const struct coded_product *p)
+/* Each stream has `length` panels, and follows the one before. */
+INLINE void multiply_streams(struct coding coding, const struct coded_product *p, int streams, int length,
+                             struct slab *slab)
 {
-    struct coding coding = coding_of(layout);
+    size_t panel_bytes = (size_t)(p->columns / coding.block) * (size_t)block_bytes(coding),
+           gap = (size_t)length * panel_bytes;
+    int slabs = DIVIDE_UP(p->columns, SLAB), claimed_rows = DIVIDE_UP(p->rows, slabs);
     int tiles = DIVIDE_UP(p->rows, TILE_ROWS) * (PANEL_VECTORS / tile_vectors(p->rows));
+    int step = DIVIDE_UP(block_bytes(coding), tiles * block_runs(coding));
+    slab->ahead_step = DIVIDE_UP(step, streams);
+    slab->ahead.near_gap = streams == STREAMS ? 2 * gap : (size_t)step / STREAMS;
+    slab->ahead.far_gap = streams > 1 ? gap : (size_t)step / 2;
+    memset(p->sums, 0, (size_t)(streams * length * p->rows) * PANEL * sizeof(float));
+    for (int turn = 0; turn < length; turn++) {
+        for (int i = 0; i < slabs; i++) {
+            size_t at = (size_t)turn * panel_bytes + (size_t)i * (size_t)slab_bytes(coding);
+            /* The distance is from the slab's end, since small blocks' scales are all read first. Past their own ends,
+             * the streams go on to where those of a next product would begin. */
+            size_t ahead = at + (size_t)slab_bytes(coding) + (size_t)(PREFETCH_DISTANCE / streams);
+            slab->ahead.first = p->panel + ahead + (ahead < gap ? 0 : (size_t)(streams - 1) * gap);
+            slab->blocks = coding.block == SLAB ? 1 : MIN(SLAB, p->columns - i * SLAB) / coding.block;
+#pragma GCC unroll 1
+            for (int stream = 0, panel = turn; stream < streams; stream++, panel += length) {
+                slab->bytes = p->panel + (size_t)stream * gap + at;
+                claim_destination(p, panel, i * claimed_rows, claimed_rows);
+                multiply_slab(coding, p->rows, slab, p->input + (size_t)i * p->input_stride,
+                              p->sums + panel * p->rows * PANEL);
+            }
+        }
+    }
+}
+
+INLINE void multiply_panels(enum layout_id layout, const struct coded_product *p)
+{
     struct slab slab;
     read_table(layout, slab.table);
-    slab.ahead_step = DIVIDE_UP(block_bytes(coding), tiles * block_runs(coding));
-    memset(p->sums, 0, (size_t)p->rows * PANEL * sizeof(float));
-    for (int i = 0; i * SLAB < p->columns; i++) {
-        slab.bytes = p->panel + (size_t)i * (size_t)slab_bytes(coding);
-        slab.blocks = coding.block == SLAB ? 1 : MIN(SLAB, p->columns - i * SLAB) / coding.block;
-        /* The distance is from the slab's end, since small blocks' scales are all read first. */
-        slab.ahead = slab.bytes + slab_bytes(coding) + PREFETCH_DISTANCE;
-        claim_destination(p, i);
-        multiply_slab(coding, p->rows, &slab, p->input + (size_t)i * p->input_stride, p->sums);
+    for (int done = 0, streams = p->rows < EXPAND_FROM_ROWS ? STREAMS : 1; done < p->panels; streams /= 2) {
+        struct coded_product rest = one_panel(coding_of(layout), *p, done);
+        int length = (p->panels - done) / streams;
+        if (length)
+            multiply_streams(coding_of(layout), &rest, streams, length, &slab);
+        done += streams * length;
     }
 }
 

@@ -62,18 +62,22 @@ INLINE vec load_short_scales(const uint8_t *bytes)
     return vec_from_bits((vec_bits(vec_load_bytes(bytes) + ROUNDING_BIAS) & 0xff) << 20) * 0x1p112f;
 }
 
+INLINE void read_vector_scales(struct coding coding, bool doubled, const uint8_t *bytes, int block, int v,
+                               struct slab_scales *out)
+{
+    out->scales[block][v] =
+        has_short_scales(coding) ? load_short_scales(bytes + v * LANES) : vec_load_f16(bytes + v * LANES * 2);
+    if (coding.has_min)
+        out->negated_mins[block][v] = -vec_load_f16(bytes + HALVES_BYTES + v * LANES * 2);
+    if (coding.block == SLAB)
+        read_sub_scales(coding, doubled, bytes + sub_scales_offset(coding), v, out);
+}
+
 INLINE void read_scales(struct coding coding, bool doubled, const uint8_t *slab, int blocks, struct slab_scales *out)
 {
-    for (int block = 0; block < blocks; block++, slab += block_bytes(coding)) {
-        for (int v = 0; v < PANEL_VECTORS; v++) {
-            out->scales[block][v] =
-                has_short_scales(coding) ? load_short_scales(slab + v * LANES) : vec_load_f16(slab + v * LANES * 2);
-            if (coding.has_min)
-                out->negated_mins[block][v] = -vec_load_f16(slab + HALVES_BYTES + v * LANES * 2);
-            if (coding.block == SLAB)
-                read_sub_scales(coding, doubled, slab + sub_scales_offset(coding), v, out);
-        }
-    }
+    for (int block = 0; block < blocks; block++, slab += block_bytes(coding))
+        for (int v = 0; v < PANEL_VECTORS; v++)
+            read_vector_scales(coding, doubled, slab, block, v, out);
 }
 
 INLINE const uint8_t *run_lines(struct coding coding, const uint8_t *slab, int run)

@@ -20,9 +20,8 @@ static float block_term(struct coding coding, const struct unpacked_block *block
     return coding.has_min ? vec_fma(-block->min, (float)min_total, term) : term;
 }
 
-void scalar_multiply(const struct coded_product *product)
+static void multiply_panel(struct coding coding, const struct coded_product *product)
 {
-    struct coding coding = coding_of(product->layout);
     memset(product->sums, 0, (size_t)product->rows * PANEL * sizeof(float));
     const uint8_t *bytes = product->panel;
     for (int column = 0; column < product->columns; column += coding.block, bytes += block_bytes(coding)) {
@@ -37,5 +36,14 @@ void scalar_multiply(const struct coded_product *product)
                 *sum = vec_fma(term, input[row].parts[first / coding.block].scale, *sum);
             }
         }
+    }
+}
+
+void scalar_multiply(const struct coded_product *product)
+{
+    struct coding coding = coding_of(product->layout);
+    for (int i = 0; i < product->panels; i++) {
+        struct coded_product one = one_panel(coding, *product, i);
+        multiply_panel(coding, &one);
     }
 }

@@ -1,20 +1,12 @@
-/* AMX products for blocks of 256 columns.
+/* AMX products of many rows, for blocks of 256 columns.
  *
- * Reading a tile's sums out costs as much as making them, so a block must be summed in one go. Its sub-scales are
- * therefore multiplied into the codes. Those products need two bytes, and go through the unit as two planes.
- *
- * A strip is 16 outputs of one block, and a round takes 32 rows past it. Between a round's tile instructions, the
- * vector units finish the round before and expand the next strip. */
+ * A round takes 32 rows past a strip. Between its tile instructions, the vector units finish the round before and
+ * expand the next strip. */
 #pragma once
 
-#include "backend/cpu/kernels/amx_tiles.h"
+#include "backend/cpu/kernels/amx_planes.h"
 
-enum {
-    ROUND_ROWS = 2 * TILE_ROWS,
-    STEPS = 4, /* of a round, 64 columns each */
-    STEP_COLUMNS = SLAB / STEPS,
-    STEP_PIECES = 4, /* of vector work */
-};
+enum { STEP_PIECES = 4 }; /* of vector work */
 
 struct strip {
     ivec planes[2][SLAB_QUADS]; /* low, then high */
@@ -38,29 +30,6 @@ struct pipeline {
     int ahead_lines; /* for each step */
 };
 
-/* With mins, codes and sub-scales are small and unsigned, and each octal digit of the sub-scale makes a plane. */
-INLINE int high_plane_shift(struct coding coding)
-{
-    return coding.has_min ? 3 : 8;
-}
-
-INLINE void split_products(struct coding coding, ivec codes, ivec sub_scale, ivec *low, ivec *high)
-{
-    if (coding.has_min) {
-        *low = (ivec)_mm512_mullo_epi16((__m512i)codes, (__m512i)(sub_scale & 0x00070007));
-        *high = (ivec)_mm512_mullo_epi16((__m512i)codes, (__m512i)(sub_scale >> 3 & 0x00070007));
-        return;
-    }
-    const __mmask64 odd_bytes = 0xaaaaaaaaaaaaaaaa;
-    __m512i offset = _mm512_mullo_epi16((__m512i)sub_scale, _mm512_set1_epi16((short)coding.zero));
-    __m512i even = _mm512_sub_epi16(_mm512_maddubs_epi16((__m512i)codes, (__m512i)(sub_scale & 0x00ff00ff)), offset);
-    __m512i odd =
-        _mm512_sub_epi16(_mm512_maddubs_epi16((__m512i)codes, _mm512_slli_epi16((__m512i)sub_scale, 8)), offset);
-    __m512i swap = REPEAT_128(_mm_setr_epi32(0x02030001, 0x06070405, 0x0a0b0809, 0x0e0f0c0d));
-    *low = (ivec)_mm512_mask_shuffle_epi8(even, odd_bytes, odd, swap);
-    *high = (ivec)_mm512_mask_shuffle_epi8(odd, ~odd_bytes, even, swap);
-}
-
 /* 16 columns, which lie in one group. */
 INLINE void expand_half_run(struct coding coding, const uint8_t *table, struct strip *strip, int run, int half)
 {
@@ -79,7 +48,7 @@ INLINE void finish_row(struct coding coding, const struct pipeline *line, const 
                        int i)
 {
     int row = tile * TILE_ROWS + i;
-    ivec total = line->results[0][tile][i] + (line->results[1][tile][i] << high_plane_shift(coding));
+    ivec total = join_planes(coding, line->results[0][tile][i], line->results[1][tile][i]);
     vec_store(last->sums + row * PANEL,
               add_scaled(coding, &last->scales, 0, total, last->input + row, vec_load(last->before + row * PANEL)));
 }
@@ -182,10 +151,9 @@ INLINE void prefetch_destination(const struct coded_product *p, int first_row, i
             prefetch(p->destination + (size_t)(first_row + strips_left * rows + i) * p->destination_stride, LINE_BYTES);
 }
 
-INLINE void multiply_large_blocks(enum layout_id layout, const struct coded_product *p)
+INLINE void multiply_many_rows(enum layout_id layout, const struct coded_product *p)
 {
     struct coding coding = coding_of(layout);
-    alignas(CACHE_LINE) static const float zeros[ROUND_ROWS * PANEL];
     struct strip strips[2];
     struct slab_scales scales[2];
     struct pipeline line;
@@ -193,7 +161,7 @@ INLINE void multiply_large_blocks(enum layout_id layout, const struct coded_prod
     struct strip_round last = {0};
     line.ahead_lines = DIVIDE_UP(block_bytes(coding), CACHE_LINE * PANEL_VECTORS * rounds * STEPS);
     read_table(layout, line.table);
-    configure_tiles(STEP_COLUMNS);
+    configure_tiles(STEP_COLUMNS, TILE_ROWS, TILE_ROWS);
     begin_strip(coding, p->panel, 0, strips, scales);
     for (int run = 0; run < block_runs(coding); run++)
         UNROLLED (half, 2)
@@ -207,7 +175,7 @@ INLINE void multiply_large_blocks(enum layout_id layout, const struct coded_prod
         for (int row = 0; row < p->rows; row += ROUND_ROWS) {
             float *sums = p->sums + row * PANEL + strip->v * LANES;
             prefetch_destination(p, row, strip_count - 1 - i);
-            struct strip_round round = {input + row, i < PANEL_VECTORS ? zeros : sums, sums,
+            struct strip_round round = {input + row, i < PANEL_VECTORS ? no_sums : sums, sums,
                                         p->rows - row > TILE_ROWS ? 2 : 1,
                                         block_scales(coding, strip->scales, 0, strip->v)};
             run_strip_round(coding, &line, strip, &round, &last, row + ROUND_ROWS >= p->rows ? next : NULL);
