@@ -33,8 +33,8 @@ static double measure_limit(struct bench *bench, struct workload load)
 static double print_share(const char *name, const char *rows, struct kernel_cost cost, double seconds, int threads)
 {
     double share = cost.seconds / threads / seconds, rate = threads / cost.seconds / 1e9;
-    if (share >= 0.001 && cost.weight_bytes)
-        printf("  %5.1f%%  %-12s %-12s %7.1f GB/s %7.0f GMAC/s\n", 100 * share, name, rows, cost.weight_bytes * rate,
+    if (share >= 0.001 && cost.multiply_adds)
+        printf("  %5.1f%%  %-12s %-12s %7.1f GB/s %7.0f GMAC/s\n", 100 * share, name, rows, cost.bytes_read * rate,
                cost.multiply_adds * rate);
     else if (share >= 0.001)
         printf("  %5.1f%%  %s\n", 100 * share, name);
@@ -54,17 +54,23 @@ static void print_trace(const struct trace *trace, double seconds, int threads)
     printf("  %5.1f%%  smaller kernels, and waiting\n", 100 * (1 - known));
 }
 
-/* In the limit's unit. Decoding begins with a step for one prompt token, which is like the others. */
+/* Decoding begins with a step for one prompt token, which is like the others. */
+static double token_count(struct workload load)
+{
+    return (double)load.requests * (load.prompt + load.generate);
+}
+
+/* In the limit's unit. */
 static double work_of_a_token(const struct trace *trace, struct workload load)
 {
     double work = 0;
     for (enum layout_id layout = 0; layout < LAYOUT_COUNT; layout++) {
         for (int rows = 0; rows < ROW_CLASSES; rows++) {
             struct kernel_cost cost = trace->products[layout][rows];
-            work += load.generate ? cost.weight_bytes : layouts[layout].block ? cost.multiply_adds : 0;
+            work += load.generate ? cost.bytes_read : layouts[layout].block ? cost.multiply_adds : 0;
         }
     }
-    return work / (load.requests * (load.prompt + load.generate));
+    return work / token_count(load);
 }
 
 static bool measure_phase(struct bench *bench, struct workload load, struct error *err)
@@ -94,6 +100,10 @@ static bool measure_phase(struct bench *bench, struct workload load, struct erro
            load.generate ? "decode" : "prefill", quantile(speeds, count, 0.5), work / 1e9, unit,
            100 * work * quantile(ratios, count, 0.5), quantile(limits, count, 0.5) / 1e9, unit,
            100 * work * quantile(ratios, count, 0.25), 100 * work * quantile(ratios, count, 0.75));
+    double state_bytes = trace.scan.bytes_read / token_count(load);
+    if (load.generate && state_bytes)
+        printf("  with the recurrent states, which are also written: %.2f GB a token, %.0f%%\n",
+               (work + state_bytes) / 1e9, 100 * (work + state_bytes) * quantile(ratios, count, 0.5));
     print_trace(&trace, seconds, pool_threads(bench->cpu->pool));
     return true;
 }

@@ -25,7 +25,7 @@ static void count_product(enum layout_id layout, int rows, int columns, double s
     struct kernel_cost *cost = &own_trace()->products[layout][rows == 1 ? 0 : rows <= 32 ? 1 : 2];
     cost->seconds += clock_seconds() - start;
     cost->multiply_adds += (double)rows * columns * PANEL;
-    cost->weight_bytes += (double)layout_bytes(layout, (size_t)columns * PANEL);
+    cost->bytes_read += (double)layout_bytes(layout, (size_t)columns * PANEL);
 }
 
 static void multiply_coded(const struct coded_product *product)
@@ -46,7 +46,9 @@ static void scan(const struct state_scan *state_scan)
 {
     double start = clock_seconds();
     real->floats->scan(state_scan);
-    own_trace()->scan.seconds += clock_seconds() - start;
+    struct kernel_cost *cost = &own_trace()->scan;
+    cost->seconds += clock_seconds() - start;
+    cost->bytes_read += (double)state_scan->key_size * state_scan->value_size * sizeof(float);
 }
 
 static void quantize(enum layout_id layout, bool narrow_sums, const float *x, int count, struct input_slab *out,
@@ -82,7 +84,7 @@ void trace_start(struct cpu *cpu)
 static void add_cost(struct kernel_cost *sum, struct kernel_cost cost)
 {
     sum->seconds += cost.seconds;
-    sum->weight_bytes += cost.weight_bytes;
+    sum->bytes_read += cost.bytes_read;
     sum->multiply_adds += cost.multiply_adds;
 }
 

@@ -5,7 +5,7 @@
 
 /* Totals over all threads. */
 struct kernel_cost {
-    double seconds, weight_bytes, multiply_adds;
+    double seconds, bytes_read, multiply_adds;
 };
 
 enum { ROW_CLASSES = 3 };

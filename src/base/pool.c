@@ -21,7 +21,7 @@ enum { LINE = 64, LINE_PAIR = 2 * LINE }; /* cache lines are fetched in pairs */
 enum { READ_AHEAD_STEP = 4 * LINE };
 
 /* Runs shrink with what is left of a share, so that all threads end together. */
-enum { MAX_RUN = POOL_MAX_RUN, RUNS_IN_REST = 2 };
+enum { RUNS_IN_REST = 2 };
 
 /* In a share: its tasks are claimed in runs. */
 #define IN_RUNS ((uint64_t)1 << 63)
@@ -137,7 +137,7 @@ static struct run claim(struct worker *worker, bool own)
         if (first == end)
             return (struct run){0};
         int count = 1;
-        while (share & IN_RUNS && count < MAX_RUN && 2 * count * RUNS_IN_REST <= end - first)
+        while (share & IN_RUNS && count < POOL_MAX_RUN && 2 * count * RUNS_IN_REST <= end - first)
             count *= 2;
         if (atomic_compare_exchange_weak(&worker->share, &share,
                                          own ? share + (uint64_t)count : share - ((uint64_t)count << 32)))
@@ -194,8 +194,8 @@ void pool_foresee(struct pool *pool, int thread, const void *first, const void *
 static void run_loop(struct pool *pool, int count, struct loop loop)
 {
     if (count <= 1 || pool->threads == 1) {
-        for (int first = 0; first < count; first += MAX_RUN)
-            perform(&loop, (struct run){first, MIN(first + MAX_RUN, count)}, 0);
+        for (int first = 0; first < count; first += POOL_MAX_RUN)
+            perform(&loop, (struct run){first, MIN(first + POOL_MAX_RUN, count)}, 0);
         return;
     }
     unsigned seen = atomic_load(&pool->finished.count);

@@ -3,8 +3,8 @@
  * A lane owns an output, and a quad of inputs is broadcast to all lanes. A few rows unpack the codes in registers;
  * many rows share a copy of the slab that is expanded to bytes in the L1 cache.
  *
- * A core reads several places at once faster than one, by up to a half on AMD. So with few rows, a product's panels are
- * cut into as many as four streams, which take turns slab by slab. */
+ * A core reads several places at once faster than one, by up to a half on AMD. So while the rows fit one tile, a
+ * product's panels are cut into as many as four streams, which take turns slab by slab. */
 #pragma once
 
 #include "backend/cpu/kernels/coded_slab.h"
@@ -305,7 +305,7 @@ INLINE void multiply_panels(enum layout_id layout, const struct coded_product *p
 {
     struct slab slab;
     read_table(layout, slab.table);
-    for (int done = 0, streams = p->rows < EXPAND_FROM_ROWS ? STREAMS : 1; done < p->panels; streams /= 2) {
+    for (int done = 0, streams = p->rows <= TILE_ROWS ? STREAMS : 1; done < p->panels; streams /= 2) {
         struct coded_product rest = one_panel(coding_of(layout), *p, done);
         int length = (p->panels - done) / streams;
         if (length)
