@@ -25,6 +25,8 @@ target_link_libraries(many_prompts PRIVATE test_support)
 if(CMAKE_CUDA_COMPILER)
   add_executable(gpu_step gpu_step.c)
   target_link_libraries(gpu_step PRIVATE bench_flags)
+  add_executable(expert_locality expert_locality.c)
+  target_link_libraries(expert_locality PRIVATE bench_flags)
 endif()
 
 add_executable(token_masks token_masks.c)

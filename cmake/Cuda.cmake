@@ -1,6 +1,6 @@
 # Finds nvcc, and turns ROTON_CUDA_ARCHITECTURES into its flags.
 set(ROTON_CUDA_ARCHITECTURES "80;90" CACHE STRING
-    "Compute capabilities to compile for. Later cards compile the first one's PTX when Roton first starts")
+    "Compute capabilities to compile for, or native. Later cards compile the first one's PTX when Roton first starts")
 
 if(ROTON_CUDA AND NOT CMAKE_CUDA_COMPILER)
   find_program(nvcc_program nvcc HINTS $ENV{CUDA_HOME}/bin PATHS /usr/local/cuda/bin /opt/cuda/bin)
@@ -22,6 +22,33 @@ if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.2)
   return()
 endif()
 find_package(CUDAToolkit REQUIRED)
+
+# The cards at hand. One that is newer than this nvcc, or none at all, gets code that any card's driver can compile.
+function(find_native_architectures result)
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader OUTPUT_VARIABLE cards ERROR_QUIET)
+  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-arch OUTPUT_VARIABLE known)
+  string(REGEX MATCHALL "[0-9]+\\.[0-9]" cards "${cards}")
+  string(REPLACE "." "" cards "${cards}")
+  set(found "")
+  foreach(card ${cards})
+    if(card GREATER_EQUAL 80 AND known MATCHES "compute_${card}\n")
+      list(APPEND found ${card})
+    elseif(card GREATER_EQUAL 80)
+      list(APPEND found 80)
+    endif()
+  endforeach()
+  if(NOT found)
+    set(found 80)
+  endif()
+  list(REMOVE_DUPLICATES found)
+  list(SORT found COMPARE NATURAL)
+  message(STATUS "Compiling CUDA for ${found}")
+  set(${result} ${found} PARENT_SCOPE)
+endfunction()
+
+if(ROTON_CUDA_ARCHITECTURES STREQUAL native)
+  find_native_architectures(ROTON_CUDA_ARCHITECTURES)
+endif()
 
 list(GET ROTON_CUDA_ARCHITECTURES 0 oldest)
 set(ROTON_CUDA_TARGETS -gencode=arch=compute_${oldest},code=compute_${oldest})

@@ -11,11 +11,20 @@
 #include "backend/step.h"
 #include "base/error.h"
 
+enum { MAX_CARDS = 8 };
+
+/* GPUs by CUDA's numbers. One may be named twice, and is then shared out. */
+struct card_list {
+    int ordinals[MAX_CARDS];
+    int count; /* 0 is as many as a model needs */
+};
+
 struct backend_options {
     const char *name;    /* "cpu", "cuda", or NULL or "auto" for the GPU when one is usable */
     const char *kernels; /* forces an instruction set or GPU path; NULL picks the fastest */
     int threads;         /* 0 picks from the affinity mask and the cgroup's quota */
-    size_t gpu_memory;   /* a cap on all device memory; 0 is what is free */
+    size_t gpu_memory;   /* a cap on each card's memory; 0 is what is free */
+    struct card_list cards;
     bool kv_bytes;       /* keys and values are kept in 8 bits */
     bool shared;         /* it takes turns with the process's other shared back ends */
 };
@@ -38,6 +47,8 @@ struct capabilities {
     bool ops_on_outputs; /* any op that takes each row alone can run on the outputs' rows only */
     bool quick_grids;    /* it looks up a compact form's grid (compact.h) in registers, not in memory */
     bool sees_ahead;     /* it heeds a row's `ahead` */
+    bool cpu_products;   /* it multiplies coded weights with the CPU's arithmetic, so they may live on either */
+    bool unified;        /* a GPU whose memory is the host's */
     int step_rows;       /* that make a step efficient */
 };
 

@@ -18,7 +18,8 @@ struct transfer {
     void *to;
     const void *from;
     size_t bytes, count, to_stride, from_stride;
-    bool with_host; /* one side is the host's memory, so the copy must be done when the call returns */
+    bool with_host; /* one side is not the device's own memory, so the copy must be done when the call returns */
+    size_t padding; /* bytes after each run that a GPU sets to zero */
 };
 
 struct device_ops {
@@ -63,6 +64,7 @@ struct device {
     int index;           /* by which ops and weights name it */
     struct device *host; /* the CPU that holds its offloaded weights, or NULL */
     struct memory_plan plan;
+    struct device *next_card; /* another GPU that the same graph is to use, or NULL */
 };
 
 /* The pages that hold a span's keys and values in this pool. */

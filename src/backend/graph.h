@@ -43,8 +43,8 @@ struct weights {
 
     /* Placement's decisions: */
     int device;
-    bool offloaded; /* experts on the CPU, whose ops run on a GPU: it has the CPU compute them, or does as the CPU does
-                     */
+    bool offloaded;     /* on the CPU, though its op runs on a GPU, which has the CPU compute it or does as the CPU does */
+    int cached_experts; /* of offloaded ones, the GPU keeps copies of so many */
     size_t paging_bytes; /* if not 0, the CPU keeps only so much of these experts, and reads the rest when needed */
 
     void *loaded; /* the device's own form */
@@ -373,6 +373,7 @@ struct graph {
     struct weights **weights;
     struct state_pool **pools;
     int op_count, value_count, weights_count, pool_count, layer_count;
+    int other_cards; /* GPUs beside the main one */
     size_t op_capacity, value_capacity;
 };
 

@@ -27,7 +27,7 @@ struct axis {
 struct bench {
     struct axis prompts, requests, depths;
     int generate, repeat;
-    bool json;
+    bool json, report;
     struct model_flags flags;
     struct model *model;
     struct speed_test *test;
@@ -59,6 +59,11 @@ static long long peak_resident_bytes(void)
 
 static void print_result(const struct bench *bench, struct workload load, struct speed speed)
 {
+    if (bench->report) {
+        printf("| %d | %d | %d | %d | %.1f | %.2f |\n", load.depth, load.prompt, load.generate, load.requests,
+               speed.prefill, speed.decode);
+        return;
+    }
     if (!bench->json) {
         printf("%8d %8d %8d %8d %12.1f %12.2f\n", load.depth, load.prompt, load.generate, load.requests, speed.prefill,
                speed.decode);
@@ -104,9 +109,23 @@ static bool measure(const struct bench *bench, struct workload load, struct erro
     return true;
 }
 
+/* It leaves out the model's path, which may name its owner. */
+static void print_report_heading(const struct bench *bench)
+{
+    const struct model *model = bench->model;
+    printf("| Roton | " ROTON_VERSION " |\n|---|---|\n| Model | %s, %.1f billion parameters |\n| Runs on | %s |\n"
+           "| Weights there | %.1f GiB |\n| Arithmetic | `%s` |\n| Each figure | The median of %d |\n\n",
+           model->family, 1e-9 * (double)model->parameters, model->backend->description,
+           (double)model->backend->weight_bytes / (1 << 30), model->backend->arithmetic, bench->repeat);
+    printf("| Depth | Prompt | Generated | Requests | Prefill, tokens/s | Decode, tokens/s |\n"
+           "|---|---|---|---|---|---|\n");
+}
+
 static bool measure_all(const struct bench *bench, struct error *err)
 {
-    if (!bench->json)
+    if (bench->report)
+        print_report_heading(bench);
+    else if (!bench->json)
         printf("%s on %s, loaded in %.2f s\n%8s %8s %8s %8s %12s %12s\n", bench->model->family,
                bench->model->backend->description, bench->load_seconds, "depth", "prompt", "generate", "requests",
                "prefill t/s", "decode t/s");
@@ -146,14 +165,20 @@ static bool load_and_measure(struct bench *bench, const char *path, struct error
     return measured;
 }
 
+static bool choose_defaults(struct bench *bench, struct error *err)
+{
+    if (!bench->prompts.text)
+        bench->prompts.text = bench->report ? "512,2048" : "512";
+    if (!bench->requests.text)
+        bench->requests.text = bench->report ? "1,4" : "1";
+    if (!bench->repeat)
+        bench->repeat = bench->report ? 3 : 1;
+    return !(bench->json && bench->report) || failure_as(err, ERROR_INVALID, "choose --json or --report, not both");
+}
+
 static bool run(const struct command *command, int argc, char **argv, struct error *err)
 {
-    struct bench bench = {.prompts.text = "512",
-                          .requests.text = "1",
-                          .depths.text = "0",
-                          .generate = 128,
-                          .repeat = 1,
-                          .flags.drafts.method = DRAFT_OFF};
+    struct bench bench = {.depths.text = "0", .generate = 128, .flags.drafts.method = DRAFT_OFF};
     const struct flag flags[] = {
         {"prompt", FLAG_TEXT, &bench.prompts.text, "N,...", "prompt tokens of each request (default: 512)", 0, 0},
         {"generate", FLAG_TOKENS, &bench.generate, "N", "tokens that each decodes (default: 128)", 0, MAX_TOKENS},
@@ -161,10 +186,11 @@ static bool run(const struct command *command, int argc, char **argv, struct err
         {"depth", FLAG_TEXT, &bench.depths.text, "N,...", "tokens in each context beforehand (default: 0)", 0, 0},
         {"repeat", FLAG_INT, &bench.repeat, "N", "measure this often, and give the median", 1, MAX_REPEAT},
         {"json", FLAG_SWITCH, &bench.json, NULL, "print a line with one JSON object for each result", 0, 0},
+        {"report", FLAG_SWITCH, &bench.report, NULL, "measure the usual cases, as a table to paste into an issue", 0, 0},
         {0},
     };
     struct arguments arguments = {.flags = flags, .model = &bench.flags, .min_operands = 1, .max_operands = 1};
-    if (!arguments_parse(&arguments, command, argc, argv, err) ||
+    if (!arguments_parse(&arguments, command, argc, argv, err) || !choose_defaults(&bench, err) ||
         !parse_axis(&bench.prompts, "prompt", 0, MAX_TOKENS, err) ||
         !parse_axis(&bench.requests, "requests", 1, MAX_REQUESTS, err) ||
         !parse_axis(&bench.depths, "depth", 0, MAX_TOKENS, err))

@@ -45,6 +45,17 @@ static bool check_cpu_variants(const char *path, struct model_options options, s
     return true;
 }
 
+static bool check_spilled(const char *path, struct model_options options, struct ledger *ledger, struct error *err)
+{
+    options.backend.kernels = options.backend.kernels ? options.backend.kernels : "integer";
+    options.spills = true;
+    struct model *model = model_load(path, &options, err);
+    bool ran = model && check_variant(model, ledger, "coded matrices in main memory", err);
+    if (model)
+        model_free(model);
+    return ran;
+}
+
 /* Takes the tower. Any token can stand for an image's, since their own embeddings go unused. */
 static bool check_images(struct model *model, struct tower *tower, const struct model_options *options,
                          struct ledger *ledger, struct error *err)
@@ -68,7 +79,7 @@ static bool check_model(const char *name, const char *path, struct model_options
         return false;
     }
     printf("%s on %s\n", model->family, model->backend->description);
-    bool on_cpu = !strcmp(model->backend->name, "cpu");
+    bool on_cpu = !strcmp(model->backend->name, "cpu"), may_spill = model->backend->can.cpu_products;
     bool ran =
         check_steps(model, ledger, err) && check_cache(model, NULL, ledger, err) && check_drafts(model, ledger, err);
     if (ran && tower)
@@ -76,6 +87,8 @@ static bool check_model(const char *name, const char *path, struct model_options
     else
         tower_free(tower);
     model_free(model);
+    if (ran && !quick && may_spill)
+        return check_spilled(path, options, ledger, err);
     return ran && (quick || !on_cpu || check_cpu_variants(path, options, ledger, err));
 }
 
@@ -83,7 +96,7 @@ static bool run(const struct command *command, int argc, char **argv, struct err
 {
     bool quick = false;
     const struct flag flags[] = {
-        {"quick", FLAG_SWITCH, &quick, NULL, "leave out the CPU's other instruction sets and thread counts", 0, 0},
+        {"quick", FLAG_SWITCH, &quick, NULL, "leave out other instruction sets, thread counts and placements", 0, 0},
         {0},
     };
     struct model_flags model = {0};

@@ -40,7 +40,7 @@ static void probe(struct machine *machine)
     machine->threads = system_threads_for(&machine->limits);
     if (!cuda_usable(&machine->why_no_gpu))
         return;
-    struct device *gpu = cuda_open(&(struct backend_options){0}, &machine->why_no_gpu);
+    struct device *gpu = cuda_open(&(struct backend_options){0}, 0, &machine->why_no_gpu);
     if (!gpu)
         return;
     memcpy(machine->gpu, gpu->description, sizeof machine->gpu);

@@ -90,7 +90,8 @@ static size_t plan_gpu_cache(const struct backend *backend, size_t budget, size_
     size_t running = (size_t)plan->parallel * pages_for(plan->memory.context);
     if (!budget)
         return running;
-    split_budget(backend, budget, plan->cache.host_slots);
+    if (!backend->can.unified) /* where that tier would be the same memory again */
+        split_budget(backend, budget, plan->cache.host_slots);
     plan->cache.device_cached[SLOT_PAGE] = MAX_PAGES;
     plan->cache.device_cached[SLOT_STATE] =
         checkpoints_in(backend, spare, slots_in(spare / 4, backend->slot_bytes[SLOT_STATE], MAX_CHECKPOINTS));

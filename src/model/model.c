@@ -51,18 +51,21 @@ static bool open_backend(struct model *model, struct description *description, c
         return false;
     struct graph graph = description_lower(description, device->can);
     struct placement_limits limits = {
-        .gpu_bytes = device->can.host_memory ? 0 : MAX(device->ops->free_bytes(device), 1),
         .host_bytes = options->host_memory ? options->host_memory : system_available_memory(),
         .context = options->context,
         .max_context = description->max_context,
         .kv_bytes = options->backend.kv_bytes,
-        .quick_grids = device->can.quick_grids,
+        .spills = options->spills,
     };
+    if (!(device = device_fit(device, &graph, &options->backend, &limits, err))) {
+        graph_free(&graph);
+        return false;
+    }
     model->description = placement_plan(&graph, limits).pages_experts || description->reads_files ? description : NULL;
     if (device_yields_to_cpu(device, &graph, &options->backend)) {
         struct model_options on_cpu = *options;
         on_cpu.backend.name = "cpu", on_cpu.backend.kernels = NULL;
-        device->ops->close(device);
+        device_close(device);
         graph_free(&graph);
         return open_backend(model, description, &on_cpu, err);
     }

@@ -18,6 +18,7 @@ struct model_options {
     const char *cache_dir; /* where; NULL is the default */
     int context;           /* tokens to leave room for when the weights crowd a GPU; 0 is the usual */
     size_t host_memory;    /* plans for only this much main memory; 0 is what is free */
+    bool spills;           /* for checks: whatever may stay in main memory without changing a bit does so */
     bool may_pool;         /* otherwise an embedder or a reranker is refused */
 };
 

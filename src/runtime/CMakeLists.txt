@@ -1,6 +1,8 @@
 target_sources(roton_core PRIVATE
   devices.c
   load.c
+  moves.c
+  pipeline.c
   placement.c
   runtime.c
   slots.c

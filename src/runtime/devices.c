@@ -27,8 +27,8 @@ static struct device *open_best(const struct backend_options *options, struct er
     if (options->kernels && is_cpu_kernel_set(options->kernels))
         return cpu_open(options, err);
     struct error why_not;
-    if (cuda_usable(&why_not))
-        return cuda_open(options, err);
+    if (options->cards.count || cuda_usable(&why_not))
+        return cuda_open(options, 0, err);
     if (nvidia_gpu_present())
         log_warning("this machine has an NVIDIA GPU, but Roton is using the CPU: %s", why_not.message);
     return cpu_open(options, err);
@@ -45,7 +45,7 @@ bool device_yields_to_cpu(struct device *device, struct graph *graph, const stru
     bool supported = true;
     device->graph = graph;
     for (int i = 0; supported && is_automatic(options) && !device->can.host_memory && i < graph->op_count; i++)
-        supported = graph->ops[i].device != device->index || device->ops->supports(device, &graph->ops[i], &why);
+        supported = graph->ops[i].device == host_device(graph) || device->ops->supports(device, &graph->ops[i], &why);
     device->graph = NULL;
     if (!supported)
         log_warning("this model runs on the CPU: %s", why.message);
@@ -59,8 +59,59 @@ struct device *device_open(const struct backend_options *options, struct error *
     if (!strcasecmp(options->name, "cpu"))
         return cpu_open(options, err);
     if (!strcasecmp(options->name, "cuda"))
-        return cuda_open(options, err);
+        return cuda_open(options, 0, err);
     error_set(err, ERROR_INVALID, "unknown back end '%s'; choose auto, cpu or cuda", options->name);
+    return NULL;
+}
+
+void device_close(struct device *device)
+{
+    for (struct device *next; device; device = next) {
+        next = device->next_card;
+        device->ops->close(device);
+    }
+}
+
+static size_t room_of(struct device *device)
+{
+    return device->can.host_memory ? 0 : MAX(device->ops->free_bytes(device), 1);
+}
+
+/* A card that was not asked for by name, and cannot be opened, is done without. */
+static bool add_cards(struct device *main, const struct graph *graph, const struct backend_options *options,
+                      struct placement_limits *limits, struct error *err)
+{
+    int named = options->cards.count, available = named ? named : cuda_cards((int[MAX_CARDS]){0});
+    struct device *last = main;
+    for (int i = 1, count = 1; i < available && (named || !placement_fits(graph, *limits)); i++) {
+        if ((last->next_card = cuda_open(options, i, err)))
+            limits->gpu_bytes[count++] = room_of(last = last->next_card);
+        else if (named)
+            return false;
+        else
+            log_warning("a GPU is left out: %s", err->message);
+    }
+    return true;
+}
+
+struct device *device_fit(struct device *device, const struct graph *graph, const struct backend_options *options,
+                          struct placement_limits *limits, struct error *err)
+{
+    limits->gpu_bytes[MAIN_DEVICE] = room_of(device);
+    bool splits = !device->can.host_memory && (options->cards.count > 1 || !placement_fits(graph, *limits));
+    struct backend_options own = *options;
+    if (splits && !own.kernels) {
+        own.kernels = "integer";
+        device_close(device);
+        if (!(device = cuda_open(&own, 0, err)))
+            return NULL;
+    }
+    limits->quick_grids = device->can.quick_grids;
+    limits->cpu_products = device->can.cpu_products;
+    limits->unified = device->can.unified;
+    if (!splits || add_cards(device, graph, &own, limits, err))
+        return device;
+    device_close(device);
     return NULL;
 }
 

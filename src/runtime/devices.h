@@ -1,9 +1,17 @@
 /* Finds and opens the devices of all back ends. */
 #pragma once
 
-#include "backend/device.h"
+#include "runtime/placement.h"
 
 struct device *device_open(const struct backend_options *options, struct error *err);
+
+/* Closes its next cards too. */
+void device_close(struct device *device);
+
+/* Fills in what `limits` says of the devices. If a GPU cannot hold the graph alone, it is joined by as many other cards
+ * as that takes, and unless the options name kernels it is opened again with the integer ones. On failure it is closed. */
+struct device *device_fit(struct device *device, const struct graph *graph, const struct backend_options *options,
+                          struct placement_limits *limits, struct error *err);
 
 /* Whether device_open would choose a GPU, and what would be free there: 0 if it cannot be opened. */
 bool device_is_gpu(const struct backend_options *options);

@@ -1,8 +1,10 @@
 /* Puts a graph on its devices, and names the result. */
 #include <stdio.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "runtime/internal.h"
+#include "runtime/moves.h"
 
 static bool check_ops(const struct runtime *runtime, struct error *err)
 {
@@ -54,36 +56,73 @@ static bool compile_program(struct runtime *runtime, enum program_id id, struct 
     return true;
 }
 
-static int host_layer_count(const struct graph *graph, bool offloaded)
+static int layer_count(const struct graph *graph, int device, bool (*counts)(const struct weights *))
 {
     int count = 0, last = -1;
     for (int i = 0; i < graph->weights_count; i++) {
         const struct weights *weights = graph->weights[i];
-        if (weights->device == HOST_DEVICE && weights->offloaded == offloaded && weights->layer != last)
+        if (weights->device == device && counts(weights) && weights->layer != last)
             count++, last = weights->layer;
     }
     return count;
 }
 
-/* The CPU and a GPU round differently, so where the layers run is a part of the arithmetic. */
+static bool is_resident(const struct weights *weights)
+{
+    return !weights->offloaded;
+}
+
+static bool is_offloaded_experts(const struct weights *weights)
+{
+    return weights->offloaded && weights->experts;
+}
+
+static bool is_offloaded_floats(const struct weights *weights)
+{
+    return weights->offloaded && !weights_are_coded(weights);
+}
+
+/* The CPU and a GPU round floats differently, so where those run is a part of the arithmetic. */
 static void describe_host(struct backend *backend, const struct graph *graph, const struct device *host)
 {
-    int offloaded = host_layer_count(graph, true), moved = host_layer_count(graph, false);
+    int offloaded =
+        layer_count(graph, host->index, backend->can.cpu_products ? is_offloaded_floats : is_offloaded_experts);
+    int moved = layer_count(graph, host->index, is_resident);
     char *end = backend->arithmetic + strlen(backend->arithmetic);
     /* Experts have no keys, so the width of those, which ends the CPU's name, is left out. */
     const char *kv = strstr(host->arithmetic, "-kv");
     int products = (int)MIN(kv ? (size_t)(kv - host->arithmetic) : strlen(host->arithmetic), 12);
-    if (offloaded) {
-        end += snprintf(end, 34, "+experts%dx%.*s", offloaded, products, host->arithmetic);
+    if (layer_count(graph, host->index, is_offloaded_experts))
         backend->can.step_rows = STREAMED_STEP_ROWS;
-    }
+    if (offloaded)
+        end += snprintf(end, 34, "+experts%dx%.*s", offloaded, products, host->arithmetic);
     if (moved) {
         snprintf(end, 30, "+%dx%.16s", moved, host->arithmetic);
         backend->name = "cuda+cpu";
         backend->weight_bytes += host->weight_bytes;
     }
-    snprintf(backend->description, sizeof backend->description, "%.100s, and the %.48s", backend->device->description,
-             host->description);
+    size_t length = MIN(strlen(backend->description), 100);
+    snprintf(backend->description + length, sizeof backend->description - length, ", and the %.48s", host->description);
+}
+
+/* Cards of one kind give one card's bits, and their shares of a slot lie as on one. But each has its own ring for
+ * sliding windows, and layers on the CPU need no longer be the first. */
+static void describe_cards(struct backend *backend, const struct graph *graph)
+{
+    const struct device *main = backend->device;
+    bool differs = backend->has_windows || (main->host && layer_count(graph, main->host->index, is_resident));
+    uint64_t split = 0;
+    for (const struct device *card = main->next_card; card; card = card->next_card) {
+        differs |= strcmp(card->arithmetic, main->arithmetic) != 0;
+        split = XXH3_64bits_withSeed(card->arithmetic, strlen(card->arithmetic), split);
+        backend->weight_bytes += card->weight_bytes;
+    }
+    for (int i = 0; i < graph->op_count; i++)
+        split = XXH3_64bits_withSeed(&graph->ops[i].device, sizeof graph->ops->device, split);
+    if (differs)
+        snprintf(backend->arithmetic + strlen(backend->arithmetic), 16, "+cards%08x", (unsigned)split);
+    snprintf(backend->description, sizeof backend->description, "%.80s, on %d cards", main->description,
+             graph->other_cards + 1);
 }
 
 static void describe(struct backend *backend, const struct graph *graph)
@@ -93,7 +132,9 @@ static void describe(struct backend *backend, const struct graph *graph)
     backend->can = device->can;
     backend->weight_bytes = device->weight_bytes;
     snprintf(backend->description, sizeof backend->description, "%s", device->description);
-    snprintf(backend->arithmetic, sizeof backend->arithmetic, "%s", device->arithmetic);
+    snprintf(backend->arithmetic, sizeof backend->arithmetic, "%.48s", device->arithmetic);
+    if (device->next_card)
+        describe_cards(backend, graph);
     if (device->host)
         describe_host(backend, graph, device->host);
 }
@@ -109,6 +150,7 @@ bool runtime_load(struct runtime *runtime, struct error *err)
         if (!compile_program(runtime, id, err))
             return false;
     slots_measure(runtime);
+    runtime->pipelined = pipeline_suits(&runtime->graph);
     describe(&runtime->backend, &runtime->graph);
     return true;
 }

@@ -50,8 +50,7 @@ static void encode(struct backend *backend, struct step *step, enum program_id p
         encode_on(runtime, &runtime->members[MAIN_DEVICE], runtime->graph.programs[program]);
 }
 
-/* One side is always the host, so the main device does the copying. */
-static void carry_value(struct runtime *runtime, int value, int to)
+static void carry_value(struct runtime *runtime, int value, int to, int rows)
 {
     struct device *source = runtime->members[runtime->holders[value]].device, *target = runtime->members[to].device;
     struct rows from = source->ops->rows_of(source, value), into = target->ops->rows_of(target, value);
@@ -59,22 +58,23 @@ static void carry_value(struct runtime *runtime, int value, int to)
         .to = into.values,
         .from = from.values,
         .bytes = (size_t)runtime->graph.values[value].width * sizeof(float),
-        .count = (size_t)runtime->step->row_count,
+        .count = (size_t)rows,
         .to_stride = into.stride * sizeof(float),
         .from_stride = from.stride * sizeof(float),
         .with_host = true,
     };
-    runtime->backend.device->ops->copy(runtime->backend.device, transfer);
+    transfer.padding = target->can.host_memory ? 0 : transfer.to_stride - transfer.bytes;
+    struct device *gpu = target->can.host_memory ? source : target;
+    gpu->ops->copy(gpu, transfer);
     runtime->holders[value] = to;
 }
 
-/* Fetches what a stretch reads from other devices, and notes what it will write. */
-static void carry_inputs(struct runtime *runtime, struct program stretch)
+void runtime_carry_inputs(struct runtime *runtime, struct program stretch, int rows)
 {
     for (const struct op *op = runtime->graph.ops + stretch.first; op < runtime->graph.ops + stretch.end; op++) {
         for (size_t i = 0; i < COUNT_OF(op->inputs); i++)
             if (op->inputs[i] && runtime->holders[op->inputs[i]] != op->device)
-                carry_value(runtime, op->inputs[i], op->device);
+                carry_value(runtime, op->inputs[i], op->device, rows);
         for (size_t i = 0; i < COUNT_OF(op->outputs); i++)
             runtime->holders[op->outputs[i]] = op->device;
     }
@@ -83,6 +83,8 @@ static void carry_inputs(struct runtime *runtime, struct program stretch)
 /* Each stretch needs the one before, so the whole step runs here. */
 static bool run_stretches(struct runtime *runtime, struct error *err)
 {
+    if (runtime->program == PROGRAM_STEP && runtime->pipelined && pipeline_pays(runtime->step))
+        return pipeline_run(runtime, err);
     struct program program = runtime->graph.programs[runtime->program];
     for (struct program stretch = {.end = program.first}; stretch.end < program.end;) {
         if (runtime->backend.abandoned)
@@ -91,7 +93,7 @@ static bool run_stretches(struct runtime *runtime, struct error *err)
             tenant_yield(runtime->backend.tenant);
         stretch = runtime_stretch(&runtime->graph, program, stretch.end);
         struct member *member = &runtime->members[runtime->graph.ops[stretch.first].device];
-        carry_inputs(runtime, stretch);
+        runtime_carry_inputs(runtime, stretch, runtime->step->row_count);
         encode_on(runtime, member, stretch);
         if (!member->device->ops->submit(member->device, err) || !member->device->ops->await(member->device, err))
             return false;
@@ -153,14 +155,17 @@ static bool open_host(struct runtime *runtime, const struct backend_options *opt
 {
     bool needed = false;
     for (int i = 0; i < runtime->graph.weights_count; i++)
-        needed |= runtime->graph.weights[i]->device == HOST_DEVICE;
+        needed |= runtime->graph.weights[i]->device == host_device(&runtime->graph);
     if (!needed)
         return true;
     struct backend_options own = {
         .threads = options->threads, .kv_bytes = options->kv_bytes, .shared = options->shared};
-    if ((runtime->backend.device->host = cpu_open(&own, err)))
-        add_member(runtime, runtime->backend.device->host);
-    return runtime->backend.device->host;
+    struct device *host = cpu_open(&own, err);
+    for (struct device *card = runtime->backend.device; card; card = card->next_card)
+        card->host = host;
+    if (host)
+        add_member(runtime, host);
+    return host;
 }
 
 struct backend *runtime_open(struct device *device, struct graph *graph, const struct backend_options *options,
@@ -173,7 +178,9 @@ struct backend *runtime_open(struct device *device, struct graph *graph, const s
     runtime->graph = *graph;
     runtime->holders = xcalloc((size_t)graph->value_count, sizeof *runtime->holders);
     *graph = (struct graph){0};
-    add_member(runtime, device);
+    for (; device; device = device->next_card)
+        add_member(runtime, device);
+    assert(runtime->member_count == host_device(&runtime->graph));
     if (open_host(runtime, options, err) && runtime_load(runtime, err))
         return &runtime->backend;
     close_runtime(&runtime->backend);

@@ -4,10 +4,16 @@
 
 #include "backend/device.h"
 
-/* The numbers by which ops, weights and pools name their devices. */
-enum { MAIN_DEVICE, HOST_DEVICE, MAX_DEVICES };
+/* Ops, weights and pools name their devices by number: the main one, any other cards, and then the host.
+ * The other cards run the first layers, in their order, and the main one the last layers and the head. */
+enum { MAIN_DEVICE, MAX_DEVICES = MAX_CARDS + 1 };
 
-/* Loads a placed graph on `device`, and on the CPU where it names the host. It takes the device and the graph, even
- * when it fails. What the graph points to may be freed afterwards, except for the sources of paged weights. */
+static inline int host_device(const struct graph *graph)
+{
+    return 1 + graph->other_cards;
+}
+
+/* Loads a placed graph on `device` and its next cards, and on the CPU where it names the host. It takes the devices and
+ * the graph, even when it fails. What the graph points to may be freed afterwards, except for the sources of paged weights. */
 struct backend *runtime_open(struct device *device, struct graph *graph, const struct backend_options *options,
                              struct error *err);

@@ -1,7 +1,8 @@
 /* Each device's memory: its scratch, and its share of every page, state and log row.
  *
  * A page is the shares of the KV pools in turn. A state is those of the recurrent pools, then the ring of window pages
- * (windows.h). Outside the devices, a slot is each device's share in turn. */
+ * (windows.h). Outside the devices, a slot is each device's share in turn: the cards' in the order of their layers,
+ * and then the host's. */
 #include <math.h>
 
 #include "runtime/internal.h"
@@ -84,7 +85,7 @@ size_t slots_free_bytes(struct backend *backend)
     for (int i = 0; i < runtime->member_count; i++) {
         const struct member *member = &runtime->members[i];
         if (member->runs_ops)
-            least = fmin(least, (double)member->device->ops->free_bytes(member->device) / (i == HOST_DEVICE ? 2 : 1) *
+            least = fmin(least, (double)member->device->ops->free_bytes(member->device) / (i == host_device(&runtime->graph) ? 2 : 1) *
                                     worth(backend, member));
     }
     return (size_t)least;
@@ -99,9 +100,13 @@ static size_t lay_out_scratch(struct device *device, const struct memory_plan *p
 
 size_t slots_scratch_bytes(struct backend *backend, const struct memory_plan *plan)
 {
-    const struct member *member = &runtime_of(backend)->members[MAIN_DEVICE];
-    size_t bytes = lay_out_scratch(member->device, plan, NULL) + windows_spare_bytes(&member->windows, plan);
-    return (size_t)((double)bytes * worth(backend, member));
+    const struct runtime *runtime = runtime_of(backend);
+    double most = 0;
+    for (const struct member *m = runtime->members; m < runtime->members + host_device(&runtime->graph); m++) {
+        size_t bytes = lay_out_scratch(m->device, plan, NULL) + windows_spare_bytes(&m->windows, plan);
+        most = fmax(most, (double)bytes * worth(backend, m));
+    }
+    return (size_t)most;
 }
 
 static bool reserve_member(struct member *member, const struct memory_plan *plan, struct error *err)
@@ -144,7 +149,8 @@ static void move_slot(struct backend *backend, enum slot_kind kind, int to, int 
 {
     const struct runtime *runtime = runtime_of(backend);
     size_t offset = 0;
-    for (const struct member *m = runtime->members; m < runtime->members + runtime->member_count; m++) {
+    for (int i = 0, cards = host_device(&runtime->graph); i < runtime->member_count; i++) {
+        const struct member *m = &runtime->members[i < cards ? (i + 1) % cards : i];
         size_t bytes = m->slot_bytes[kind];
         struct transfer transfer = {
             .to = to == NO_STATE ? outside + offset : m->slots[kind] + (size_t)to * bytes,

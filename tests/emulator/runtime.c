@@ -62,9 +62,11 @@ const char *cudaGetErrorString(cudaError_t error)
 /* clang-format off */
 CALL(cudaGetLastError(void))
 CALL(cudaDriverGetVersion(int *version), *version = CUDART_VERSION)
+CALL(cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, int device), *value = 0)
+CALL(cudaSetDevice(int device))
 CALL(cudaGetDeviceCount(int *count), *count = 1)
 CALL(cudaGetDeviceProperties(struct cudaDeviceProp *properties, int device), *properties = card)
-CALL(cudaFuncGetAttributes(struct cudaFuncAttributes *attributes, const void *kernel))
+CALL(cudaFuncGetAttributes(struct cudaFuncAttributes *attributes, const void *kernel), attributes->ptxVersion = 90)
 
 CALL(cudaMemGetInfo(size_t *available, size_t *total), *available = *total = MEMORY_BYTES)
 CALL(cudaMalloc(void **memory, size_t size), *memory = fresh_memory(size))
@@ -73,6 +75,8 @@ CALL(cudaHostAlloc(void **memory, size_t size, unsigned flags), *memory = fresh_
 CALL(cudaFree(void *memory), free(memory))
 CALL(cudaFreeHost(void *memory), free(memory))
 CALL(cudaMemsetAsync(void *to, int value, size_t size, cudaStream_t stream), memset(to, value, size))
+CALL(cudaMemset2DAsync(void *to, size_t stride, int value, size_t size, size_t rows, cudaStream_t stream),
+     for (size_t i = 0; i < rows; i++) memset((char *)to + i * stride, value, size))
 CALL(cudaMemcpy(void *to, const void *from, size_t size, enum cudaMemcpyKind way), memcpy(to, from, size))
 CALL(cudaMemcpyAsync(void *to, const void *from, size_t size, enum cudaMemcpyKind way, cudaStream_t stream),
      memcpy(to, from, size))
@@ -89,6 +93,7 @@ CALL(cudaStreamSynchronize(cudaStream_t stream))
 CALL(cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags), *event = NULL)
 CALL(cudaEventDestroy(cudaEvent_t event))
 CALL(cudaEventRecord(cudaEvent_t event, cudaStream_t stream))
+CALL(cudaEventQuery(cudaEvent_t event))
 CALL(cudaEventSynchronize(cudaEvent_t event))
 
 CALL(cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode),

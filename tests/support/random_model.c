@@ -7,7 +7,7 @@
 #include "base/alloc.h"
 #include "base/half.h"
 #include "model/lower.h"
-#include "runtime/placement.h"
+#include "runtime/moves.h"
 
 enum { DELTA_HEAD_SIZE = 128, MAMBA_STATE_SIZE = 128, CONV_TAPS = 4, CONV_GROUP = 16, MAX_LAYERS = 32 };
 
@@ -519,19 +519,34 @@ static void add_layers(struct random_model *model, struct builder *b)
     add_layer(b, describe(b, "H"));
 }
 
+static void place_on_host(struct graph *graph, const struct random_shape *shape, int layer)
+{
+    if (shape->cpu_layers >> (layer - 1) & 1) {
+        move_layer(graph, layer, host_device(graph));
+    } else if (shape->host_products) {
+        for (enum offload_kind kind = 0; kind < OFFLOAD_KINDS; kind++)
+            offload_layer(graph, layer, kind);
+        cache_experts(graph, layer, 0.5);
+    } else if (shape->host_experts) {
+        offload_layer(graph, layer, OFFLOAD_EXPERTS);
+    }
+}
+
 static struct backend *load_layers(const struct builder *b, struct device *device, struct error *err)
 {
     const struct layer_spec *specs[MAX_LAYERS];
     for (int i = 0; i < b->layer_count; i++)
         specs[i] = &b->layers[i];
     struct graph graph = lower_model(specs, b->layer_count, device->can);
-    for (int i = 1; i < b->layer_count; i++) {
-        if (!device->can.host_memory && b->shape->cpu_layers >> (i - 1) & 1)
-            placement_move_layer(&graph, i);
-        else if (!device->can.host_memory && b->shape->host_experts)
-            placement_offload_experts(&graph, i);
+    for (const struct device *card = device->next_card; card; card = card->next_card)
+        graph.other_cards++;
+    for (int i = 0; i < b->layer_count; i++) {
+        if (i <= graph.other_cards * b->shape->card_layers && graph.other_cards)
+            move_layer(&graph, i, 1 + MAX(i - 1, 0) / b->shape->card_layers);
+        if (i && !device->can.host_memory)
+            place_on_host(&graph, b->shape, i);
         if (b->shape->paged_experts)
-            placement_page_experts(&graph, i, 0);
+            page_experts(&graph, i, 0);
     }
     return runtime_open(device, &graph, &(struct backend_options){.threads = 2, .kv_bytes = b->shape->kv_bytes}, err);
 }

@@ -41,6 +41,8 @@ struct random_shape {
     bool float_embedding;             /* in float16, whatever `layout` is */
     bool kv_bytes;                    /* the back end must have been opened with the same */
     bool host_experts, paged_experts; /* the latter with the least room */
+    bool host_products;               /* all coded ones that can be, of which a GPU caches half of any experts */
+    int card_layers;                  /* each of a device's next cards takes so many letters of `layers` */
     unsigned cpu_layers;              /* beside a GPU: a bit for each letter of `layers` */
 
     /* NULL; or MTP's "iaf" or "iax", where i is its input; or a block drafter's "Mbc", "Mbcbc" and so on, where M mixes

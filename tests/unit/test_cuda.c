@@ -46,7 +46,10 @@ static struct test_model *open_model(const struct random_shape *shape, const cha
     struct error err;
     struct backend_options options = {
         .name = backend, .kernels = kernels, .threads = SIZE(1, 0), .kv_bytes = shape->kv_bytes};
-    struct test_model *model = random_model_load(device_open(&options, &err), shape, &err);
+    struct device *device = device_open(&options, &err), *last = device;
+    for (int i = 0; last && shape->card_layers && (i + 1) * shape->card_layers < (int)strlen(shape->layers); i++)
+        last = last->next_card = device_open(&options, &err);
+    struct test_model *model = last ? random_model_load(device, shape, &err) : NULL;
     if (!model) {
         fail_msg("%s", err.message);
         abort();
@@ -58,7 +61,7 @@ static struct test_model *open_model(const struct random_shape *shape, const cha
 static struct test_model *open_reference(struct random_shape shape, int stop_at_router)
 {
     shape.dequantised = true;
-    shape.paged_experts = false;
+    shape.paged_experts = false, shape.card_layers = 0;
     shape.stop_at_router = stop_at_router;
     return open_model(&shape, "cpu", NULL);
 }
@@ -159,6 +162,8 @@ static int check_case(const struct gpu_case *c, struct emulated_work work)
     struct outcome *want = NULL;
     int failures = 0, cutting_count = SIZE(work.random_spans, false) ? 0 : (int)COUNT_OF(cuttings);
     for (int path = 0, path_count = cuda_kernel_names(paths, 4); path < path_count; path++) {
+        if (strstr(paths[path], "integer"))
+            continue;
         struct test_model *gpu = open_model(&c->shape, "cuda", paths[path]);
         if (path == 0) {
             want = run_in_cuts(gpu, &workload, cuttings[0]);
@@ -183,6 +188,95 @@ static void check_cases(const struct gpu_case *cases, size_t count, struct emula
     for (size_t i = 0; i < count; i++)
         failures += check_case(&cases[i], work);
     assert_int_equal(failures, 0);
+}
+
+/* The CPU computes the short cuts of a model that is in main memory, so that shows the arithmetic to be the CPU's. */
+static int check_placements(const struct gpu_case *c, struct emulated_work work)
+{
+    struct workload workload = workload_for(work);
+    struct random_shape shapes[] = {c->shape, c->shape, c->shape};
+    shapes[0].card_layers = shapes[1].card_layers = 0, shapes[1].host_products = true;
+    struct test_model *gpu = open_model(shapes, "cuda", "integer");
+    struct outcome *want = run_in_cuts(gpu, &workload, NULL);
+    int failures = !agrees_with_cpu(c, &workload, want) + !matches_golden(c->name, gpu->backend, want);
+    char *arithmetic = xstrdup(gpu->backend->arithmetic);
+    gpu->close(gpu);
+
+    static const char *const places[] = {"resident", "in main memory", "on cards"};
+    const char *paths[4];
+    int path_count = cuda_kernel_names(paths, 4);
+    for (int place = 0; place < 2 + (c->shape.card_layers > 0); place++) {
+        gpu = open_model(&shapes[place], "cuda", place ? "integer" : paths[path_count - 1]);
+        if (place < 2 || !gpu->backend->has_windows)
+            assert_string_equal(gpu->backend->arithmetic, arithmetic);
+        for (int i = SIZE(place < 2, 0); i < SIZE(2 - (place == 2), (int)COUNT_OF(cuttings)); i++)
+            failures += differs(run_in_cuts(gpu, &workload, cuttings[i]), want, c->name, places[place], "cutting", i);
+        for (int seed = 0; seed < SIZE(work.random_spans && place, 2); seed++)
+            failures += differs(run_randomly(gpu, &workload, (uint64_t)seed), want, c->name, places[place], "seed", seed);
+        gpu->close(gpu);
+    }
+    free(arithmetic);
+    outcome_free(want);
+    return failures;
+}
+
+static void check_integer_cases(const struct gpu_case *cases, size_t count, struct emulated_work work)
+{
+    int failures = 0;
+    for (size_t i = 0; i < count; i++)
+        failures += check_placements(&cases[i], work);
+    assert_int_equal(failures, 0);
+}
+
+/* Bounds on the integer path are for activations of 8 bits, which the reference does not round. */
+static void integer_layouts_multiply(void **state)
+{
+    (void)state;
+    struct gpu_case cases[LAYOUT_COUNT];
+    char names[LAYOUT_COUNT][64];
+    size_t count = 0;
+    for (enum layout_id layout = LAYOUT_BF16 + 1; layout < LAYOUT_COUNT; layout++, count++) {
+        int unit = MAX(layouts[layout].block, 32);
+        snprintf(names[count], sizeof *names, "layouts/%s", layouts[layout].name);
+        cases[count] = (struct gpu_case){names[count], layouts[layout].block == 256 ? 0.043 : 0.024,
+                                         .shape = {"f", layout, layout, 103, ROUND_UP(SIZE(130, 2400), unit),
+                                                   ROUND_UP(SIZE(270, 4700), unit), .tied = layout % 2,
+                                                   .row_scales = layout % 3 == 0, .biases = layout % 4 == 0}};
+    }
+    check_integer_cases(cases, count, (struct emulated_work){.lengths = {49}, .scored_rows = 7});
+}
+
+static void integer_models_agree(void **state)
+{
+    (void)state;
+    const struct gpu_case cases[] = {
+        {"hybrid-mtp", 0.078,
+         .shape = {"dfau", LAYOUT_4_ZERO_32, LAYOUT_4_MIN_64, 300, 64, 64, 2, 1, 64, .key_heads = 1, .value_heads = 2,
+                   .tied = true, .card_layers = 2, .drafter = "iaf", .draft_vocabulary = 256}},
+        {"experts", 0.02,
+         .shape = {"x", LAYOUT_4_MIN_32, LAYOUT_4_FP4_16, 100, SIZE(96, 2080), SIZE(32, 544), .experts = SIZE(6, 64),
+                   .experts_used = SIZE(2, 8), .shared_ffn = 64}},
+        {"gemma", 0.04,
+         .shape = {"wxtf", LAYOUT_8_ZERO_32, LAYOUT_8_ZERO_32, 100, 64, 32, .experts = 2, .experts_used = 2,
+                   .shared_ffn = 32, .window = 20, .window_heads = 2, .window_kv_heads = 1, .window_head_size = 64,
+                   .token_input = 32, .as_gemma = true, .images = true}},
+        {"gpt-oss", 0.017,
+         .shape = {"ax", LAYOUT_4_FP4_32, LAYOUT_8_ZERO_32, 100, 64, 32, 2, 1, 64, .plain_attention = true,
+                   .experts = 2, .experts_used = 2, .as_gpt_oss = true, .biases = true}},
+        {"convolution-streams", 0.034,
+         .shape = {"vf", LAYOUT_5_ZERO_32, LAYOUT_5_ZERO_32, 100, 64, 32, .streams = 2}},
+    };
+    check_integer_cases(cases, COUNT_OF(cases), (struct emulated_work){{70, 9}, .scored_rows = 14, .random_spans = true});
+}
+
+/* The step is long enough to be cut into parts, with which three cards overlap. */
+static void integer_cards_overlap(void **state)
+{
+    (void)state;
+    const struct gpu_case cards = {"three-cards", 0.03,
+                                   .shape = {"vax", LAYOUT_4_ZERO_32, LAYOUT_4_ZERO_32, 100, 32, 32, 1, 1, 64,
+                                             .experts = 2, .experts_used = 2, .card_layers = 1}};
+    check_integer_cases(&cards, 1, (struct emulated_work){.lengths = {520}, .scored_rows = 10});
 }
 
 static void every_layout_multiplies(void **state)
@@ -547,6 +641,9 @@ int main(int argc, char **argv)
         cmocka_set_test_filter(argv[1]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_layout_multiplies),
+        cmocka_unit_test(integer_layouts_multiply),
+        cmocka_unit_test(integer_models_agree),
+        cmocka_unit_test(integer_cards_overlap),
         cmocka_unit_test(attention_agrees),
         cmocka_unit_test(recurrence_agrees),
         cmocka_unit_test(feed_forward_agrees),

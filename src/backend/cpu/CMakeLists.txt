@@ -15,6 +15,7 @@ target_sources(roton_core PRIVATE
   offload.c
   packed.c
   pager.c
+  panel_stack.c
   product.c
   rope.c
   row_ops.c

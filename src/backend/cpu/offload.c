@@ -6,28 +6,8 @@
 struct panel_stack offload_stack(const struct weights *weights, int index)
 {
     const struct packed_matrix *matrix = &((const struct cpu_weights *)weights->loaded)->matrices[index];
-    size_t panels = (size_t)weights->experts * (size_t)matrix->panel_count;
-    struct panel_stack stack = {
-        .panels = matrix->panels,
-        .row_scales = matrix->row_scales,
-        .bytes = panels * matrix->panel_bytes,
-        .scale_bytes = matrix->row_scales ? panels * PANEL * sizeof(float) : 0,
-        .panel_bytes = matrix->panel_bytes,
-        .layout = matrix->layout,
-        .rows = matrix->rows,
-        .columns = matrix->columns,
-        .panel_count = matrix->panel_count,
-        .biases = matrix->biases,
-        .bias_bytes = matrix->biases ? panels * PANEL * sizeof(float) : 0,
-    };
-    struct layout coding = layouts[matrix->layout];
-    if (coding.block) {
-        stack.sub_scales_offset = sub_scales_offset(coding);
-        stack.codes_offset = codes_offset(coding);
-        stack.run_bytes = run_bytes(coding);
-        stack.block_bytes = block_bytes(coding);
-    }
-    return stack;
+    return (struct panel_stack){matrix->panels,      matrix->row_scales, matrix->biases,
+                                matrix->panel_bytes, matrix->layout,     matrix->panel_count};
 }
 
 void offload_fetch(struct device *device, const struct weights *weights, int matrix)
@@ -44,12 +24,18 @@ struct offload_room {
     struct input_slab *slabs;
 };
 
-static struct offload_room carve_room(const struct graph *graph, const struct op *up, int rows, struct carver *carver)
+/* A routing gets one more expert, which takes the choices that are left out. */
+static struct offload_room carve_room(const struct graph *graph, const struct op *op, int rows, struct carver *carver)
 {
-    const struct graph_value *inner = &graph->values[up->activated];
-    struct offload_room room = {.routing = routing_carve(inner, rows, carver)};
-    room.inner = carve_rows(carver, rows * inner->fan_out, inner->width);
-    size_t bytes = MAX(product_slab_bytes(up->weights, rows), product_slab_bytes(up[1].weights, rows * inner->fan_out));
+    struct graph_value inner = graph->values[op->activated];
+    int inner_rows = rows * MAX(inner.fan_out, 1);
+    size_t bytes = product_slab_bytes(op->weights, rows);
+    struct offload_room room = {.inner = carve_rows(carver, inner_rows, inner.width)};
+    inner.experts++;
+    if (op->routing)
+        room.routing = routing_carve(&inner, rows, carver);
+    if (op->activated)
+        bytes = MAX(bytes, product_slab_bytes(op[1].weights, inner_rows));
     room.slabs = carve(carver, 1, bytes);
     return room;
 }
@@ -58,27 +44,46 @@ size_t offload_bytes(const struct device *cpu)
 {
     size_t most = 0;
     for (const struct op *op = cpu->graph->ops; op < cpu->graph->ops + cpu->graph->op_count; op++) {
+        if (!op->weights || !op->weights->offloaded)
+            continue;
         struct carver measure = {0};
-        if (op->activated && op->weights->offloaded)
-            carve_room(cpu->graph, op, MAX_OFFLOADED_ROWS, &measure);
+        carve_room(cpu->graph, op, op->routing ? MAX_OFFLOADED_ROWS : MAX_OFFLOADED_DENSE_ROWS, &measure);
         most = MAX(most, measure.used);
+        op += op->activated != NO_VALUE;
     }
     return most;
 }
 
-void offload_run(struct device *device, const struct op *up, int rows, struct rows input, struct expert_choice *choices,
+/* Returns how many pairs of a row and an expert there are to compute. They come first in the sorted order. */
+static int sort_choices(struct routing *routing, int rows, struct expert_choice *choices)
+{
+    int used = routing->fan_out, left_out = routing->experts - 1, pairs = 0;
+    for (int pair = 0; pair < rows * used; pair++) {
+        int expert = choices[pair / used * CHOICE_STRIDE + pair % used].index;
+        routing->choices[pair] = expert == NO_EXPERT ? left_out : expert;
+        pairs += expert != NO_EXPERT;
+    }
+    routing_sort(routing, rows);
+    while (routing->chunk_count && routing->chunks[routing->chunk_count - 1].expert == left_out)
+        routing->chunk_count--;
+    for (int pair = 0; pair < rows * used; pair++)
+        if (routing->choices[pair] != left_out)
+            choices[pair / used * CHOICE_STRIDE + pair % used].index = routing->places[pair];
+    return pairs;
+}
+
+void offload_run(struct device *device, const struct op *op, int rows, struct rows input, struct expert_choice *choices,
                  struct rows output)
 {
     struct cpu *cpu = (struct cpu *)device;
-    struct offload_room room = carve_room(device->graph, up, rows, &(struct carver){.base = cpu->offload_memory});
-    int used = room.routing->fan_out;
-    for (int pair = 0; pair < rows * used; pair++)
-        room.routing->choices[pair] = choices[pair / used * CHOICE_STRIDE + pair % used].index;
-    routing_sort(room.routing, rows);
-    product_run(cpu,
-                (struct product){up, NULL, input, rows, room.routing, .activated = room.inner, .slabs = room.slabs});
-    product_run(cpu,
-                (struct product){up + 1, NULL, room.inner, rows * used, room.routing, output, .slabs = room.slabs});
-    for (int pair = 0; pair < rows * used; pair++)
-        choices[pair / used * CHOICE_STRIDE + pair % used].index = room.routing->places[pair];
+    struct offload_room room = carve_room(device->graph, op, rows, &(struct carver){.base = cpu->offload_memory});
+    int inner_rows = op->routing ? sort_choices(room.routing, rows, choices) : rows;
+    int first = (int)(op - device->graph->ops);
+    cpu->program = (struct program){first, first + 1 + (op->activated != NO_VALUE)}; /* that it reads ahead in */
+    if (!inner_rows)
+        return;
+    product_run(cpu, (struct product){op, NULL, input, rows, room.routing, output, room.inner, .slabs = room.slabs});
+    if (op->activated)
+        product_run(cpu,
+                    (struct product){op + 1, NULL, room.inner, inner_rows, room.routing, output, .slabs = room.slabs});
 }

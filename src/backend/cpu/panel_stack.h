@@ -1,4 +1,4 @@
-/* What the CPU and a GPU's kernels hand each other about offloaded experts (offload.h). */
+/* What the CPU and a GPU's kernels hand each other: panels (backend/panel_format.h), and choices of experts. */
 #pragma once
 
 #include "backend/layout.h"
@@ -10,13 +10,18 @@ struct expert_choice {
     float weight;
 };
 
+/* One matrix, or one for each expert. */
 struct panel_stack {
     const uint8_t *panels;
-    const float *row_scales; /* for each lane of each panel, or NULL */
-    size_t bytes, scale_bytes, panel_bytes;
+    const float *row_scales, *biases; /* for each lane of each panel, or NULL */
+    size_t panel_bytes;
     enum layout_id layout;
-    int rows, columns, panel_count; /* of one expert */
-    int sub_scales_offset, codes_offset, run_bytes, block_bytes;
-    const float *biases; /* as the row scales */
-    size_t bias_bytes;
+    int panel_count; /* of one matrix */
 };
+
+/* The sizes of a source that is a stack of so many, with no memory yet. */
+struct panel_stack panel_stack_plan(const struct matrix_source *source, int stack);
+
+/* Packs one panel, counted through the whole stack. It also fills in the lanes' scales and biases, if there are any. */
+void panel_stack_pack(const struct matrix_source *source, int stack, int panel, uint8_t *bytes, float *row_scales,
+                      float *biases);

@@ -12,7 +12,10 @@ add_library(roton_kernels STATIC
   encoder_ops.cu
   matmul_hopper.cu
   matmul_portable.cu
-  panel_product.cu
+  panel_floats.cu
+  panel_streams.cu
+  panel_tiles.cu
+  recode.cu
   recurrent.cu
   route.cu
   rows.cu
@@ -34,17 +37,24 @@ endif()
 
 target_sources(roton_core PRIVATE
   batch.c
+  cards.c
   compile.c
   cuda.c
+  expert_cache.c
   gpu.c
   launch.c
   launch_encoder.c
+  launch_product.c
   matmul_plan.c
   memory.c
   offload.c
   pack.c
+  panel_memory.c
   steps.c
+  streaming.c
   upload.c
+  upload_fragments.c
+  upload_panels.c
 )
 target_compile_definitions(roton_core PRIVATE ROTON_HOPPER_KERNELS=${ROTON_HOPPER_KERNELS})
 target_link_libraries(roton_core PUBLIC roton_kernels CUDA::cudart_static)

@@ -7,9 +7,16 @@ bool cuda_usable(struct error *err)
                         "(12.2 or later), put nvcc on PATH, delete the build folder and build again");
 }
 
-struct device *cuda_open(const struct backend_options *options, struct error *err)
+int cuda_cards(int ordinals[MAX_CARDS]) // NOLINT(readability-non-const-parameter)
+{
+    (void)ordinals;
+    return 0;
+}
+
+struct device *cuda_open(const struct backend_options *options, int index, struct error *err)
 {
     (void)options;
+    (void)index;
     cuda_usable(err);
     return NULL;
 }

@@ -23,7 +23,7 @@ void start_kernel(const struct launch *launch, traced_kernel traced, dim3 grid, 
         ctx.stamp = &trace->stamps[trace->count];
         trace->kernels[trace->count++] = traced;
     }
-    launch_kernel<kernel>(launch->stream, launch->hopper, grid, threads, shared, ctx, args...);
+    launch_kernel<kernel>(launch->stream, launch->overlaps, grid, threads, shared, ctx, args...);
 }
 
 DEVICE bool is_first_block()

@@ -109,7 +109,7 @@ bool program_supports(const struct device *device, const struct op *op, struct e
 }
 
 /* One norm kernel adds an update to the residual stream, picks the outputs' rows and norms them. And the CPU takes both
- * products of offloaded experts at once. */
+ * products of an offloaded network at once. */
 static bool fuses(const struct graph *graph, const struct op *op, const struct op *next)
 {
     bool picks = graph->values[next->out].outputs_only, is_last_use = !graph_next_reader(graph, next, op->out);
@@ -130,11 +130,11 @@ static const struct {
     unsigned in, second, out;
 } forms[OP_KINDS] = {
     [OP_EMBED] = {0, 0, AS_FLOATS},
-    [OP_NORM] = {AS_SEGMENTS, 0, AS_FLOATS | AS_HALVES},
+    [OP_NORM] = {AS_SEGMENTS, 0, AS_FLOATS | AS_HALVES | AS_CODES},
     [OP_COPY] = {AS_SEGMENTS, 0, AS_FLOATS | AS_HALVES},
     [OP_ADD] = {AS_SEGMENTS, 0, AS_FLOATS},
     [OP_SCALE] = {0, AS_FLOATS, 0}, /* it scales whichever forms its value has */
-    [OP_PRODUCT] = {AS_HALVES, 0, AS_FLOATS},
+    [OP_PRODUCT] = {0, 0, AS_FLOATS}, /* what it reads depends on its weights */
     [OP_ATTEND] = {AS_FLOATS, 0, AS_HALVES},
     [OP_SCAN] = {AS_FLOATS, 0, AS_HALVES},
     [OP_TOKEN_SHIFT] = {AS_FLOATS, AS_FLOATS, AS_HALVES},
@@ -144,7 +144,7 @@ static const struct {
     [OP_ADD_TO_STREAMS] = {AS_SEGMENTS, AS_FLOATS, AS_FLOATS},
     [OP_ROUTE] = {AS_FLOATS, 0, 0},
     [OP_COMBINE] = {AS_FLOATS, AS_SEGMENTS, AS_FLOATS},
-    [OP_SAMPLE] = {AS_HALVES, AS_FLOATS, 0},
+    [OP_SAMPLE] = {0, AS_FLOATS, 0},
     [OP_LAYER_NORM] = {AS_FLOATS, 0, AS_FLOATS | AS_HALVES},
     [OP_SPAN_ATTEND] = {AS_FLOATS, 0, AS_HALVES},
     [OP_POOL] = {AS_FLOATS, 0, 0},
@@ -162,16 +162,56 @@ static bool need(struct gpu *gpu, const struct op *op, int id, unsigned form, st
     if (form == AS_SEGMENTS && !(value->offered & AS_SEGMENTS))
         form = AS_FLOATS;
     /* A product can round floats for itself. */
-    bool rounds = op->kind == OP_PRODUCT && !op->routing && value->offered == AS_FLOATS && value->stride <= MAX_HIDDEN;
+    bool rounds = form == AS_HALVES && op->kind == OP_PRODUCT && !op->routing && value->offered == AS_FLOATS &&
+                  value->stride <= MAX_HIDDEN;
     value->needed |= form | (rounds ? AS_FLOATS : 0);
     return !form || rounds || value->offered & form || REFUSE("no input to '%s' from the op before it", op->name);
+}
+
+/* The form that a product quantises for itself, or hands to the CPU. */
+static bool need_exact(struct gpu *gpu, const struct op *op, struct error *why)
+{
+    struct gpu_value *in = &gpu->values[op->in];
+    in->products_read_floats = true;
+    return need(gpu, op, op->in, in->offered == AS_HALVES ? AS_HALVES : AS_FLOATS, why);
+}
+
+static bool need_operands(struct gpu *gpu, const struct op *op, struct error *why)
+{
+    const struct gpu_weights *weights = weights_of(gpu, op);
+    struct gpu_value *in = &gpu->values[op->in];
+    bool exact = op->weights->offloaded && !op[-1].fused;
+    if (!need(gpu, op, op->in, weights->run_count ? AS_HALVES : 0, why))
+        return false;
+    for (int i = 0; i < weights->panel_parts; i++) {
+        int block = layouts[weights->panels[i].stack.layout].block;
+        if (in->offered & AS_CODES && !in->written_block)
+            in->written_block = block;
+        if (block)
+            in->coded[coded_form(block)].block = block;
+        exact |= !block || block != in->written_block;
+        gpu->has_integer_products |= block && gpu->integer;
+    }
+    return !exact || need_exact(gpu, op, why);
+}
+
+/* Codes cannot be scaled in place, so every product then quantises for itself. */
+static void withdraw_codes(struct gpu_value *value)
+{
+    value->needed |= value->written_block ? AS_FLOATS : 0;
+    value->offered &= ~(unsigned)AS_CODES;
+    value->written_block = 0;
 }
 
 static void offer_results(struct gpu *gpu, const struct op *op)
 {
     struct gpu_value *out = &gpu->values[op->out];
     if (op->activated)
-        gpu->values[op->activated] = (struct gpu_value){op->weights->offloaded ? AS_FLOATS : AS_HALVES, .shrunk = true};
+        gpu->values[op->activated] =
+            (struct gpu_value){weights_of(gpu, op)->panel_parts ? AS_FLOATS | AS_HALVES | AS_CODES : AS_HALVES,
+                               .stride = ROUND_UP(value_of(gpu, op->activated)->width, PART_ROWS), .shrunk = true};
+    if (op->kind == OP_SCALE)
+        withdraw_codes(out);
     if (!op->out || op->residual || op->kind == OP_SCALE)
         return;
     out->offered = forms[op->kind].out;
@@ -179,14 +219,14 @@ static void offer_results(struct gpu *gpu, const struct op *op)
     out->stride = ROUND_UP(value_of(gpu, op->out)->width, PART_ROWS);
     if (op->kind == OP_COPY && value_of(gpu, op->in)->width != value_of(gpu, op->out)->width)
         out->offered = AS_HALVES;
-    if (op->kind == OP_PRODUCT && !op->weights->offloaded) {
-        out->from = weights_of(op);
-        out->stride = out->from->matrix.rows;
-        out->offered = out->from->matrix.segments > 1 ? AS_SEGMENTS : AS_FLOATS;
+    if (op->kind == OP_PRODUCT) {
+        out->from = weights_of(gpu, op);
+        out->stride = out->from->width;
+        out->offered = out->from->runs->matrix.segments > 1 ? AS_SEGMENTS : AS_FLOATS;
     }
     if (is_group_norm(op))
-        out->needed = AS_FLOATS;
-    else if (forms[op->kind].out != (AS_FLOATS | AS_HALVES))
+        out->offered = AS_FLOATS | AS_HALVES, out->needed = AS_FLOATS;
+    else if (forms[op->kind].out == AS_FLOATS || forms[op->kind].out == AS_HALVES)
         out->needed = out->offered; /* the other kernels always write what they can */
 }
 
@@ -226,11 +266,14 @@ static void size_recurrent_pool(struct state_pool *pool, int state_floats, int l
 
 static bool compile_op(struct gpu *gpu, const struct op *op, struct gpu_op *program, struct error *err)
 {
-    bool offloaded = op->weights && op->weights->offloaded,
-         in_norm = op->kind == OP_NORM && op[-1].kind == OP_COPY && op[-1].fused;
+    bool in_norm = op->kind == OP_NORM && op[-1].kind == OP_COPY && op[-1].fused;
     if (value_of(gpu, op->in)->outputs_only && !op->weights && !in_norm && op->kind != OP_POOL)
         return failure(err, "the CUDA back end cannot run '%s' on the outputs' rows alone", op->name);
-    if (!(in_norm || need(gpu, op, op->in, offloaded ? AS_FLOATS : forms[op->kind].in, err)) ||
+    if (op->weights && op->weights->offloaded && !offload_add(gpu, op, err))
+        return false;
+    if (op->weights && op->in && !need_operands(gpu, op, err))
+        return false;
+    if (!(in_norm || need(gpu, op, op->in, forms[op->kind].in, err)) ||
         !need(gpu, op, op->second, forms[op->kind].second, err) || !need(gpu, op, op->residual, AS_FLOATS, err))
         return false;
     offer_results(gpu, op);
@@ -248,8 +291,6 @@ static bool compile_op(struct gpu *gpu, const struct op *op, struct gpu_op *prog
         size_recurrent_pool(op->pool, op->scan.heads * head_state_floats(op->scan.value_size),
                             column_of(gpu, op->in, op->scan.alphas) + op->scan.heads -
                                 column_of(gpu, op->in, op->scan.channels));
-    if (offloaded && op->activated)
-        offload_add(gpu, op);
     return op->kind != OP_ATTEND || compile_attend(gpu, op, program, err);
 }
 
@@ -266,5 +307,6 @@ bool program_compile(struct device *device, struct program program, struct error
         if (!compile_op(gpu, op, &gpu->ops[program.first], err))
             return false;
     }
+    gpu_name_arithmetic(gpu);
     return true;
 }

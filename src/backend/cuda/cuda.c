@@ -2,71 +2,24 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <strings.h>
 
+#include "backend/cuda/cards.h"
 #include "backend/cuda/offload.h"
 #include "backend/cuda/program.h"
 #include "backend/cuda/steps.h"
 #include "backend/cuda/upload.h"
+#include "base/system.h"
 
-/* Goes up whenever a kernel's bits or a slot's layout change, since cached states outlive a release. */
-enum { ARITHMETIC_VERSION = 1 };
-
-/* What a thread block may have on the smallest of the cards that take the portable path. */
-enum { PORTABLE_SHARED_LIMIT = 99 << 10 };
-
-static const char *const path_names[] = {"portable", "hopper"};
-
-static bool find_device(struct cudaDeviceProp *card, struct error *err)
-{
-    int count = 0, driver = 0;
-    cudaError_t status = cudaGetDeviceCount(&count);
-    cudaDriverGetVersion(&driver);
-    if (status == cudaErrorInsufficientDriver && driver)
-        return failure(err,
-                       "the NVIDIA driver supports CUDA %d.%d, and this build needs %d. Update the driver, or "
-                       "build with an older CUDA toolkit",
-                       driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
-    if (status == cudaErrorInsufficientDriver)
-        return failure(err, "no NVIDIA driver was found. Install it, or start the container with --gpus all");
-    if (status != cudaSuccess || cudaGetDeviceProperties(card, 0) != cudaSuccess)
-        return failure(err, "CUDA cannot use a GPU: %s. Check nvidia-smi and CUDA_VISIBLE_DEVICES",
-                       cudaGetErrorString(status));
-    if (card->major < 8)
-        return failure(err, "the %s has compute capability %d.%d, and Roton needs 8.0 (Ampere) or later", card->name,
-                       card->major, card->minor);
-    status = kernels_probe();
-    if (status != cudaSuccess)
-        return failure(err,
-                       "this build's kernels do not load on the %s: %s. Update the driver, or build with "
-                       "-DROTON_CUDA_ARCHITECTURES=%d%d",
-                       card->name, cudaGetErrorString(status), card->major, card->minor);
-    return true;
-}
-
-static int path_count(const struct cudaDeviceProp *card)
-{
-    return card->major == 9 && ROTON_HOPPER_KERNELS ? 2 : 1;
-}
-
-bool cuda_usable(struct error *err)
-{
-    struct cudaDeviceProp card;
-    return find_device(&card, err);
-}
-
-int cuda_kernel_names(const char **names, int capacity)
-{
-    struct cudaDeviceProp card;
-    struct error ignored;
-    int count = find_device(&card, &ignored) ? MIN(path_count(&card), capacity) : 0;
-    memcpy(names, path_names, (size_t)count * sizeof *names);
-    return count;
-}
+enum {
+    /* The driver's own context counts against --gpu-memory too, but cannot be told from other programs' memory. */
+    CONTEXT_BYTES = 512 << 20,
+    DESKTOP_BYTES = 1 << 30, /* for the windows that are yet to open on a card that drives a screen */
+};
 
 static size_t free_bytes(struct device *device)
 {
-    return gpu_free_bytes(gpu_of(device)) + gpu_of(device)->memory_bytes;
+    const struct gpu *gpu = gpu_of(device);
+    return gpu_free_bytes(gpu) + gpu->memory_bytes;
 }
 
 static void release_memory(struct gpu *gpu)
@@ -103,13 +56,16 @@ static void copy(struct device *device, struct transfer t)
     gpu_note(gpu, t.count == 1 ? cudaMemcpyAsync(t.to, t.from, t.bytes, cudaMemcpyDefault, stream)
                                : cudaMemcpy2DAsync(t.to, t.to_stride, t.from, t.from_stride, t.bytes, t.count,
                                                    cudaMemcpyDefault, stream));
+    if (t.padding)
+        gpu_note(gpu, cudaMemset2DAsync((uint8_t *)t.to + t.bytes, t.to_stride, 0, t.padding, t.count, stream));
     if (t.with_host)
         gpu_note(gpu, cudaStreamSynchronize(stream));
 }
 
 static struct rows rows_of(struct device *device, int value)
 {
-    return (struct rows){gpu_of(device)->values[value].floats, (size_t)gpu_of(device)->values[value].stride};
+    const struct gpu_value *own = &gpu_of(device)->values[value];
+    return (struct rows){own->floats, (size_t)own->stride};
 }
 
 static void close_gpu(struct device *device)
@@ -123,6 +79,8 @@ static void close_gpu(struct device *device)
     for (int i = 0; device->graph && i < device->graph->weights_count; i++)
         if (device->graph->weights[i]->device == device->index)
             free(device->graph->weights[i]->loaded);
+    for (int i = 0; gpu->ops && i < device->graph->op_count; i++)
+        free(gpu->ops[i].hosted);
     cudaFree(gpu->batch_memory);
     if (gpu->launch.stream)
         cudaStreamDestroy(gpu->launch.stream);
@@ -149,41 +107,56 @@ static const struct device_ops operations = {
     .await = steps_await,
 };
 
-static int choose_path(const struct cudaDeviceProp *card, const char *wanted, struct error *err)
+/* What this device may take of its card, with the driver's own context. */
+static size_t memory_limit(const struct gpu *gpu, const struct card *card, const struct backend_options *options)
 {
-    int path = path_count(card) - 1;
-    while (wanted && path >= 0 && strcasecmp(wanted, path_names[path]) != 0)
-        path--;
-    if (path < 0)
-        error_set(err, ERROR_INVALID, "the %s has no kernels named '%s'; choose %s", card->name, wanted,
-                  path_count(card) == 2 ? "portable or hopper" : "portable");
-    return path;
+    size_t limit = gpu_unused_bytes(gpu) + CONTEXT_BYTES, sharers = 0;
+    for (int i = 0; i < options->cards.count; i++)
+        sharers += options->cards.ordinals[i] == card->ordinal;
+    if (options->gpu_memory)
+        return MIN(options->gpu_memory, sharers > 1 ? limit / sharers : SIZE_MAX);
+    return sharers > 1 ? limit / sharers : card->properties.totalGlobalMem;
 }
 
-struct device *cuda_open(const struct backend_options *options, struct error *err)
+static void choose_kernels(struct gpu *gpu, const struct card *card, const struct kernel_path *path)
 {
-    /* The driver's own context counts against --gpu-memory too, but cannot be told from other programs' memory. */
-    enum { CONTEXT_BYTES = 512 << 20 };
-    struct cudaDeviceProp card;
-    int path = find_device(&card, err) ? choose_path(&card, options->kernels, err) : -1;
-    if (path < 0)
+    gpu->integer = gpu->device.can.cpu_products = path->integer;
+    gpu->launch.hopper = path->own_features && card_has_hopper_kernels(card);
+    gpu->launch.overlaps = path->own_features && card->architecture >= 90;
+    gpu->launch.multiprocessors = card->properties.multiProcessorCount;
+    /* So a Hopper card tests the portable kernels within the room that the other cards have. */
+    bool narrowed = card->properties.major == 9 && !gpu->launch.hopper;
+    gpu->launch.shared_limit = narrowed ? PANEL_SHARED_LIMIT : (int)card->properties.sharedMemPerBlockOptin;
+    snprintf(gpu->device.description, sizeof gpu->device.description, "%.100s, %s kernels", card->properties.name,
+             path->name);
+}
+
+struct device *cuda_open(const struct backend_options *options, int index, struct error *err)
+{
+    struct card_list cards = options->cards;
+    if (!cards.count)
+        cuda_cards(cards.ordinals);
+    struct card card;
+    const struct kernel_path *path =
+        card_find(cards.ordinals[index], &card, err) ? card_path(&card, options->kernels, err) : NULL;
+    if (!path)
         return NULL;
 
     struct gpu *gpu = xcalloc(1, sizeof *gpu);
     gpu->device = (struct device){.ops = &operations, .name = "cuda", .can.step_rows = GPU_STEP_ROWS};
-    snprintf(gpu->device.description, sizeof gpu->device.description, "%.100s, %s kernels", card.name,
-             path_names[path]);
-    /* Tensor cores round differently from one generation to the next. */
-    snprintf(gpu->device.arithmetic, sizeof gpu->device.arithmetic, "cuda-%d-sm%d%d-toolkit%d%s", ARITHMETIC_VERSION,
-             card.major, card.minor, CUDART_VERSION, options->kv_bytes ? "-kv8" : "");
+    gpu->device.can.unified = card.properties.integrated;
+    gpu->card = card.ordinal, gpu->capability = 10 * card.properties.major + card.properties.minor;
     gpu->kv_bytes = options->kv_bytes;
     gpu->threads = options->threads;
-    gpu->memory_limit = options->gpu_memory ? options->gpu_memory : card.totalGlobalMem;
+    gpu->spared_bytes = options->gpu_memory        ? 0
+                        : gpu->device.can.unified ? system_available_memory() / 8
+                        : card.has_desktop         ? DESKTOP_BYTES
+                                                   : 0;
+    choose_kernels(gpu, &card, path);
+    gpu_name_arithmetic(gpu);
+    gpu_note(gpu, kernels_prepare());
+    gpu->memory_limit = memory_limit(gpu, &card, options);
     gpu->memory_used = CONTEXT_BYTES;
-    gpu->launch.hopper = path == 1;
-    gpu->launch.multiprocessors = card.multiProcessorCount;
-    /* Forcing the portable path on a Hopper card tests it within the room that the other cards have. */
-    gpu->launch.shared_limit = card.major == 9 && path == 0 ? PORTABLE_SHARED_LIMIT : (int)card.sharedMemPerBlockOptin;
     gpu_note(gpu, cudaStreamCreateWithFlags(&gpu->launch.stream, cudaStreamNonBlocking));
     if (gpu_check(gpu, "starting", err))
         return &gpu->device;

@@ -6,7 +6,11 @@
 /* When it is not, the error says why and how to fix it. */
 bool cuda_usable(struct error *err);
 
-struct device *cuda_open(const struct backend_options *options, struct error *err);
+/* Lists the GPUs that are new enough, and returns how many. */
+int cuda_cards(int ordinals[MAX_CARDS]);
 
-/* The GPU paths that this device can run, slowest first. Returns how many. */
+/* `index` counts the options' cards, or without any those of cuda_cards. */
+struct device *cuda_open(const struct backend_options *options, int index, struct error *err);
+
+/* The GPU paths that the first card can run. Returns how many. */
 int cuda_kernel_names(const char **names, int capacity);

@@ -1,25 +1,12 @@
 // Turns a packed chunk (packing.h) into tensor-core fragments, in registers.
 #pragma once
 
-#include "backend/cuda/common.cuh"
+#include "backend/cuda/code_tables.cuh"
 
 // Moves bit `from` of each half to bit `to`. What crosses between the halves must be masked away.
 DEVICE uint32_t move_bits(uint32_t bits, int from, int to)
 {
     return from > to ? bits >> (from - to) : bits << (to - from);
-}
-
-// Four entries of one of layout.c's tables, each + 128, picked by the nibbles of `codes`.
-template <code_table TABLE>
-DEVICE uint32_t look_up(uint32_t codes)
-{
-    constexpr uint4 entries = TABLE == TABLE_ODD   ? uint4{0x77757371, 0x7f7d7b79, 0x87858381, 0x8f8d8b89}
-                              : TABLE == TABLE_IQ2 ? uint4{0x777f8780, 0x78675580, 0x80ab9988, 0x80898179}
-                              : TABLE == TABLE_IQ3 ? uint4{0x6e6a6661, 0x7e7a7672, 0x8e8a8682, 0x9f9a9692}
-                                                   : uint4{0x3f2d1801, 0x766a5d4f, 0xa6998d81, 0xf1d9c5b5};
-    uint32_t low = __byte_perm(entries.x, entries.y, codes & 0x7777);
-    uint32_t high = __byte_perm(entries.z, entries.w, codes & 0x7777);
-    return __byte_perm(low, high, 0x3210 | (codes & 0x8888) >> 1);
 }
 
 // Where size and sign must move by different amounts, one multiplication does both, and nothing collides.

@@ -1,6 +1,12 @@
 #include "backend/cuda/gpu.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+
+#include "base/system.h"
+
+/* Goes up whenever a kernel's bits or a slot's layout change, since cached states outlive a release. */
+enum { ARITHMETIC_VERSION = 1 };
 
 /* Left for the driver: graphs, and kernels that it loads on first use. */
 static const size_t driver_room = 256 << 20;
@@ -13,11 +19,27 @@ bool gpu_check(struct gpu *gpu, const char *doing, struct error *err)
     return fault == cudaSuccess || failure(err, "the GPU failed while %s: %s", doing, cudaGetErrorString(fault));
 }
 
+/* Tensor cores round floats differently from one generation to the next. */
+void gpu_name_arithmetic(struct gpu *gpu)
+{
+    snprintf(gpu->device.arithmetic, sizeof gpu->device.arithmetic, "cuda-%d-sm%d-toolkit%d%s%s", ARITHMETIC_VERSION,
+             gpu->capability, CUDART_VERSION, gpu->kv_bytes ? "-kv8" : "", gpu->has_integer_products ? "-integer" : "");
+}
+
+/* In unified memory, the driver counts the page cache as used, and that holds the model's own file. */
+size_t gpu_unused_bytes(const struct gpu *gpu)
+{
+    size_t unused = 0, total = 0;
+    if (gpu->device.can.unified)
+        unused = system_available_memory();
+    else
+        cudaMemGetInfo(&unused, &total);
+    return unused - MIN(unused, gpu->spared_bytes);
+}
+
 size_t gpu_free_bytes(const struct gpu *gpu)
 {
-    size_t free_now = 0, total = 0;
-    cudaMemGetInfo(&free_now, &total);
-    size_t room = MIN(free_now, gpu->memory_limit - MIN(gpu->memory_used, gpu->memory_limit));
+    size_t room = MIN(gpu_unused_bytes(gpu), gpu->memory_limit - MIN(gpu->memory_used, gpu->memory_limit));
     return room - MIN(room, driver_room);
 }
 

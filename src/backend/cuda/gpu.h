@@ -3,22 +3,39 @@
 
 #include "backend/cpu/offload.h"
 #include "backend/cuda/batch.h"
-#include "backend/cuda/kernels.h"
+#include "backend/cuda/panel_kernels.h"
+#include "backend/panel_format.h"
 
 enum { MAX_GRAPHS = 128, WIDEST_TILE = 256 };
 
-/* The `loaded` of struct weights: all its matrices as one. */
+enum { CODED_FORMS = 4 }; /* sizes of a block of activations */
+
+/* The `loaded` of struct weights. On the integer path its coded matrices are panels. The others are in fragment order,
+ * where those that follow one another are one matrix. */
 struct gpu_weights {
-    struct packed_matrix matrix;
-    int parts[MAX_PARTS]; /* where each source's rows start */
-    int activated_rows;   /* 0 when there is no fused activation, or a gate and its up rows could not be paired */
+    struct fragment_run {
+        struct packed_matrix matrix;
+        int first_column;
+    } runs[MAX_PARTS / 2];
+    struct panel_part panels[MAX_PARTS];
+    int run_count, panel_parts;
+    int width, parts[MAX_PARTS]; /* of a result's row, and where each source's columns start */
+    int activated_rows;          /* 0 when there is no fused activation, or a gate and its up rows could not be paired */
 };
+
+static inline void add_panel_part(struct gpu_weights *weights, int source, struct panel_stack stack)
+{
+    weights->panels[weights->panel_parts++] = (struct panel_part){stack, .first_column = weights->width};
+    weights->parts[source] = weights->width;
+    weights->width += ROUND_UP(stack.panel_count * PANEL, PART_ROWS);
+}
 
 /* How a value may be held. Its producer says which forms it can give, and each reader which it needs. */
 enum form {
     AS_FLOATS = 1,
-    AS_HALVES = 2,   /* the input of a product */
+    AS_HALVES = 2,   /* the input of a product in fragment order */
     AS_SEGMENTS = 4, /* floats in runs, which the reader adds up */
+    AS_CODES = 8,    /* the input of coded panels, in one size of block. A product can also quantise for itself */
 };
 
 struct gpu_value {
@@ -26,12 +43,24 @@ struct gpu_value {
     float *floats;
     int stride;
     struct activations halves;
-    bool shrunk;                    /* its halves are FFN_SHRINK times the value */
-    bool offloaded;                 /* the CPU reads it */
+    bool shrunk;                          /* its halves are FFN_SHRINK times the value */
+    struct coded_rows coded[CODED_FORMS]; /* those that nobody reads have a block of 0 */
+    int written_block;                    /* of the one that its producer writes, or 0 */
+    bool products_read_floats;
     const struct gpu_weights *from; /* NULL, or those whose parts it has */
     int segments;                   /* that its product left, in this step */
     struct route_args route;        /* of a routing, in this step */
 };
+
+static inline int coded_form(int block)
+{
+    return block == BLOCK_COLUMNS ? CODED_FORMS - 1 : block / 32;
+}
+
+static inline struct coded_rows written_codes(const struct gpu_value *value)
+{
+    return value->written_block ? value->coded[coded_form(value->written_block)] : (struct coded_rows){0};
+}
 
 struct step_graph {
     struct batch_shape shape;
@@ -47,15 +76,20 @@ struct pending_step {
 struct gpu {
     struct device device;
     struct launch launch;
+    int card, capability; /* such as 86 */
     cudaError_t fault; /* the first error since the last await */
 
     size_t memory_limit, memory_used;
+    size_t spared_bytes; /* of what is free, for other programs */
     void **owned; /* weights */
     size_t owned_count, owned_capacity;
     struct uploader *uploader; /* until the first reserve */
     int threads;
     bool kv_bytes;
+    bool integer;            /* coded weights meet the CPU's arithmetic */
+    bool has_integer_products;
     struct offload *offload; /* or NULL */
+    struct expert_counts expert_counts;
 
     struct gpu_value *values;
     struct gpu_op {
@@ -63,6 +97,9 @@ struct gpu {
         unsigned used_tilings; /* of the program that starts here */
         bool uses_windows;     /* likewise */
         bool uses_embeddings;
+        struct gpu_weights *hosted; /* of an offloaded product: its panels in main memory */
+        int slot;                   /* that they are streamed to */
+        struct expert_cache *cache; /* or NULL */
     } * ops;
     struct batch_sizes sizes;
 
@@ -79,8 +116,10 @@ struct gpu {
     int graph_count;
 };
 
+/* For each way into the back end. CUDA's calls go to the thread's current card, so this makes it the device's. */
 static inline struct gpu *gpu_of(struct device *device)
 {
+    cudaSetDevice(((struct gpu *)device)->card);
     return (struct gpu *)device;
 }
 
@@ -117,6 +156,11 @@ static inline bool gpu_note(struct gpu *gpu, cudaError_t status)
 /* Turns a noted fault into an error. */
 bool gpu_check(struct gpu *gpu, const char *doing, struct error *err);
 
+/* From its options, and from the programs that it has compiled. */
+void gpu_name_arithmetic(struct gpu *gpu);
+
+/* What no program uses and is not spared; and of that, what this device may still take. */
+size_t gpu_unused_bytes(const struct gpu *gpu);
 size_t gpu_free_bytes(const struct gpu *gpu);
 
 /* Counts against the memory limit. The caller frees it. */

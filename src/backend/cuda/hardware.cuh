@@ -15,20 +15,43 @@
 #define HAS_HOPPER 0
 #endif
 
+// Every kernel that is launched anywhere lists itself here as the program starts.
+struct listed_kernel {
+    static inline const listed_kernel *first;
+    const void *kernel;
+    const listed_kernel *next = first;
+
+    explicit listed_kernel(const void *kernel) : kernel(kernel)
+    {
+        first = this;
+    }
+};
+
+template <auto kernel>
+inline const listed_kernel listing(reinterpret_cast<const void *>(kernel));
+
+inline cudaError_t prepare_kernels()
+{
+    int device = 0, limit = 0;
+    cudaGetDevice(&device);
+    cudaDeviceGetAttribute(&limit, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
+    for (const listed_kernel *listed = listed_kernel::first; listed; listed = listed->next) {
+        // Kernels run side by side only if they agree on how a multiprocessor's memory is divided.
+        cudaFuncSetAttribute(listed->kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
+                             cudaSharedmemCarveoutMaxShared);
+        cudaFuncAttributes attributes = {};
+        cudaFuncGetAttributes(&attributes, listed->kernel);
+        cudaFuncSetAttribute(listed->kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             limit - int(attributes.sharedSizeBytes));
+    }
+    return cudaGetLastError();
+}
+
 // With `overlap`, the kernel may start before the previous one ends, and must call await_previous_kernel.
 template <auto kernel, typename... Args>
 void launch_kernel(cudaStream_t stream, bool overlap, dim3 grid, int threads, int shared, Args... args)
 {
-    [[maybe_unused]] static const cudaError_t configured = [] {
-        // Kernels run side by side only if they agree on how a multiprocessor's memory is divided.
-        cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, cudaSharedmemCarveoutMaxShared);
-        cudaFuncAttributes attributes = {};
-        cudaFuncGetAttributes(&attributes, kernel);
-        int limit = 0;
-        cudaDeviceGetAttribute(&limit, cudaDevAttrMaxSharedMemoryPerBlockOptin, 0);
-        return cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                    limit - int(attributes.sharedSizeBytes));
-    }();
+    static_cast<void>(&listing<kernel>);
     cudaLaunchAttribute attribute = {.id = cudaLaunchAttributeProgrammaticStreamSerialization};
     attribute.val.programmaticStreamSerializationAllowed = 1;
     cudaLaunchConfig_t config = {grid, dim3(threads), size_t(shared), stream, &attribute, overlap};
@@ -217,12 +240,31 @@ DEVICE void mma(float *sums, const fragment &a, uint32_t b_low, uint32_t b_high)
         : "r"(a.halves[0]), "r"(a.halves[1]), "r"(a.halves[2]), "r"(a.halves[3]), "r"(b_low), "r"(b_high));
 }
 
-// The same for signed bytes: lane 4g + t has columns 4t to 4t + 3, of rows g and g + 8 of A, and of row g of B.
-DEVICE void mma_bytes(int *sums, const uint32_t (&a)[2], uint32_t b)
+// The same for bytes: lane 4g + t has columns 4t to 4t + 3, of rows g and g + 8 of A, and of row g of B. B is signed.
+#define MMA_BYTES(shape, operands, ...)                                                                                \
+    asm("mma.sync.aligned." shape ".s8.s32 {%0,%1,%2,%3}, " operands ", {%0,%1,%2,%3};"                                \
+        : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])                                                   \
+        : __VA_ARGS__)
+
+template <bool UNSIGNED>
+DEVICE void mma_bytes(int *sums, uint32_t a_low, uint32_t a_high, uint32_t b)
 {
-    asm("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
-        : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
-        : "r"(a[0]), "r"(a[1]), "r"(b));
+    if constexpr (UNSIGNED)
+        MMA_BYTES("m16n8k16.row.col.s32.u8", "{%4,%5}, {%6}", "r"(a_low), "r"(a_high), "r"(b));
+    else
+        MMA_BYTES("m16n8k16.row.col.s32.s8", "{%4,%5}, {%6}", "r"(a_low), "r"(a_high), "r"(b));
+}
+
+// Two such steps at once.
+template <bool UNSIGNED>
+DEVICE void mma_bytes(int *sums, const uint4 &a, uint32_t b_low, uint32_t b_high)
+{
+    if constexpr (UNSIGNED)
+        MMA_BYTES("m16n8k32.row.col.s32.u8", "{%4,%5,%6,%7}, {%8,%9}", "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w),
+                  "r"(b_low), "r"(b_high));
+    else
+        MMA_BYTES("m16n8k32.row.col.s32.s8", "{%4,%5,%6,%7}, {%8,%9}", "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w),
+                  "r"(b_low), "r"(b_high));
 }
 
 // Four 8x8 matrices from shared memory; lanes 8i to 8i + 7 give the rows of the i-th.

@@ -23,7 +23,6 @@ enum {
     SHORT_SPAN_ROWS = 16, /* up to here, a DeltaNet layer is one kernel */
     MAX_EXPERTS = 512,
     FEW_ROUTED_ROWS = 8,    /* up to here, every chosen expert takes all rows */
-    PANEL_TILE_ROWS = 32,   /* of a product with the CPU's arithmetic */
     NARROW_TILE_PAIRS = 16, /* an attention tile takes (row, query head) pairs */
     LARGE_HEAD_SIZE = 512,  /* all its tiles have that many pairs, and read keys and values in two parts */
     SINK_HEAD_SIZE = 64,    /* the only one whose kernels take sinks */
@@ -153,7 +152,8 @@ struct batch_shape {
 
 struct launch {
     cudaStream_t stream;
-    bool hopper; /* use bulk copies and wgmma, and let each kernel start while the last one drains */
+    bool hopper;   /* use bulk copies and wgmma */
+    bool overlaps; /* each kernel may start while the last one drains */
     int multiprocessors;
     int shared_limit; /* bytes of shared memory that a thread block may have */
     const struct batch *batch;
@@ -191,7 +191,9 @@ struct norm_args {
     bool outputs_only;         /* norms only the rows of the batch's outputs */
     struct activations normed; /* may have no values */
     int first_column;
-    float *unrounded; /* NULL, or the normed rows as [rows][width]; of outputs, only those that ask */
+    float *unrounded;        /* NULL, or the normed rows as [rows][width] */
+    bool only_if_asked;      /* it is only for outputs that want their `hidden` */
+    struct coded_rows coded; /* may have no chunks */
 };
 
 struct group_norm_args {
@@ -262,6 +264,7 @@ struct route_args {
     struct expert_tiles *tiles;
     int width;                  /* of a tile; a power of two */
     const float *expert_scales; /* or NULL */
+    int32_t *sources;           /* the row of each sorted row */
 };
 
 struct attention_args {
@@ -337,25 +340,6 @@ struct span_conv_args {
     struct activations output;
 };
 
-/* What becomes of a product's sums. The second makes `output`, which holds the gate, silu(gate) * sums.
- * The last two do likewise, with their own activations. */
-enum panel_delivery { PANELS_STORE, PANELS_GATED, PANELS_SQUARED_RELU, PANELS_GEGLU, PANELS_CLAMPED_SWIGLU };
-
-/* A product of sorted rows with the bits that the CPU gives. */
-struct panel_product_args {
-    struct panel_stack stack; /* on the device */
-    struct layout layout;
-    uint32_t table[4]; /* signed bytes */
-    const struct expert_tiles *tiles;
-    int rows, tile_count; /* bounds */
-    const float *input;
-    float *output;
-    int input_stride, output_stride;
-    enum panel_delivery delivery;
-    uint32_t *codes; /* the input as int8: [row / 8][column / 16][row % 8][16] */
-    float *scales;   /* [row / 8][block][row % 8] */
-};
-
 struct sample_args {
     const float *logits; /* [outputs][stride] */
     float *scores;       /* likewise */
@@ -364,8 +348,11 @@ struct sample_args {
     struct sample_result *results; /* mapped host memory */
 };
 
-/* Says when this build has no code for the device. */
-cudaError_t kernels_probe(void);
+/* Says when this build has no code for the device. Otherwise it gives the architecture that the code was written for,
+ * such as 80. */
+cudaError_t kernels_probe(int *architecture);
+/* Loads every kernel on the current device, so that the driver compiles none in a step. */
+cudaError_t kernels_prepare(void);
 
 /* A failed launch shows in cudaGetLastError. */
 void launch_embed(const struct launch *launch, const struct packed_matrix *table, float *output, int width);
@@ -387,10 +374,6 @@ void launch_activation(const struct launch *launch, const struct matmul_args *pr
 void launch_route(const struct launch *launch, const struct route_args *args);
 /* Only fills in `chosen`. */
 void launch_choose(const struct launch *launch, const struct route_args *args);
-/* Copies float rows to their places among the sorted ones. */
-void launch_spread(const struct launch *launch, const struct route_args *route, const float *rows, float *sorted,
-                   int width);
-void launch_panel_product(const struct launch *launch, const struct panel_product_args *args, bool input_is_coded);
 void launch_short_conv(const struct launch *launch, const struct short_conv_args *args);
 void launch_mix_streams(const struct launch *launch, const struct mix_streams_args *args);
 void launch_add_to_streams(const struct launch *launch, const struct add_to_streams_args *args);

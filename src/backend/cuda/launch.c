@@ -1,48 +1,36 @@
 /* Each op's kernels. An op that is fused into the next launches nothing, and leaves its work in the pass. */
 #include "backend/cuda/offload.h"
-#include "backend/cuda/pass.h"
-
-static float *floats_of(const struct pass *p, int value)
-{
-    bool on_host = p->values[value].offloaded && !offload_streams(p->gpu);
-    return on_host ? offload_exchange(p->gpu).input : p->values[value].floats;
-}
 
 static struct residual_update segments_of(const struct pass *p, int value)
 {
     const struct gpu_value *v = &p->values[value];
-    return (struct residual_update){floats_of(p, value), (size_t)p->launch->shape.rows * (size_t)v->stride,
+    return (struct residual_update){p->values[value].floats, (size_t)p->launch->shape.rows * (size_t)v->stride,
                                     .count = v->needed & AS_SEGMENTS ? v->segments : value != NO_VALUE};
 }
 
 static void run_embed(struct pass *p, const struct op *op)
 {
     const struct gpu_value *out = &p->values[op->out];
-    if (op->embed.scale || op->embed.by_token)
-        launch_scaled_embed(p->launch, &weights_of(op)->matrix, out->floats, out->stride,
-                            op->embed.scale ? op->embed.scale : 1, op->embed.by_token);
+    const struct gpu_weights *table = weights_of(p->gpu, op);
+    float scale = op->embed.scale ? op->embed.scale : 1;
+    if (table->panel_parts)
+        launch_panel_embed(p->launch, &table->panels->stack, op->weights->matrices->columns, out->floats, out->stride,
+                           scale, op->embed.by_token);
+    else if (op->embed.scale || op->embed.by_token)
+        launch_scaled_embed(p->launch, &table->runs->matrix, out->floats, out->stride, scale, op->embed.by_token);
     else
-        launch_embed(p->launch, &weights_of(op)->matrix, out->floats, out->stride);
-}
-
-/* For rows of the value's shape. A NULL input is zeros. */
-static struct norm_args norm_of(const struct pass *p, int value, const float *input)
-{
-    int stride = p->values[value].stride;
-    return (struct norm_args){input ? input : p->gpu->zeros, input ? stride : 0,
-                              .hidden = value_of(p->gpu, value)->width, .width = stride};
+        launch_embed(p->launch, &table->runs->matrix, out->floats, out->stride);
 }
 
 static void run_add(struct pass *p, const struct op *op)
 {
-    p->norm = norm_of(p, op->out, p->values[op->residual].floats);
+    p->norm = pass_norm_of(p, op->out, p->values[op->residual].floats);
     p->norm.sum = p->values[op->out].floats;
     p->norm.update = segments_of(p, op->kind == OP_ADD ? op->in : op->second);
     if (op->kind == OP_COMBINE) {
         const struct gpu_value *routing = &p->values[op->routing];
-        bool on_host = routing->offloaded && !offload_streams(p->gpu);
-        p->norm.update.expert_rows = on_host ? offload_exchange(p->gpu).output : p->values[op->in].floats;
-        p->norm.update.choices = on_host ? routing->route.chosen : routing->route.placed;
+        p->norm.update.expert_rows = p->values[op->in].floats;
+        p->norm.update.choices = routing->route.placed;
         p->norm.update.experts_used = routing->route.used;
     }
     if (p->norm.hidden > MAX_HIDDEN)
@@ -56,7 +44,7 @@ static void run_scale(struct pass *p, const struct op *op)
     const struct gpu_value *value = &p->values[op->in], *second = &p->values[op->second];
     struct residual_update runs = segments_of(p, op->in);
     struct scale_args args = {
-        .segments = floats_of(p, op->in),
+        .segments = p->values[op->in].floats,
         .segment_stride = runs.segment_stride,
         .count = value->needed & ~AS_HALVES ? runs.count : 0,
         .width = value_of(p->gpu, op->in)->width,
@@ -76,7 +64,7 @@ static void run_norm(struct pass *p, const struct op *op)
         launch_group_norm(p->launch,
                           &(struct group_norm_args){segments_of(p, op->in), op->norm.weight.values, op->norm.epsilon,
                                                     op->norm.group, op->norm.weight.count, p->values[op->out].stride,
-                                                    floats_of(p, op->out), p->values[op->out].halves});
+                                                    p->values[op->out].floats, p->values[op->out].halves});
         return;
     }
     if (picks_streams(p->gpu->device.graph, op)) {
@@ -85,7 +73,7 @@ static void run_norm(struct pass *p, const struct op *op)
     }
     if (!op[-1].fused) {
         bool in_segments = p->values[op->in].needed & AS_SEGMENTS;
-        p->norm = norm_of(p, op->in, in_segments ? NULL : floats_of(p, op->in));
+        p->norm = pass_norm_of(p, op->in, in_segments ? NULL : p->values[op->in].floats);
         p->norm.update = segments_of(p, in_segments ? op->in : NO_VALUE);
     }
     if ((p->norm.outputs_only = value_of(p->gpu, op->out)->outputs_only))
@@ -96,67 +84,10 @@ static void run_norm(struct pass *p, const struct op *op)
     p->norm.epsilon = op->kind == OP_NORM ? op->norm.epsilon : 0;
     p->norm.first_column = op->kind == OP_COPY ? op->column : 0;
     p->norm.normed = p->values[op->out].halves;
-    p->norm.unrounded = floats_of(p, op->out);
+    p->norm.unrounded = p->values[op->out].floats;
+    p->norm.only_if_asked = !p->values[op->out].products_read_floats;
+    p->norm.coded = written_codes(&p->values[op->out]);
     launch_norm(p->launch, &p->norm);
-}
-
-/* The weights to bring into the L2 cache while this product ends. Experts are not known so early. */
-static const struct packed_matrix *next_matrix(const struct pass *p, const struct op *op)
-{
-    const struct op *next = graph_next_product(p->gpu->device.graph, p->program, op);
-    bool experts_follow = op[1].kind == OP_ROUTE ? !op->weights->split_sums : op->routing && op->activated;
-    return next && !experts_follow ? &weights_of(next)->matrix : NULL;
-}
-
-static void take_chosen_experts(const struct pass *p, const struct op *op, struct matmul_args *args)
-{
-    const struct route_args *route = &p->values[op->routing].route;
-    int choices = args->rows * route->used;
-    args->tiles_settled = value_of(p->gpu, op->in)->fan_out;
-    args->shared_input = !args->tiles_settled && args->rows <= FEW_ROUTED_ROWS;
-    if (!args->tiles_settled && !args->shared_input)
-        args->input = route->sorted;
-    args->rows = sorted_row_bound(args->rows, value_of(p->gpu, op->routing));
-    args->tiles = route->tiles;
-    args->tile_width = route->width;
-    args->expected_tiles = MAX(MIN(choices, route->count), DIVIDE_UP(choices, route->width));
-}
-
-static void run_product(struct pass *p, const struct op *op)
-{
-    if (op->weights->offloaded) {
-        if (op->fused)
-            offload_run_experts(p->gpu, op, p->program);
-        return;
-    }
-    if (!(p->values[op->in].offered & AS_HALVES)) {
-        struct norm_args copy = norm_of(p, op->in, p->values[op->in].floats);
-        copy.normed = p->values[op->in].halves;
-        launch_norm(p->launch, &copy);
-    }
-    const struct gpu_weights *weights = weights_of(op);
-    struct matmul_args args = {
-        .matrix = weights->matrix,
-        .input = p->values[op->in].halves,
-        .rows = value_of(p->gpu, op->in)->outputs_only ? p->launch->shape.outputs : p->launch->shape.rows,
-        .output = op->out ? p->values[op->out].floats : op->workspace,
-        .segment_stride = (size_t)p->launch->shape.rows * (size_t)weights->matrix.rows,
-        .stride = weights->matrix.rows,
-        .gain = p->values[op->in].shrunk ? 1 / FFN_SHRINK : 1,
-        .activated_rows = weights->activated_rows,
-        .activation = op->weights->activation,
-        .activated = p->values[op->activated].halves,
-        .next = next_matrix(p, op),
-        .name = op->name,
-    };
-    if (op->routing)
-        take_chosen_experts(p, op, &args);
-    p->values[op->out].segments = launch_matmul(p->launch, &args);
-    if (op->activated && !is_fused_activation(args.activation))
-        launch_activation(p->launch, &args, is_gated(args.activation) ? weights->parts[1] : 0,
-                          value_of(p->gpu, op->activated)->width);
-    else if (op->activated && !weights->activated_rows)
-        launch_swiglu(p->launch, &args, weights->parts[1], value_of(p->gpu, op->activated)->width);
 }
 
 static void run_attend(struct pass *p, const struct op *op)
@@ -253,7 +184,7 @@ static void run_mix_streams(struct pass *p, const struct op *op)
         .gates_stride = p->values[op->in].stride,
         .streams_stride = p->values[op->second].stride,
         .stride = p->values[op->out].stride,
-        .floats = floats_of(p, op->out),
+        .floats = p->values[op->out].floats,
         .halves = p->values[op->out].halves,
     };
     launch_mix_streams(p->launch, &args);
@@ -296,9 +227,11 @@ static void run_span_conv(struct pass *p, const struct op *op)
 }
 
 /* About an average expert's rows. A busier one takes a second tile, which costs less than padding all the others. */
-static int expert_tile_width(const struct route_args *route, int rows)
+static int expert_tile_width(const struct pass *p, const struct op *up, const struct route_args *route)
 {
-    int busy_expert = MIN(rows, 9 * rows * route->used / route->count / 10 + 4), width = 8;
+    int rows = p->launch->shape.rows, busy_expert = MIN(rows, 9 * rows * route->used / route->count / 10 + 4), width = 8;
+    if (weights_of(p->gpu, up)->panel_parts || weights_of(p->gpu, up + 1)->panel_parts)
+        return busy_expert <= 2 * FEW_PANEL_ROWS && !up->weights->offloaded ? FEW_PANEL_ROWS : PANEL_TILE_ROWS;
     while (width < MIN(busy_expert, 128))
         width *= 2;
     return width;
@@ -309,7 +242,8 @@ static void run_route(struct pass *p, const struct op *op)
     struct gpu_value *routing = &p->values[op->out];
     struct carver workspace = workspace_of(op);
     struct route_args *args = &routing->route;
-    int logits = column_of(p->gpu, op->in, op->route.logits), experts_in = experts_of(p->gpu, op)->in;
+    const struct op *up = experts_of(p->gpu, op);
+    int logits = column_of(p->gpu, op->in, op->route.logits);
     *args = route_args_of(p->gpu, op, &p->gpu->device.plan, &workspace);
     args->count = value_of(p->gpu, op->out)->experts, args->used = value_of(p->gpu, op->out)->fan_out;
     args->logits = p->values[op->in].floats + logits, args->stride = p->values[op->in].stride;
@@ -318,11 +252,11 @@ static void run_route(struct pass *p, const struct op *op)
     args->sigmoid = op->route.scoring == SCORING_SIGMOID, args->choice_bias = op->route.choice_bias.values;
     args->normalise = op->route.normalize, args->scale = op->route.scale;
     args->expert_scales = op->route.expert_scales.values;
-    args->hidden = value_of(p->gpu, experts_in)->width;
-    args->normed = p->values[experts_in].halves, args->sorted = routing->halves;
-    args->width = routing->offloaded ? PANEL_TILE_ROWS : expert_tile_width(args, p->launch->shape.rows);
-    if (routing->offloaded && !offload_streams(p->gpu))
-        offload_choose(p->gpu, args);
+    args->hidden = value_of(p->gpu, up->in)->width;
+    args->normed = p->values[up->in].halves, args->sorted = routing->halves;
+    args->width = expert_tile_width(p, up, args);
+    if (up->weights->offloaded && !offload_streams(p->gpu, up))
+        offload_choose(p, up, args);
     else
         launch_route(p->launch, args);
 }
@@ -331,14 +265,7 @@ static void run_sample(struct pass *p, const struct op *op)
 {
     struct carver workspace = workspace_of(op);
     struct sample_args args = sample_args_of(p->gpu, op, &p->gpu->device.plan, &workspace);
-    struct packed_matrix matrix = weights_of(op)->matrix;
-    if (args.vocabulary < op->weights->matrices->rows) {
-        matrix.parts[0].bytes = matrix.bytes = matrix.bytes / (size_t)matrix.rows * (size_t)args.vocabulary;
-        matrix.rows = args.vocabulary;
-    }
-    launch_matmul(p->launch,
-                  &(struct matmul_args){matrix, p->values[op->in].halves, p->launch->shape.outputs,
-                                        .output = op->workspace, .stride = args.stride, .gain = 1, .name = op->name});
+    pass_logits(p, op);
     if (op->sample.softcap)
         launch_soft_cap(p->launch, op->workspace, args.stride, op->sample.softcap);
     launch_sample(p->launch, &args);
@@ -352,7 +279,7 @@ void program_launch(struct gpu *gpu, struct program program)
         [OP_COPY] = run_norm,
         [OP_ADD] = run_add,
         [OP_COMBINE] = run_add,
-        [OP_PRODUCT] = run_product,
+        [OP_PRODUCT] = pass_product,
         [OP_ATTEND] = run_attend,
         [OP_TOKEN_SHIFT] = run_token_shift,
         [OP_SCAN] = run_scan,
@@ -371,8 +298,8 @@ void program_launch(struct gpu *gpu, struct program program)
         [OP_JOIN] = pass_join,
     };
     struct pass p = {gpu, &gpu->launch, gpu->values, .program = program};
-    if (gpu->offload && offload_streams(gpu))
-        offload_start_streaming(gpu, program);
+    if (gpu->offload)
+        offload_start(&p);
     for (int i = program.first; i < program.end; i++) {
         const struct op *op = &gpu->device.graph->ops[i];
         if (gpu->launch.shape.outputs || !value_of(gpu, op->out ? op->out : op->in)->outputs_only)

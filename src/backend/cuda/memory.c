@@ -51,13 +51,14 @@ struct route_args route_args_of(const struct gpu *gpu, const struct op *op, cons
     struct route_args args = {.chosen = carve(carver, choices, sizeof *args.chosen)};
     args.placed = carve(carver, choices, sizeof *args.placed);
     args.tiles = carve(carver, tiles, sizeof(struct expert_tile));
+    args.sources = carve(carver, (size_t)sorted_capacity(plan, value_of(gpu, op->out)), sizeof *args.sources);
     return args;
 }
 
 struct sample_args sample_args_of(const struct gpu *gpu, const struct op *op, const struct memory_plan *plan,
                                   struct carver *carver)
 {
-    int stride = weights_of(op)->matrix.rows, outputs = output_capacity(plan);
+    int stride = weights_of(gpu, op)->width, outputs = output_capacity(plan);
     struct sample_args args = {.vocabulary = op->sample.vocabulary, .stride = stride, .results = gpu->results};
     args.logits = carve_floats(carver, outputs, stride);
     args.scores = carve_floats(carver, outputs, stride);
@@ -96,6 +97,12 @@ static void plan_value(struct gpu *gpu, int id, const struct memory_plan *plan, 
         plan_halves(scratch, id, &value->halves, rows, value_of(gpu, id)->width);
     if (value_of(gpu, id)->outputs_only)
         rows = output_capacity(plan);
+    for (struct coded_rows *coded = value->coded; coded < value->coded + CODED_FORMS; coded++) {
+        size_t chunks = coded->block ? (size_t)DIVIDE_UP(value_of(gpu, id)->width, coded_columns(coded->block)) : 0;
+        size_t bytes = chunks * (size_t)rows * (size_t)coded_row_stride(coded->block);
+        coded->capacity = rows;
+        scratch_for_value(scratch, id, (struct scratch_buffer){&coded->chunks, bytes, FLOATS});
+    }
     if (value->needed & AS_SEGMENTS)
         rows = MAX(rows, MAX_SEGMENTS * MIN(rows, MAX_SEGMENTED_ROWS));
     size_t bytes = value->needed & ~AS_HALVES ? (size_t)rows * (size_t)value->stride * sizeof(float) : 0;
@@ -115,8 +122,8 @@ static void plan_op(struct gpu *gpu, struct op *op, const struct memory_plan *pl
         span_attention_args_of(op, plan, &measure);
     else if (op->kind == OP_POOL)
         carve_floats(&measure, output_capacity(plan), gpu->values[op->in].stride);
-    else if (op->activated && !op->out && !op->weights->offloaded && !weights_of(op)->activated_rows)
-        carve_floats(&measure, value_rows(value_of(gpu, op->activated), plan), weights_of(op)->matrix.rows);
+    else if (op->activated && !op->out && !weights_of(gpu, op)->activated_rows)
+        carve_floats(&measure, value_rows(value_of(gpu, op->activated), plan), weights_of(gpu, op)->width);
     scratch_for_op(scratch, op, (struct scratch_buffer){&op->workspace, measure.used, FLOATS});
     if (op->kind != OP_ROUTE)
         return;
@@ -124,7 +131,7 @@ static void plan_op(struct gpu *gpu, struct op *op, const struct memory_plan *pl
     const struct op *experts = experts_of(gpu, op);
     route_args_of(gpu, op, plan, &measure);
     scratch_for_value(scratch, op->out, (struct scratch_buffer){&op->workspace, measure.used, ROUTING});
-    if (!experts->weights->offloaded)
+    if (weights_of(gpu, experts)->run_count)
         plan_halves(scratch, op->out, &gpu->values[op->out].halves, sorted_capacity(plan, value_of(gpu, op->out)),
                     value_of(gpu, experts->in)->width);
 }

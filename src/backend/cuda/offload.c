@@ -2,242 +2,243 @@
 
 #include <stdlib.h>
 
-#include "backend/cuda/program.h"
+#include "backend/cuda/expert_cache.h"
+#include "backend/cuda/streaming.h"
 #include "base/log.h"
 
-enum { MAX_STACKS = 3 }; /* of a layer: a gate if there is one, up and down */
+enum { MAX_PAIRS = MAX_OFFLOADED_ROWS * CHOICE_STRIDE };
 
 struct offload {
     void **pinned;
     size_t pinned_count, pinned_capacity;
     bool pinning_failed;
-    struct graph_value routed; /* the most experts and choices of any layer */
-    int inner_width, outer_width;
+    struct streaming streaming;
+    struct expert_cache *caches;
+    struct expert_cache *unattended; /* it has seen this step's choices, and has yet to act on them */
 
-    struct offload_exchange exchange;
-    cudaEvent_t input_ready;
+    /* Main memory that kernels read and write in place. Experts have their own, since they are chosen early. */
+    struct exchange {
+        size_t input_floats, output_floats;
+        float *input, *output;
+        cudaEvent_t input_ready;
+    } exchanges[2];
+    struct expert_choice *choices;
+    uint8_t *hits; /* expert_tiles, then their sources */
 
-    struct stack_slot {
-        size_t bytes; /* the most of any layer */
-        uint8_t *stack;
-        cudaEvent_t arrived, used;
-    } slots[MAX_STACKS];
-    float *inner, *scales;
-    uint32_t *codes;
-    cudaStream_t copies;
+    uint8_t *device_hits;
+    int32_t hit_rows[MAX_PAIRS];
 };
 
-/* Stacks are numbered so that `down` is always the last. */
-static const struct weights *stack_weights(const struct op *up, int stack, int *matrix)
+static struct exchange *exchange_of(const struct gpu *gpu, const struct op *op)
 {
-    *matrix = stack == MAX_STACKS - 1 ? 0 : stack - (MAX_STACKS - 1 - up->weights->count);
-    return stack == MAX_STACKS - 1 ? up[1].weights : *matrix < 0 ? NULL : up->weights;
+    return &gpu->offload->exchanges[op->routing != NO_VALUE];
+}
+
+static size_t hit_bytes(int pairs)
+{
+    return ROUND_UP(sizeof(struct expert_tiles) + (size_t)pairs * (sizeof(struct expert_tile) + sizeof(int32_t)), 16);
 }
 
 static struct offload *offload_new(struct gpu *gpu)
 {
     struct offload *offload = xcalloc(1, sizeof *offload);
-    gpu_note(gpu, cudaStreamCreateWithFlags(&offload->copies, cudaStreamNonBlocking));
-    gpu_note(gpu, cudaEventCreateWithFlags(&offload->input_ready, cudaEventDisableTiming));
-    for (int i = 0; i < MAX_STACKS; i++) {
-        gpu_note(gpu, cudaEventCreateWithFlags(&offload->slots[i].arrived, cudaEventDisableTiming));
-        gpu_note(gpu, cudaEventCreateWithFlags(&offload->slots[i].used, cudaEventDisableTiming));
-    }
+    streaming_open(gpu, &offload->streaming);
+    for (int i = 0; i < 2; i++)
+        gpu_note(gpu, cudaEventCreateWithFlags(&offload->exchanges[i].input_ready, cudaEventDisableTiming));
     return offload;
 }
 
-static void pin(struct offload *offload, const struct panel_stack *stack)
+static void pin(struct offload *offload, const uint8_t *panels, size_t bytes)
 {
     if (offload->pinning_failed)
         return;
-    offload->pinning_failed =
-        cudaHostRegister((void *)stack->panels, stack->bytes, cudaHostRegisterDefault) != cudaSuccess;
+    offload->pinning_failed = cudaHostRegister((void *)panels, bytes, cudaHostRegisterPortable) != cudaSuccess;
     if (offload->pinning_failed) {
-        log_warning("prompts will be slower, since experts could not be pinned in main memory: %s",
+        log_warning("prompts will be slower, since weights could not be pinned in main memory: %s",
                     cudaGetErrorString(cudaGetLastError()));
         return;
     }
     offload->pinned = xgrow(offload->pinned, &offload->pinned_capacity, offload->pinned_count + 1, sizeof(void *));
-    offload->pinned[offload->pinned_count++] = (void *)stack->panels;
+    offload->pinned[offload->pinned_count++] = (void *)panels;
 }
 
-void offload_add(struct gpu *gpu, const struct op *up)
+bool offload_add(struct gpu *gpu, const struct op *op, struct error *err)
 {
     struct offload *offload = gpu->offload = gpu->offload ? gpu->offload : offload_new(gpu);
-    gpu->values[up->in].offloaded = gpu->values[up->routing].offloaded = true;
-    for (int i = 0, matrix; i < MAX_STACKS; i++) {
-        const struct weights *weights = stack_weights(up, i, &matrix);
-        if (!weights)
-            continue;
-        struct panel_stack stack = offload_stack(weights, matrix);
+    const struct weights *weights = op->weights;
+    struct gpu_weights *hosted = own_op(gpu, op)->hosted = xcalloc(1, sizeof *hosted);
+    for (int i = 0; i < weights->count; i++) {
+        struct panel_stack stack = offload_stack(weights, i);
+        add_panel_part(hosted, i, stack);
         if (!weights->paging_bytes)
-            pin(offload, &stack);
-        offload->slots[i].bytes = MAX(offload->slots[i].bytes, stack.bytes + stack.scale_bytes + stack.bias_bytes);
+            pin(offload, stack.panels, (size_t)(stack_of(weights) * stack.panel_count) * stack.panel_bytes);
     }
-    const struct graph_value *inner = value_of(gpu, up->activated);
-    offload->routed.experts = MAX(offload->routed.experts, inner->experts);
-    offload->routed.fan_out = MAX(offload->routed.fan_out, inner->fan_out);
-    offload->inner_width = MAX(offload->inner_width, ROUND_UP(inner->width, 32));
-    offload->outer_width = MAX(offload->outer_width, gpu->values[up->in].stride);
+    streaming_add(gpu, &offload->streaming, op);
+
+    size_t rows = op->routing ? MAX_OFFLOADED_ROWS : MAX_OFFLOADED_DENSE_ROWS;
+    size_t fan_out = (size_t)MAX(value_of(gpu, op->routing)->fan_out, 1);
+    struct exchange *exchange = exchange_of(gpu, op);
+    if (!op[-1].fused)
+        exchange->input_floats = MAX(exchange->input_floats, rows * ROUND_UP(weights->matrices->columns, PART_ROWS));
+    if (op->out)
+        exchange->output_floats = MAX(exchange->output_floats, rows * fan_out * (size_t)hosted->width);
+    if (!op[-1].fused || !weights->cached_experts)
+        return true;
+    return (own_op(gpu, op - 1)->cache = expert_cache_new(gpu, op - 1, &offload->caches, err));
 }
 
 void offload_plan_scratch(struct gpu *gpu, const struct memory_plan *plan, struct scratch_plan *scratch)
 {
     struct offload *offload = gpu->offload;
-    if (!offload || plan->max_rows <= MAX_OFFLOADED_ROWS)
+    if (!offload)
         return;
-    size_t rows = (size_t)sorted_capacity(plan, &offload->routed);
-    size_t widest = (size_t)MAX(offload->inner_width, offload->outer_width);
-    for (int i = 0; i < MAX_STACKS; i++)
-        scratch_for_all(scratch, (struct scratch_buffer){&offload->slots[i].stack, offload->slots[i].bytes, 0});
-    scratch_for_all(scratch, (struct scratch_buffer){&offload->inner, rows * (size_t)offload->inner_width * 4, 0});
-    scratch_for_all(scratch, (struct scratch_buffer){&offload->codes, rows * widest, 0});
-    scratch_for_all(scratch, (struct scratch_buffer){&offload->scales, rows * widest / 16 * sizeof(float), 0});
+    streaming_plan_scratch(&offload->streaming, plan, scratch);
+    scratch_for_all(scratch, (struct scratch_buffer){&offload->device_hits, hit_bytes(MAX_PAIRS), 0});
 }
 
-static void *exchange_memory(struct gpu *gpu, size_t count, size_t size)
+static void *exchange_memory(struct gpu *gpu, size_t bytes)
 {
     void *memory = NULL;
-    return gpu_note(gpu, cudaHostAlloc(&memory, count * size, cudaHostAllocMapped)) ? memset(memory, 0, count * size)
-                                                                                    : NULL;
+    return gpu_note(gpu, cudaHostAlloc(&memory, bytes, cudaHostAllocMapped)) ? memset(memory, 0, bytes) : NULL;
 }
 
 void offload_reserve(struct gpu *gpu)
 {
     struct offload *offload = gpu->offload;
-    if (!offload || offload->exchange.input)
+    if (!offload || offload->choices)
         return;
-    size_t rows = MAX_OFFLOADED_ROWS, row_bytes = (size_t)offload->outer_width * sizeof(float);
-    offload->exchange.input = exchange_memory(gpu, rows, row_bytes);
-    offload->exchange.output = exchange_memory(gpu, rows * (size_t)offload->routed.fan_out, row_bytes);
-    offload->exchange.choices = exchange_memory(gpu, rows * CHOICE_STRIDE, sizeof(struct expert_choice));
+    for (struct exchange *exchange = offload->exchanges; exchange < offload->exchanges + 2; exchange++) {
+        exchange->input = exchange_memory(gpu, MAX(exchange->input_floats, 1) * sizeof(float));
+        exchange->output = exchange_memory(gpu, MAX(exchange->output_floats, 1) * sizeof(float));
+    }
+    offload->choices = exchange_memory(gpu, MAX_PAIRS * sizeof *offload->choices);
+    offload->hits = exchange_memory(gpu, hit_bytes(MAX_PAIRS));
 }
 
 void offload_free(struct offload *offload)
 {
     if (!offload)
         return;
-    cudaStreamSynchronize(offload->copies);
-    cudaStreamDestroy(offload->copies);
-    cudaEventDestroy(offload->input_ready);
-    for (int i = 0; i < MAX_STACKS; i++) {
-        cudaEventDestroy(offload->slots[i].arrived);
-        cudaEventDestroy(offload->slots[i].used);
-    }
+    streaming_close(&offload->streaming);
+    expert_caches_free(offload->caches);
     for (size_t i = 0; i < offload->pinned_count; i++)
         cudaHostUnregister(offload->pinned[i]);
-    cudaFreeHost(offload->exchange.input);
-    cudaFreeHost(offload->exchange.output);
-    cudaFreeHost(offload->exchange.choices);
+    for (int i = 0; i < 2; i++) {
+        cudaEventDestroy(offload->exchanges[i].input_ready);
+        cudaFreeHost(offload->exchanges[i].input);
+        cudaFreeHost(offload->exchanges[i].output);
+    }
+    cudaFreeHost(offload->choices);
+    cudaFreeHost(offload->hits);
     free(offload->pinned);
     free(offload);
 }
 
-struct offload_exchange offload_exchange(const struct gpu *gpu)
+void offload_start(struct pass *p)
 {
-    return gpu->offload->exchange;
+    streaming_start(p, &p->gpu->offload->streaming);
 }
 
-void offload_choose(struct gpu *gpu, struct route_args *route)
+static struct rows exchanged_input(const struct gpu *gpu, const struct op *op)
 {
-    route->chosen = gpu->offload->exchange.choices;
-    launch_choose(&gpu->launch, route);
-    gpu_note(gpu, cudaEventRecord(gpu->offload->input_ready, gpu->launch.stream));
+    return (struct rows){exchange_of(gpu, op)->input, ROUND_UP((size_t)op->weights->matrices->columns, PART_ROWS)};
 }
 
-static void compute_on_cpu(struct gpu *gpu, const struct op *up)
+static void send_input(struct pass *p, const struct op *op)
 {
-    struct offload_exchange exchange = gpu->offload->exchange;
-    size_t stride = (size_t)gpu->values[up->in].stride;
-    gpu_note(gpu, cudaEventSynchronize(gpu->offload->input_ready));
-    if (gpu_note(gpu, cudaGetLastError()) && gpu->fault == cudaSuccess) /* or the choices may be anything */
-        offload_run(gpu->device.host, up, gpu->running.step->row_count, (struct rows){exchange.input, stride},
-                    exchange.choices, (struct rows){exchange.output, stride});
+    struct recode_args args = pass_recoding(p, op->in, p->gpu->running.step->row_count);
+    args.to_floats = exchange_of(p->gpu, op)->input, args.to_stride = (int)exchanged_input(p->gpu, op).stride;
+    launch_recode(p->launch, &args);
 }
 
-/* Sends a stack of the next offloaded layer from op `first` on, once the kernels launched so far are done with the one
- * that is there. */
-static void send_stack(struct gpu *gpu, int first, struct program program, int index)
+void offload_choose(struct pass *p, const struct op *experts, struct route_args *route)
 {
-    const struct op *up = gpu->device.graph->ops + first, *end = gpu->device.graph->ops + program.end;
-    while (up < end && !(up->activated && up->weights->offloaded))
-        up++;
-    int matrix;
-    const struct weights *weights = up < end ? stack_weights(up, index, &matrix) : NULL;
-    if (!weights)
-        return;
-    if (weights->paging_bytes)
-        offload_fetch(gpu->device.host, weights, matrix);
-    struct panel_stack stack = offload_stack(weights, matrix);
-    const struct stack_slot *slot = &gpu->offload->slots[index];
-    cudaStream_t copies = gpu->offload->copies;
-    gpu_note(gpu, cudaEventRecord(slot->used, gpu->launch.stream));
-    gpu_note(gpu, cudaStreamWaitEvent(copies, slot->used, 0));
-    if (stack.row_scales)
-        gpu_note(gpu, cudaMemcpyAsync(slot->stack + stack.bytes, stack.row_scales, stack.scale_bytes,
-                                      cudaMemcpyHostToDevice, copies));
-    if (stack.biases)
-        gpu_note(gpu, cudaMemcpyAsync(slot->stack + stack.bytes + stack.scale_bytes, stack.biases, stack.bias_bytes,
-                                      cudaMemcpyHostToDevice, copies));
-    gpu_note(gpu, cudaMemcpyAsync(slot->stack, stack.panels, stack.bytes, cudaMemcpyHostToDevice, copies));
-    gpu_note(gpu, cudaEventRecord(slot->arrived, copies));
+    send_input(p, experts);
+    route->chosen = route->placed = p->gpu->offload->choices;
+    launch_choose(p->launch, route);
+    gpu_note(p->gpu, cudaEventRecord(exchange_of(p->gpu, experts)->input_ready, p->launch->stream));
 }
 
-void offload_start_streaming(struct gpu *gpu, struct program program)
+/* The host has nothing else to do here, so it also starts an earlier layer's uploads. False after a fault, when the
+ * choices may be anything. */
+static bool await_input(struct gpu *gpu, const struct op *op)
 {
-    for (int i = 0; i < MAX_STACKS; i++)
-        send_stack(gpu, program.first, program, i);
+    struct offload *offload = gpu->offload;
+    if (offload->unattended)
+        expert_cache_refresh(gpu, offload->unattended, offload->streaming.copies);
+    offload->unattended = NULL;
+    gpu_note(gpu, cudaEventSynchronize(exchange_of(gpu, op)->input_ready));
+    return gpu_note(gpu, cudaGetLastError()) && gpu->fault == cudaSuccess;
 }
 
-static const enum panel_delivery deliveries[] = {
-    [ACTIVATION_SWIGLU] = PANELS_GATED,
-    [ACTIVATION_SQUARED_RELU] = PANELS_SQUARED_RELU,
-    [ACTIVATION_GEGLU] = PANELS_GEGLU,
-    [ACTIVATION_CLAMPED_SWIGLU] = PANELS_CLAMPED_SWIGLU,
-};
-
-/* The second product's result serves first as the sorted input of the first. */
-static void multiply_stack(struct gpu *gpu, const struct op *up, int index, struct panel_stack stack)
+/* The CPU pads each part to whole panels, and the GPU further, with zeros. */
+static void fetch_results(struct pass *p, const struct op *op, int first_row, int rows)
 {
-    const struct offload *offload = gpu->offload;
-    const struct route_args *route = &gpu->values[up->routing].route;
-    const struct gpu_value *outer = &gpu->values[up[1].out];
-    bool is_down = index == MAX_STACKS - 1, is_up = index == MAX_STACKS - 2, gated = up->weights->count == 2;
-    stack.panels = offload->slots[index].stack;
-    stack.row_scales = stack.row_scales ? (const float *)(stack.panels + stack.bytes) : NULL;
-    stack.biases = stack.biases ? (const float *)(stack.panels + stack.bytes + stack.scale_bytes) : NULL;
-    struct panel_product_args args = {
-        .stack = stack,
-        .layout = layouts[stack.layout],
-        .tiles = route->tiles,
-        .rows = sorted_row_bound(gpu->launch.shape.rows, value_of(gpu, up->routing)),
-        .tile_count = gpu->launch.shape.rows * route->used / PANEL_TILE_ROWS + route->count,
-        .input = is_down ? offload->inner : outer->floats,
-        .output = is_down ? outer->floats : offload->inner,
-        .input_stride = is_down ? offload->inner_width : outer->stride,
-        .output_stride = is_down ? outer->stride : offload->inner_width,
-        .delivery = is_up ? deliveries[up->weights->activation] : PANELS_STORE,
-        .codes = offload->codes,
-        .scales = offload->scales,
-    };
-    memcpy(args.table, code_tables[args.layout.table], sizeof args.table);
-    gpu_note(gpu, cudaStreamWaitEvent(gpu->launch.stream, offload->slots[index].arrived, 0));
-    launch_panel_product(&gpu->launch, &args,
-                         is_up && gated && layouts[up->weights->matrices->layout].block == args.layout.block);
-}
-
-void offload_run_experts(struct gpu *gpu, const struct op *up, struct program program)
-{
-    if (!offload_streams(gpu)) {
-        compute_on_cpu(gpu, up);
-        return;
+    const struct gpu_weights *weights = weights_of(p->gpu, op);
+    const float *from = exchange_of(p->gpu, op)->output;
+    float *to = p->values[op->out].floats + (size_t)first_row * (size_t)weights->width;
+    for (const struct panel_part *part = weights->panels; part < weights->panels + weights->panel_parts; part++) {
+        int columns = part->stack.panel_count * PANEL, size = sizeof(float);
+        launch_move(p->launch, &(struct move_args){to + part->first_column, from, rows, columns * size,
+                                                   (ROUND_UP(columns, PART_ROWS) - columns) * size,
+                                                   weights->width * size, weights->width * size});
+        from += columns;
     }
-    const struct gpu_value *in = &gpu->values[up->in];
-    launch_spread(&gpu->launch, &gpu->values[up->routing].route, in->floats, gpu->values[up[1].out].floats, in->stride);
-    for (int i = 0, matrix; i < MAX_STACKS; i++) {
-        const struct weights *weights = stack_weights(up, i, &matrix);
-        if (weights)
-            multiply_stack(gpu, up, i, offload_stack(weights, matrix));
-        send_stack(gpu, (int)(up - gpu->device.graph->ops) + 1, program, i);
+}
+
+/* Starts the cached experts, and takes them out of the choices. Returns their rows, which come first in the result. */
+static int start_cached_experts(struct pass *p, const struct op *up, int rows, int used)
+{
+    struct offload *offload = p->gpu->offload;
+    struct expert_cache *cache = offload->unattended = own_op(p->gpu, up)->cache;
+    size_t sources_at = sizeof(struct expert_tiles) + (size_t)(rows * used) * sizeof(struct expert_tile);
+    struct expert_tiles *tiles = (struct expert_tiles *)offload->hits;
+    int hits = expert_cache_take(cache, (struct cached_rows){offload->choices, rows, used, tiles,
+                                                             (int32_t *)(offload->hits + sources_at),
+                                                             offload->hit_rows});
+    p->gpu->expert_counts.uses += (uint64_t)(rows * used), p->gpu->expert_counts.hits += (uint64_t)hits;
+    if (!hits)
+        return 0;
+    launch_move(p->launch,
+                &(struct move_args){offload->device_hits, offload->hits, 1, .bytes = (int)hit_bytes(rows * used)});
+    struct expert_rows experts = {(const struct expert_tiles *)offload->device_hits,
+                                  (const int32_t *)(offload->device_hits + sources_at),
+                                  hits,
+                                  FEW_PANEL_ROWS,
+                                  tiles->count,
+                                  tiles->count};
+    for (int i = 0; i < 2; i++)
+        pass_multiply(p, up + i, expert_cache_weights(cache, i), &experts);
+    return hits;
+}
+
+static void compute_on_cpu(struct pass *p, const struct op *op)
+{
+    struct gpu *gpu = p->gpu;
+    struct offload *offload = gpu->offload;
+    const struct op *last = op + op->fused;
+    int rows = gpu->running.step->row_count, used = value_of(gpu, op->routing)->fan_out;
+    if (!op->routing) {
+        send_input(p, op);
+        gpu_note(gpu, cudaEventRecord(exchange_of(gpu, op)->input_ready, p->launch->stream));
     }
+    if (!await_input(gpu, op))
+        return;
+    int hits = own_op(gpu, op)->cache ? start_cached_experts(p, op, rows, used) : 0;
+    offload_run(gpu->device.host, op, rows, exchanged_input(gpu, op), offload->choices,
+                (struct rows){exchange_of(gpu, op)->output, (size_t)weights_of(gpu, last)->width});
+    for (int pair = 0; hits && pair < rows * used; pair++) {
+        int32_t *index = &offload->choices[pair / used * CHOICE_STRIDE + pair % used].index;
+        *index = *index == NO_EXPERT ? offload->hit_rows[pair] : hits + *index;
+    }
+    if (hits < rows * MAX(used, 1))
+        fetch_results(p, last, hits, rows * MAX(used, 1) - hits);
+}
+
+void offload_product(struct pass *p, const struct op *op, const struct expert_rows *experts)
+{
+    if (offload_streams(p->gpu, op))
+        streaming_multiply(p, &p->gpu->offload->streaming, op, experts);
+    else if (!op[-1].fused)
+        compute_on_cpu(p, op);
 }

@@ -1,33 +1,25 @@
-/* Routed experts that stay in main memory. The CPU computes them for a few rows. For many, they are streamed to the
- * GPU, a layer ahead of the kernels, which repeat the CPU's arithmetic. */
+/* Products whose weights stay in main memory. For a few rows the CPU computes them, but for any experts that the GPU has
+ * cached. For many they are streamed to the GPU. All three ways give the same bits. */
 #pragma once
 
-#include "backend/cuda/gpu.h"
+#include "backend/cuda/pass.h"
 
-/* Main memory that kernels read and write in place. Rows are as wide as the residual stream's. */
-struct offload_exchange {
-    float *input, *output;
-    struct expert_choice *choices;
-};
-
-/* `up` is the first of a layer's two routed products. */
-void offload_add(struct gpu *gpu, const struct op *up);
+/* Describes the op's panels as its `hosted` weights. */
+bool offload_add(struct gpu *gpu, const struct op *op, struct error *err);
 
 /* These three also take a GPU that has none. */
 void offload_plan_scratch(struct gpu *gpu, const struct memory_plan *plan, struct scratch_plan *scratch);
 void offload_reserve(struct gpu *gpu);
 void offload_free(struct offload *offload);
 
-static inline bool offload_streams(const struct gpu *gpu)
+static inline bool offload_streams(const struct gpu *gpu, const struct op *op)
 {
-    return gpu->launch.shape.rows > MAX_OFFLOADED_ROWS;
+    return op->weights && op->weights->offloaded &&
+           gpu->launch.shape.rows > (op->routing ? MAX_OFFLOADED_ROWS : MAX_OFFLOADED_DENSE_ROWS);
 }
 
-struct offload_exchange offload_exchange(const struct gpu *gpu);
-
-/* With few rows: chooses into the exchange, and marks the point in the stream from which the CPU may start. */
-void offload_choose(struct gpu *gpu, struct route_args *route);
-/* With many: sends the program's first experts. */
-void offload_start_streaming(struct gpu *gpu, struct program program);
-
-void offload_run_experts(struct gpu *gpu, const struct op *up, struct program program);
+/* Before a program's first op. */
+void offload_start(struct pass *p);
+/* In place of sorting rows for experts that are not streamed: hands the rows and their choices to the CPU. */
+void offload_choose(struct pass *p, const struct op *experts, struct route_args *route);
+void offload_product(struct pass *p, const struct op *op, const struct expert_rows *experts);

@@ -173,3 +173,44 @@ PACKING_INLINE size_t activation_index(int capacity, int row, int column)
 {
     return ((size_t)(column / SLICE_COLUMNS) * capacity + row) * SLICE_COLUMNS + (column % SLICE_COLUMNS ^ row % 8 * 8);
 }
+
+/* Rows as int8, with a scale for each `block` columns: by chunk of coded_columns, then by row. A row's chunk holds
+ *   codes   in each 64, quad t of every 16 side by side, so that a lane reads its four with one load
+ *   sums    of the codes: a float16 for each 16 in a block of 256, and otherwise a float for each block
+ *   scales  a float for each block */
+struct coded_rows {
+    uint8_t *chunks;
+    int capacity, block;
+};
+
+PACKING_INLINE int coded_columns(int block)
+{
+    return block == BLOCK_COLUMNS ? BLOCK_COLUMNS : 128;
+}
+
+PACKING_INLINE int coded_sums_offset(int block)
+{
+    return coded_columns(block);
+}
+
+PACKING_INLINE int coded_scales_offset(int block)
+{
+    return coded_columns(block) + (block == BLOCK_COLUMNS ? 32 : 16);
+}
+
+/* In shared memory, where an odd number of 16-byte pieces spreads rows over the banks. */
+PACKING_INLINE int coded_row_bytes(int block)
+{
+    return coded_columns(block) + 48;
+}
+
+/* In device memory, where it is whole sectors. */
+PACKING_INLINE int coded_row_stride(int block)
+{
+    return coded_columns(block) + 64;
+}
+
+PACKING_INLINE uint8_t *coded_chunk(struct coded_rows rows, int chunk, int row)
+{
+    return rows.chunks + ((size_t)chunk * rows.capacity + row) * coded_row_stride(rows.block);
+}

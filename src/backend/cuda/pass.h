@@ -16,6 +16,31 @@ static inline struct carver workspace_of(const struct op *op)
     return (struct carver){.base = op->workspace};
 }
 
+/* For rows of the value's shape. A NULL input is zeros. */
+static inline struct norm_args pass_norm_of(const struct pass *p, int value, const float *input)
+{
+    int stride = p->values[value].stride;
+    return (struct norm_args){input ? input : p->gpu->zeros, input ? stride : 0,
+                              .hidden = value_of(p->gpu, value)->width, .width = stride};
+}
+
+/* The rows that a routed product takes, sorted by expert. */
+struct expert_rows {
+    const struct expert_tiles *tiles;
+    const int32_t *sources; /* the step's row for each; NULL when every tile has all of those */
+    int rows, tile_rows, most_tiles, expected_tiles;
+};
+
+/* In launch_product.c. */
+void pass_product(struct pass *p, const struct op *op);
+void pass_logits(struct pass *p, const struct op *op);
+struct expert_rows pass_chosen_experts(const struct pass *p, const struct op *op);
+/* With weights that may lie elsewhere than the op's own. `experts` is NULL for a product that has none. */
+void pass_multiply(struct pass *p, const struct op *op, const struct gpu_weights *weights,
+                   const struct expert_rows *experts);
+/* Arguments that read a value in its most exact form, and have no destination yet. */
+struct recode_args pass_recoding(const struct pass *p, int value, int rows);
+
 /* In launch_encoder.c. */
 void pass_patches(struct pass *p, const struct op *op);
 void pass_join(struct pass *p, const struct op *op);

@@ -10,7 +10,7 @@ bool program_supports(const struct device *device, const struct op *op, struct e
 bool program_compile(struct device *device, struct program program, struct error *err);
 void program_plan_scratch(struct device *device, const struct memory_plan *plan, struct scratch_plan *scratch);
 
-/* Launches the whole step on the GPU's stream. With offloaded experts, it also waits for parts of it. */
+/* Launches the whole step on the GPU's stream. With offloaded weights, it also waits for parts of it. */
 void program_launch(struct gpu *gpu, struct program program);
 
 /* The arguments that point into an op's workspace, which the carver lays out. The others are left as zeros. */
@@ -37,9 +37,9 @@ static inline struct gpu_op *own_op(const struct gpu *gpu, const struct op *op)
     return &gpu->ops[op - gpu->device.graph->ops];
 }
 
-static inline const struct gpu_weights *weights_of(const struct op *op)
+static inline const struct gpu_weights *weights_of(const struct gpu *gpu, const struct op *op)
 {
-    return op->weights->loaded;
+    return op->weights->offloaded ? own_op(gpu, op)->hosted : op->weights->loaded;
 }
 
 static inline int column_of(const struct gpu *gpu, int value, struct column column)

@@ -168,8 +168,10 @@ __global__ void __launch_bounds__(THREADS)
             if (lane > args.used)
                 continue;
             expert_choice choice = chosen[(first + r) * CHOICE_STRIDE + lane];
-            if (lane < args.used)
+            if (lane < args.used) {
                 s.places[r][lane] = choice.index = s.next[choice.index]++;
+                args.sources[choice.index] = first + r;
+            }
             args.placed[(first + r) * CHOICE_STRIDE + lane] = choice;
         }
     }
@@ -201,23 +203,4 @@ void launch_route(const struct launch *launch, const route_args *args)
         return start_kernel<route_few_kernel<false>>(launch, {"experts: route"}, 1, 32 * rows, 0, *args);
     launch_choose(launch, args);
     start_kernel<sort_kernel>(launch, {"experts: sort"}, DIVIDE_UP(rows, block_rows), THREADS, 0, *args, block_rows);
-}
-
-__global__ void spread_kernel(context ctx, const expert_choice *placed, int used, const float *rows, float *sorted,
-                              int width)
-{
-    release_next_kernel();
-    const int row = blockIdx.x;
-    await_inputs(ctx);
-    for (int column = 4 * threadIdx.x; row < ctx.batch->row_count && column < width; column += 4 * THREADS) {
-        const float4 x = at<float4>(rows + size_t(row) * width + column);
-        for (int rank = 0; rank < used; rank++)
-            at<float4>(sorted + size_t(placed[row * CHOICE_STRIDE + rank].index) * width + column) = x;
-    }
-}
-
-void launch_spread(const struct launch *launch, const route_args *route, const float *rows, float *sorted, int width)
-{
-    start_kernel<spread_kernel>(launch, {"host experts: spread"}, launch->shape.rows, THREADS, 0,
-                                static_cast<const expert_choice *>(route->placed), route->used, rows, sorted, width);
 }

@@ -1,4 +1,5 @@
 // The kernels between matrix products that treat each row alone: embedding, residual and norm, gating.
+#include "backend/cuda/coded_rows.cuh"
 #include "backend/cuda/decode.cuh"
 
 // One warp decodes a block of the token's strip, and the four lanes that hold its row keep their values.
@@ -55,10 +56,17 @@ void launch_scaled_embed(const struct launch *launch, const packed_matrix *table
                                      width, scale, by_token);
 }
 
-cudaError_t kernels_probe(void)
+cudaError_t kernels_probe(int *architecture)
 {
-    cudaFuncAttributes attributes;
-    return cudaFuncGetAttributes(&attributes, reinterpret_cast<const void *>(embed_kernel<false>));
+    cudaFuncAttributes attributes = {};
+    const cudaError_t status = cudaFuncGetAttributes(&attributes, reinterpret_cast<const void *>(embed_kernel<false>));
+    *architecture = attributes.ptxVersion;
+    return status;
+}
+
+cudaError_t kernels_prepare(void)
+{
+    return prepare_kernels();
 }
 
 static DEVICE float4 add_scaled(float4 sum, float4 x, float by)
@@ -109,7 +117,7 @@ struct expert_mixer {
 constexpr int NARROW_NORM_WIDTH = 2048;
 
 // A thread block a row. Each thread has four columns in each of its parts.
-template <bool EXPERTS, int PARTS>
+template <bool EXPERTS, int PARTS, bool CODED>
 __global__ void __launch_bounds__(PARTS == 1 ? NARROW_NORM_WIDTH / 4 : MAX_HIDDEN / 8)
     norm_kernel(context ctx, const __grid_constant__ norm_args args)
 {
@@ -120,7 +128,7 @@ __global__ void __launch_bounds__(PARTS == 1 ? NARROW_NORM_WIDTH / 4 : MAX_HIDDE
     bool wants_hidden = args.unrounded;
     if (args.outputs_only) {
         row = ctx.batch->outputs[index].row;
-        wants_hidden &= ctx.batch->outputs[index].wants_hidden;
+        wants_hidden &= !args.only_if_asked || ctx.batch->outputs[index].wants_hidden;
     }
     const int columns[2] = {int(4 * threadIdx.x), int(4 * (threadIdx.x + blockDim.x))};
     float4 x[PARTS] = {}, weight[PARTS] = {};
@@ -158,26 +166,29 @@ __global__ void __launch_bounds__(PARTS == 1 ? NARROW_NORM_WIDTH / 4 : MAX_HIDDE
             at<float4>(args.sum + size_t(row) * args.width + columns[i]) = x[i];
         if (wants_hidden)
             at<float4>(args.unrounded + size_t(index) * args.width + columns[i]) = normed;
+        x[i] = normed;
     }
+    if constexpr (CODED)
+        store_coded(args.coded, index, columns, x, args.width);
 }
 
-template <int PARTS>
+template <int PARTS, bool CODED>
 static void start_norm(const struct launch *launch, const norm_args &args)
 {
     int rows = args.outputs_only ? launch->shape.outputs : launch->shape.rows;
     int threads = ROUND_UP(args.width / (4 * PARTS), 32);
     if (args.update.experts_used)
-        start_kernel<norm_kernel<true, PARTS>>(launch, {"experts: add and norm"}, rows, threads, 0, args);
+        start_kernel<norm_kernel<true, PARTS, CODED>>(launch, {"experts: add and norm"}, rows, threads, 0, args);
     else
-        start_kernel<norm_kernel<false, PARTS>>(launch, {"norm"}, rows, threads, 0, args);
+        start_kernel<norm_kernel<false, PARTS, CODED>>(launch, {"norm"}, rows, threads, 0, args);
 }
 
 void launch_norm(const struct launch *launch, const norm_args *args)
 {
     if (args->width <= NARROW_NORM_WIDTH)
-        start_norm<1>(launch, *args);
+        (args->coded.chunks ? start_norm<1, true> : start_norm<1, false>)(launch, *args);
     else
-        start_norm<2>(launch, *args);
+        (args->coded.chunks ? start_norm<2, true> : start_norm<2, false>)(launch, *args);
 }
 
 __global__ void swiglu_kernel(context ctx, const float *projected, int stride, int up_offset, int width,

@@ -155,10 +155,10 @@ bool steps_await(struct device *device, struct error *err)
 
 const struct kernel_trace *cuda_start_trace(struct device *device)
 {
-    struct gpu *gpu = gpu_of(device);
-    uint64_t *stamps;
     if (strcmp(device->name, "cuda") != 0)
         return NULL;
+    struct gpu *gpu = gpu_of(device);
+    uint64_t *stamps;
     cuda_stop_trace(device);
     if (cudaMalloc((void **)&stamps, TRACE_CAPACITY * sizeof *stamps) != cudaSuccess)
         return NULL;
@@ -169,11 +169,16 @@ const struct kernel_trace *cuda_start_trace(struct device *device)
 
 void cuda_stop_trace(struct device *device)
 {
-    struct gpu *gpu = gpu_of(device);
-    if (strcmp(device->name, "cuda") != 0 || !gpu->launch.trace)
+    struct gpu *gpu = strcmp(device->name, "cuda") ? NULL : gpu_of(device);
+    if (!gpu || !gpu->launch.trace)
         return;
     steps_forget_graphs(gpu);
     cudaFree(gpu->launch.trace->stamps);
     free(gpu->launch.trace);
     gpu->launch.trace = NULL;
+}
+
+struct expert_counts cuda_expert_counts(struct device *device)
+{
+    return gpu_of(device)->expert_counts;
 }

@@ -23,3 +23,10 @@ struct device;
 /* Until it is stopped, each await fills in this trace of its step. NULL if there is no room for it. */
 const struct kernel_trace *cuda_start_trace(struct device *device);
 void cuda_stop_trace(struct device *device);
+
+/* Choices of experts that a cache has been asked for so far, and those that it held. */
+struct expert_counts {
+    uint64_t uses, hits;
+};
+
+struct expert_counts cuda_expert_counts(struct device *device);

@@ -15,7 +15,8 @@ void model_flags_offer(struct model_flags *model, struct flag_table *table)
         {"context", FLAG_TOKENS, &model->context, "N", "tokens of context, such as 32k (default: the most that fit)", 1,
          1 << 24},
         {"quantize", FLAG_CHOICE, &model->quantize, "q4|q8", "quantise 16-bit weights while loading", 0, 0},
-        {"gpu-memory", FLAG_SIZE, &backend->gpu_memory, "SIZE", "use at most this much GPU memory", 0, 0},
+        {"gpu-memory", FLAG_SIZE, &backend->gpu_memory, "SIZE", "use at most this much of each GPU's memory", 0, 0},
+        {"devices", FLAG_TEXT, &model->devices, "N,N...", "split over these GPUs (default: as many as needed)", 0, 0},
         {"kernels", FLAG_TEXT, &backend->kernels, "NAME", "force an instruction set or GPU path", 0, 0},
         {"draft", FLAG_DRAFT, &model->draft, "auto|off|lookup|mtp|MODEL", "how to guess tokens ahead; no reply changes",
          0, 0},
@@ -46,11 +47,30 @@ static bool choose_drafter(struct model_flags *model, struct error *err)
     return true;
 }
 
+static bool read_devices(const char *text, struct card_list *cards, struct error *err)
+{
+    *cards = (struct card_list){0};
+    for (const char *next = text; cards->count < MAX_CARDS;) {
+        int length = 0;
+        if (sscanf(next, " %3d %n", &cards->ordinals[cards->count], &length) != 1 || cards->ordinals[cards->count++] < 0)
+            break;
+        if (!next[length])
+            return true;
+        if (next[length] != ',')
+            break;
+        next += length + 1;
+    }
+    return failure_as(err, ERROR_INVALID, "--devices takes up to %d GPUs' numbers, such as 0,1, not '%s'", MAX_CARDS,
+                      text);
+}
+
 bool model_flags_finish(struct model_flags *model, struct error *err)
 {
     if (model->quantize)
         model->options.quantize = strcasecmp(model->quantize, "q4") ? QUANTIZE_Q8 : QUANTIZE_Q4;
     model->options.backend.kv_bytes = model->kv && !strcmp(model->kv, "8");
     model->options.context = model->context;
+    if (model->devices && !read_devices(model->devices, &model->options.backend.cards, err))
+        return false;
     return !model->draft || choose_drafter(model, err);
 }

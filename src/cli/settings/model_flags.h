@@ -12,7 +12,7 @@ struct model_flags {
     int context;
     struct draft_options drafts;
 
-    const char *quantize, *draft, *kv; /* as they were written, until model_flags_finish */
+    const char *quantize, *draft, *kv, *devices; /* as they were written, until model_flags_finish */
     char drafter[PATH_MAX];            /* what `options.drafter` points to */
 };
 

@@ -8,6 +8,7 @@
 #include <cassert>
 #include <cmath>
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
 #include <cuda_runtime_api.h>
 #include <immintrin.h>
@@ -30,8 +31,10 @@ using std::max;
 using std::min;
 
 template <auto kernel, typename... Args>
-void launch_kernel(cudaStream_t, bool, dim3 grid, int threads, int shared, Args... args)
+void launch_kernel(cudaStream_t, bool overlap, dim3 grid, int threads, int shared, Args... args)
 {
+    if (!overlap && shared > 99 << 10) // what GeForce cards have, whose path this is
+        abort();
     using arguments = std::tuple<Args...>;
     auto run = [](const void *stored) { std::apply(kernel, *static_cast<const arguments *>(stored)); };
     emulated_kernel launch = {grid, threads, shared, run, {}};
@@ -78,6 +81,7 @@ template <typename T> T __shfl_up_sync(unsigned, T x, unsigned by) { return lane
 template <typename T> T atomicAdd(T *to, T amount) { return (*to += amount) - amount; }
 inline void atomicOr(unsigned *to, unsigned bits) { *to |= bits; }
 inline int32_t load_settled(const void *word) { return same_bits<int32_t>(*static_cast<const std::array<char, 4> *>(word)); }
+inline uint32_t __funnelshift_r(uint32_t low, uint32_t high, unsigned by) { return uint32_t((uint64_t(high) << 32 | low) >> by % 32); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline uint32_t __float_as_uint(float x) { return same_bits<uint32_t>(x); }
@@ -100,6 +104,7 @@ inline uint32_t shared_address(const void *pointer) { return uint32_t(static_cas
 inline void commit_copies() { thread_commit_copies(); }
 template <int PENDING> void await_copies() { thread_finish_copies(PENDING); }
 
+inline cudaError_t prepare_kernels() { return cudaSuccess; }
 inline uint64_t nanoseconds() { return 0; }
 inline void prefetch_bulk(const void *, int) {}
 inline void release_next_kernel() {}
@@ -280,16 +285,30 @@ __attribute__((noinline)) inline void mma(float *sums, const fragment &a, uint32
         sums[i] += operand_row(all, own_lane() / 4, i / 2, i / 2 + 2).dot({all, own_lane() % 4 * 2 + i % 2, 4, 5});
 }
 
-__attribute__((noinline)) inline void mma_bytes(int *sums, const uint32_t (&a)[2], uint32_t b)
+template <bool UNSIGNED>
+int dot_of_bytes(__m128i a, __m128i b)
 {
-    lane_values all(std::array{a[0], a[1], b});
-    for (int i = 0; i < 4; i++) {
-        __m128i row = operand_row::gather(all, own_lane() / 4, i / 2);
-        __m128i column = operand_row::gather(all, own_lane() % 4 * 2 + i % 2, 2);
-        auto x = same_bits<std::array<int8_t, 16>>(row), y = same_bits<std::array<int8_t, 16>>(column);
-        for (int k = 0; k < 16; k++)
-            sums[i] += x[k] * y[k];
-    }
+    auto widen = [](__m128i bytes) { return UNSIGNED ? _mm_cvtepu8_epi16(bytes) : _mm_cvtepi8_epi16(bytes); };
+    const __m128i pairs =
+        _mm_add_epi32(_mm_madd_epi16(widen(a), _mm_cvtepi8_epi16(b)),
+                      _mm_madd_epi16(widen(_mm_srli_si128(a, 8)), _mm_cvtepi8_epi16(_mm_srli_si128(b, 8))));
+    const auto four = same_bits<std::array<int, 4>>(pairs);
+    return four[0] + four[1] + four[2] + four[3];
+}
+
+template <bool UNSIGNED>
+__attribute__((noinline)) void mma_bytes(int *sums, const uint4 &a, uint32_t b_low, uint32_t b_high)
+{
+    lane_values all(std::array{a.x, a.y, a.z, a.w, b_low, b_high});
+    for (int i = 0; i < 8; i++)
+        sums[i % 4] += dot_of_bytes<UNSIGNED>(operand_row::gather(all, own_lane() / 4, i / 2),
+                                              operand_row::gather(all, own_lane() % 4 * 2 + i % 2, 4 + i / 4));
+}
+
+template <bool UNSIGNED>
+void mma_bytes(int *sums, uint32_t a_low, uint32_t a_high, uint32_t b)
+{
+    mma_bytes<UNSIGNED>(sums, {a_low, a_high, 0, 0}, b, 0);
 }
 
 // Row n of the B operand that a wgmma descriptor with the 128-byte swizzle names.

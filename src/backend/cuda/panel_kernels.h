@@ -1,0 +1,76 @@
+/* The kernels that repeat the CPU's arithmetic (docs/cpu.md) on its panels. Integer sums are exact in any order, and each
+ * float operation is the CPU's own, so a row has the same bits wherever its matrix lives. */
+#pragma once
+
+#include "backend/cuda/kernels.h"
+
+enum {
+    FEW_PANEL_ROWS = 8,   /* in a tile of the kernel for few rows */
+    PANEL_TILE_ROWS = 64, /* in one of the others */
+    PANEL_SHARED_LIMIT = 99 << 10,
+};
+
+/* One matrix of a product. Its results are followed by zeros, up to a multiple of PART_ROWS. */
+struct panel_part {
+    struct panel_stack stack;
+    int first_column; /* in the output */
+    struct coded_rows input;
+};
+
+struct panel_product_args {
+    struct panel_part parts[MAX_PARTS];
+    int part_count;
+    int columns, rows;
+    const struct expert_tiles *tiles; /* for stacks of experts: then `rows` and `tile_count` are only bounds */
+    int tile_rows, tile_count;
+    bool tiles_settled;     /* an earlier product has waited for them */
+    bool shared_input;      /* every tile reads the first rows */
+    const int32_t *sources; /* NULL, or the input's row for each sorted row */
+    const float *floats;    /* the input of float panels */
+    int floats_stride;
+    float *output;
+    int stride;
+    const char *name;
+    double matrices_read; /* of each stack, for traces */
+};
+
+/* Gives rows the forms that their readers need. */
+struct recode_args {
+    int rows, width;
+    const float *floats; /* the input; or NULL, and then it is `halves` times `gain` */
+    int stride;
+    struct activations halves;
+    float gain;
+    enum activation activation; /* of the floats, with any up projection `up_offset` columns on */
+    int up_offset;
+
+    struct coded_rows to_codes; /* each of these may be absent */
+    struct activations to_halves;
+    float *to_floats;
+    int to_stride;
+};
+
+/* Runs of 16-byte pieces between device memory and mapped host memory, which a kernel moves sooner than a copy engine.
+ * The rest of each `to_stride` is left alone. */
+struct move_args {
+    void *to;
+    const void *from;
+    int runs, bytes, zeros; /* of each run, and after each */
+    int to_stride, from_stride;
+};
+
+/* Up to here, the kernel for few rows is the faster. */
+static inline int panel_tile_rows(int rows)
+{
+    return rows <= 6 * FEW_PANEL_ROWS ? FEW_PANEL_ROWS : PANEL_TILE_ROWS;
+}
+
+void launch_recode(const struct launch *launch, const struct recode_args *args);
+void launch_move(const struct launch *launch, const struct move_args *args);
+/* For coded parts, with tiles of each size; and for one float part, with tiles of PANEL_TILE_ROWS. */
+void launch_panel_streams(const struct launch *launch, const struct panel_product_args *args);
+void launch_panel_tiles(const struct launch *launch, const struct panel_product_args *args);
+void launch_float_panels(const struct launch *launch, const struct panel_product_args *args);
+/* As struct embed_op says, with a scale that is not 0. */
+void launch_panel_embed(const struct launch *launch, const struct panel_stack *table, int columns, float *output,
+                        int stride, float scale, bool by_token);
