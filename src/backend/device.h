@@ -67,6 +67,12 @@ struct device {
     struct device *next_card; /* another GPU that the same graph is to use, or NULL */
 };
 
+/* For the name of an arithmetic. */
+static inline const char *kv_suffix(int kv_bits)
+{
+    return kv_bits == 8 ? "-kv8" : kv_bits == 4 ? "-kv4" : "";
+}
+
 /* The pages that hold a span's keys and values in this pool. */
 static inline const int32_t *span_pages(const struct step_span *span, const struct state_pool *pool)
 {

@@ -21,7 +21,7 @@ struct runtime {
 
     bool split[PROGRAM_COUNT];       /* the program runs on more than one device, or pauses */
     bool has_windows[PROGRAM_COUNT]; /* it uses a pool of a sliding window */
-    bool pipelined;                  /* its cards can overlap in a long step */
+    int part_rows;                   /* a longer step is cut, so that cards overlap; 0 if they cannot */
     int *holders;                    /* of each value: the device that last wrote or received it */
     struct step *step;               /* the last one encoded */
     enum program_id program;
@@ -39,9 +39,8 @@ struct program runtime_stretch(const struct graph *graph, struct program program
 /* Fetches what a stretch reads from other devices, and notes what it will write. */
 void runtime_carry_inputs(struct runtime *runtime, struct program stretch, int rows);
 
-/* For the model's own program. The last runs the whole of the encoded step. */
-bool pipeline_suits(const struct graph *graph);
-bool pipeline_pays(const struct step *step);
+/* For the model's own program. The second runs the whole of the encoded step. */
+int pipeline_part_rows(const struct graph *graph);
 bool pipeline_run(struct runtime *runtime, struct error *err);
 
 /* Loads and compiles the graph, and describes the back end. */

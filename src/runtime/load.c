@@ -150,7 +150,7 @@ bool runtime_load(struct runtime *runtime, struct error *err)
         if (!compile_program(runtime, id, err))
             return false;
     slots_measure(runtime);
-    runtime->pipelined = pipeline_suits(&runtime->graph);
+    runtime->part_rows = pipeline_part_rows(&runtime->graph);
     describe(&runtime->backend, &runtime->graph);
     return true;
 }

@@ -4,7 +4,8 @@
 
 #include "runtime/internal.h"
 
-enum { LEAST_PART_ROWS = 256, PARTS_FOR_EACH_CARD = 4 };
+/* Each part reads all weights again, and each expert meets only a few of its rows. */
+enum { PART_ROWS = 512, PART_ROWS_WITH_EXPERTS = 1024 };
 
 /* A card's stretch of the program, and the part that it has. */
 struct stage {
@@ -37,22 +38,20 @@ static bool is_stage(const struct graph *graph, struct program before, struct pr
     return true;
 }
 
-bool pipeline_suits(const struct graph *graph)
+int pipeline_part_rows(const struct graph *graph)
 {
     struct program program = graph->programs[PROGRAM_STEP], before = {program.first, program.first};
     int stages = 0;
     for (; before.end < program.end; stages++) {
         struct program stretch = runtime_stretch(graph, program, before.end);
         if (!is_stage(graph, before, stretch))
-            return false;
+            return 0;
         before = stretch;
     }
-    return graph->other_cards && stages == graph->other_cards + 1;
-}
-
-bool pipeline_pays(const struct step *step)
-{
-    return step->row_count >= 2 * LEAST_PART_ROWS;
+    int rows = PART_ROWS;
+    for (int i = 0; i < graph->weights_count; i++)
+        rows = graph->weights[i]->experts ? PART_ROWS_WITH_EXPERTS : rows;
+    return graph->other_cards && stages == graph->other_cards + 1 ? rows : 0;
 }
 
 /* The first row from `wanted` on at which a part may start. Within a span, its state must have somewhere to wait. */
@@ -115,8 +114,8 @@ static bool start_part(struct runtime *runtime, struct stage *stage, int first, 
 /* Each stage takes the part of the one before it, and the first a new one. Returns where that ends. */
 static int advance(struct runtime *runtime, struct stage *stages, int count, int row, bool *ok, struct error *err)
 {
-    int rows = MAX(LEAST_PART_ROWS, DIVIDE_UP(runtime->step->row_count, PARTS_FOR_EACH_CARD * count));
-    int end = next_cut(runtime, row + ROUND_UP(rows, PAGE_TOKENS));
+    int rows = runtime->step->row_count, parts = DIVIDE_UP(rows, runtime->part_rows);
+    int end = next_cut(runtime, row + DIVIDE_UP(rows, parts));
     for (struct stage *stage = stages + count - 1; stage >= stages; stage--) {
         int first = stage == stages ? row : stage[-1].first_row;
         int own_rows = stage == stages ? end - row : stage[-1].part.row_count;

@@ -114,8 +114,10 @@ static struct demand gpu_demand(const struct planner *p)
         experts_used = MAX(experts_used, (size_t)layer->experts_used);
     }
     size_t rows = streams_experts ? STREAMED_STEP_ROWS : GPU_STEP_ROWS;
-    demand.scratch =
-        (512 << 20) + streamed + rows * (size_t)p->hidden * (48 + experts_used * (streams_experts ? 10 : 7));
+    size_t per_column = 48 + experts_used * (streams_experts ? 10 : 7);
+    if (p->limits.cpu_products) /* rows are not copied for each of their experts, whose buffers can be the mixers' */
+        per_column = MAX(48, 16 + experts_used * 7);
+    demand.scratch = (512 << 20) + streamed + rows * (size_t)p->hidden * per_column;
     return demand;
 }
 

@@ -83,7 +83,7 @@ void runtime_carry_inputs(struct runtime *runtime, struct program stretch, int r
 /* Each stretch needs the one before, so the whole step runs here. */
 static bool run_stretches(struct runtime *runtime, struct error *err)
 {
-    if (runtime->program == PROGRAM_STEP && runtime->pipelined && pipeline_pays(runtime->step))
+    if (runtime->program == PROGRAM_STEP && runtime->part_rows && runtime->step->row_count > runtime->part_rows)
         return pipeline_run(runtime, err);
     struct program program = runtime->graph.programs[runtime->program];
     for (struct program stretch = {.end = program.first}; stretch.end < program.end;) {

@@ -250,20 +250,20 @@ static void integer_models_agree(void **state)
 {
     (void)state;
     const struct gpu_case cases[] = {
-        {"hybrid-mtp", 0.078,
+        {"hybrid-mtp", SIZE(0.078, 0.097),
          .shape = {"dfau", LAYOUT_4_ZERO_32, LAYOUT_4_MIN_64, 300, 64, 64, 2, 1, 64, .key_heads = 1, .value_heads = 2,
                    .tied = true, .card_layers = 2, .drafter = "iaf", .draft_vocabulary = 256}},
         {"experts", 0.02,
          .shape = {"x", LAYOUT_4_MIN_32, LAYOUT_4_FP4_16, 100, SIZE(96, 2080), SIZE(32, 544), .experts = SIZE(6, 64),
                    .experts_used = SIZE(2, 8), .shared_ffn = 64}},
-        {"gemma", 0.04,
+        {"gemma", SIZE(0.04, 0.14),
          .shape = {"wxtf", LAYOUT_8_ZERO_32, LAYOUT_8_ZERO_32, 100, 64, 32, .experts = 2, .experts_used = 2,
                    .shared_ffn = 32, .window = 20, .window_heads = 2, .window_kv_heads = 1, .window_head_size = 64,
                    .token_input = 32, .as_gemma = true, .images = true}},
         {"gpt-oss", 0.017,
          .shape = {"ax", LAYOUT_4_FP4_32, LAYOUT_8_ZERO_32, 100, 64, 32, 2, 1, 64, .plain_attention = true,
                    .experts = 2, .experts_used = 2, .as_gpt_oss = true, .biases = true}},
-        {"convolution-streams", 0.034,
+        {"convolution-streams", SIZE(0.034, 0.059),
          .shape = {"vf", LAYOUT_5_ZERO_32, LAYOUT_5_ZERO_32, 100, 64, 32, .streams = 2}},
     };
     check_integer_cases(cases, COUNT_OF(cases), (struct emulated_work){{70, 9}, .scored_rows = 14, .random_spans = true});
@@ -273,10 +273,14 @@ static void integer_models_agree(void **state)
 static void integer_cards_overlap(void **state)
 {
     (void)state;
-    const struct gpu_case cards = {"three-cards", 0.03,
-                                   .shape = {"vax", LAYOUT_4_ZERO_32, LAYOUT_4_ZERO_32, 100, 32, 32, 1, 1, 64,
-                                             .experts = 2, .experts_used = 2, .card_layers = 1}};
-    check_integer_cases(&cards, 1, (struct emulated_work){.lengths = {520}, .scored_rows = 10});
+    const struct gpu_case cases[] = {
+        {"three-cards", SIZE(0.051, 0.06),
+         .shape = {"vaf", LAYOUT_4_ZERO_32, LAYOUT_4_ZERO_32, 100, 32, 32, 1, 1, 64, .card_layers = 1}},
+        {"two-cards-windows", SIZE(0.051, 0.06),
+         .shape = {"wwa", LAYOUT_4_ZERO_32, LAYOUT_4_ZERO_32, 100, 32, 32, 1, 1, 64, .window = 70, .window_heads = 1,
+                   .window_kv_heads = 1, .window_head_size = 64, .card_layers = 2}},
+    };
+    check_integer_cases(cases, COUNT_OF(cases), (struct emulated_work){.lengths = {520}, .scored_rows = 10});
 }
 
 static void every_layout_multiplies(void **state)
@@ -417,18 +421,17 @@ static void whole_models_agree(void **state)
     check_cases(cases, COUNT_OF(cases), (struct emulated_work){{70, 20, 6}, .scored_rows = 35, .random_spans = true});
 }
 
-/* The last has the layers that only the CPU runs. Its budget is past its length, since a near tie would show.
- * No card has run these, so the bounds for one are guesses. */
+/* The last has the layers that only the CPU runs. Its budget is past its length, since a near tie would show. */
 static void convolutions_and_streams_agree(void **state)
 {
     (void)state;
     const struct gpu_case cases[] = {
-        {"short-conv", SIZE(0.0017, 0.003),
+        {"short-conv", SIZE(0.0017, 0.0013),
          .shape = {"vv", LAYOUT_F16, LAYOUT_F16, 100, SIZE(100, 1100), .tied = true}},
         {"streams", SIZE(0.0012, 0.003),
          .shape = {"dx", LAYOUT_F16, LAYOUT_BF16, 100, SIZE(36, 2560), 32, .key_heads = 1, .value_heads = 2,
                    .experts = 2, .experts_used = 2, .shared_ffn = 32, .streams = 4}},
-        {"split-streams", SIZE(0.001, 0.003),
+        {"split-streams", 0.001,
          .shape = {"fgsx", LAYOUT_F16, LAYOUT_F16, 100, 64, 32, 2, 1, 64, .experts = 2, .experts_used = 2, .streams = 2,
                    .key_group = 4, .budget = 2048, .host_experts = true, .cpu_layers = 2 | 4}},
     };
@@ -484,7 +487,6 @@ static void biases_and_images_agree(void **state)
     check_cases(cases, COUNT_OF(cases), (struct emulated_work){{60, 9}, .scored_rows = 30, .random_spans = true});
 }
 
-/* No card has run these cases or the next, so the bounds for one are guesses. */
 static void kinds_of_attention_agree(void **state)
 {
     (void)state;
@@ -510,10 +512,10 @@ static void kinds_of_attention_agree(void **state)
                    .as_gemma = true,
                    .images = true,
                    .cpu_layers = 2 | 4}},
-        {"attention-512", SIZE(0.0006, 0.0012),
+        {"attention-512", SIZE(0.0006, 0.0007),
          .shape = {"a", LAYOUT_F16, LAYOUT_F16, 100, 64, .heads = SIZE(1, 16), .kv_heads = SIZE(1, 2), .head_size = 512,
                    .plain_attention = true, .as_gemma = true}},
-        {"kv8-attention-512", SIZE(0.021, 0.04),
+        {"kv8-attention-512", SIZE(0.021, 0.023),
          .shape = {"a", LAYOUT_F16, LAYOUT_F16, 100, 64, .heads = 1, .kv_heads = 1, .head_size = 512,
                    .plain_attention = true, .kv_bytes = true}},
         {"gpt-oss-growth", SIZE(0.0009, 0.0018),
@@ -528,10 +530,10 @@ static void other_activations_agree(void **state)
 {
     (void)state;
     const struct gpu_case streamed[] = {
-        {"host-experts/geglu", SIZE(0.00046, 0.0009),
+        {"host-experts/geglu", 0.00046,
          .shape = {"x", LAYOUT_F16, LAYOUT_F16, 100, 32, 32, .experts = 2, .experts_used = 2, .shared_ffn = 32,
                    .as_gemma = true, .host_experts = true}},
-        {"host-experts/clamped", SIZE(0.00073, 0.0024),
+        {"host-experts/clamped", 0.00073,
          .shape = {"x", LAYOUT_4_FP4_32, LAYOUT_4_FP4_32, 100, 32, 32, .experts = 2, .experts_used = 2,
                    .as_gpt_oss = true, .row_scales = true, .biases = true, .host_experts = true,
                    .float_embedding = true}},

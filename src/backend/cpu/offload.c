@@ -55,24 +55,24 @@ size_t offload_bytes(const struct device *cpu)
 }
 
 /* Returns how many pairs of a row and an expert there are to compute. They come first in the sorted order. */
-static int sort_choices(struct routing *routing, int rows, struct expert_choice *choices)
+static int sort_choices(struct routing *routing, int rows, int32_t *choices)
 {
     int used = routing->fan_out, left_out = routing->experts - 1, pairs = 0;
     for (int pair = 0; pair < rows * used; pair++) {
-        int expert = choices[pair / used * CHOICE_STRIDE + pair % used].index;
-        routing->choices[pair] = expert == NO_EXPERT ? left_out : expert;
-        pairs += expert != NO_EXPERT;
+        int expert = choices[pair / used * CHOICE_STRIDE + pair % used];
+        routing->choices[pair] = expert < 0 ? left_out : expert;
+        pairs += expert >= 0;
     }
     routing_sort(routing, rows);
     while (routing->chunk_count && routing->chunks[routing->chunk_count - 1].expert == left_out)
         routing->chunk_count--;
     for (int pair = 0; pair < rows * used; pair++)
         if (routing->choices[pair] != left_out)
-            choices[pair / used * CHOICE_STRIDE + pair % used].index = routing->places[pair];
+            choices[pair / used * CHOICE_STRIDE + pair % used] = routing->places[pair];
     return pairs;
 }
 
-void offload_run(struct device *device, const struct op *op, int rows, struct rows input, struct expert_choice *choices,
+void offload_run(struct device *device, const struct op *op, int rows, struct rows input, int32_t *choices,
                  struct rows output)
 {
     struct cpu *cpu = (struct cpu *)device;

@@ -8,8 +8,6 @@
 /* About where a desktop CPU takes as long over a layer as the bus does. Each expert meets only some of the rows. */
 enum { MAX_OFFLOADED_ROWS = 256, MAX_OFFLOADED_DENSE_ROWS = 32 };
 
-enum { NO_EXPERT = -1 };
-
 struct panel_stack offload_stack(const struct weights *weights, int matrix);
 
 /* Makes a paged stack whole, until the CPU's next work. */
@@ -18,9 +16,9 @@ void offload_fetch(struct device *cpu, const struct weights *weights, int matrix
 /* Runs a product, and if it has an activation also the product after it. The parts of a result each start at a multiple
  * of 32, as must both strides.
  *
- * With a routing, each choice's index goes in as an expert, and comes out as the row of `output` that has its result.
- * Choices of NO_EXPERT are left out, and stay so. */
-void offload_run(struct device *cpu, const struct op *op, int rows, struct rows input, struct expert_choice *choices,
+ * With a routing, each of the [rows][CHOICE_STRIDE] choices goes in as an expert, and comes out as the row of `output`
+ * that has its result. Negative ones are left alone. */
+void offload_run(struct device *cpu, const struct op *op, int rows, struct rows input, int32_t *choices,
                  struct rows output);
 
 /* The scratch that this takes, for any of the graph's ops. */

@@ -10,6 +10,7 @@ add_library(roton_kernels STATIC
   delta_scan.cu
   element_ops.cu
   encoder_ops.cu
+  handoff.cu
   matmul_hopper.cu
   matmul_portable.cu
   panel_floats.cu

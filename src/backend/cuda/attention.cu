@@ -1,5 +1,6 @@
 // The kernels before and after attention's tiles: placing queries, keys and values, and merging splits.
 #include "backend/cuda/attention.cuh"
+#include "backend/cuda/code_tables.cuh"
 
 constexpr int WARPS = 8, THREADS = 32 * WARPS;
 
@@ -15,8 +16,55 @@ static DEVICE void store_bytes(uint8_t *tile, int token, int column, float2 x)
         at<uint16_t>(tile + PAGE_TOKENS * SIZE + 2 * (column / SLICE_COLUMNS * PAGE_TOKENS + token)) = scale_bits;
 }
 
+// A Hadamard rotation of a warp's slice, which is its own inverse. It spreads outliers over all 64 values, which 4 bits
+// could not hold beside the others, and it keeps the product of a query and a key.
+static DEVICE float2 spread_outliers(float2 x)
+{
+    x = {x.x + x.y, x.x - x.y};
+    for (int distance = 1; distance < 32; distance *= 2) {
+        const float2 other = {__shfl_xor_sync(ALL_LANES, x.x, distance), __shfl_xor_sync(ALL_LANES, x.y, distance)};
+        x = lane_index() & distance ? float2{other.x - x.x, other.y - x.y} : float2{x.x + other.x, x.y + other.y};
+    }
+    return {x.x / 8, x.y / 8};
+}
+
+static DEVICE float nonlinear_level(int code)
+{
+    return float(int8_t(look_up<TABLE_NONLINEAR, 0>(code)));
+}
+
+static DEVICE int nearest_code(float value)
+{
+    int code = 0;
+#pragma unroll
+    for (int step = 8; step; step /= 2)
+        code += 2 * value > nonlinear_level(code + step - 1) + nonlinear_level(code + step) ? step : 0;
+    return code;
+}
+
+// As store_bytes, with the levels of TABLE_NONLINEAR. The largest value starts at the longer end of those, and the scale
+// is then fitted to the codes.
+template <int SIZE>
+static DEVICE void store_nibbles(uint8_t *tile, int token, int column, float2 x)
+{
+    const float highest = warp_max(fmaxf(x.x, x.y)), lowest = -warp_max(-fminf(x.x, x.y));
+    float scale = (highest > -lowest ? highest : lowest) / -127;
+    int2 codes;
+#pragma unroll 1
+    for (int round = 0; round < 2; round++) {
+        const float inverse = fabsf(scale) > 0x1p-100f ? 1 / scale : 0;
+        codes = {nearest_code(x.x * inverse), nearest_code(x.y * inverse)};
+        const float2 levels = {nonlinear_level(codes.x), nonlinear_level(codes.y)};
+        scale = warp_sum(x.x * levels.x + x.y * levels.y) / warp_sum(levels.x * levels.x + levels.y * levels.y);
+    }
+    tile[activation_index(PAGE_TOKENS, token, column) / 2] = codes.x | codes.y << 4;
+    if (lane_index() == 0)
+        at<uint16_t>(tile + PAGE_TOKENS * SIZE / 2 + 2 * (column / SLICE_COLUMNS * PAGE_TOKENS + token)) =
+            to_halves(fmaxf(fminf(scale, 512), -512), 0);
+}
+
 // A warp norms and turns one query or key head of a row, or takes one value head, and stores it.
-// Only with EXTRAS does it norm values, scale queries by their position, or place queries alone.
+// Only with EXTRAS does it norm values, scale queries by their position, place queries alone, or store 4 bits.
 template <int SIZE, bool EXTRAS>
 __global__ void __launch_bounds__(THREADS) place_kernel(context ctx, const __grid_constant__ attention_args args)
 {
@@ -76,11 +124,15 @@ __global__ void __launch_bounds__(THREADS) place_kernel(context ctx, const __gri
     const activations tile = {reinterpret_cast<uint16_t *>(page_tile(args, page, head, is_value)), PAGE_TOKENS};
 #pragma unroll
     for (int column = 2 * lane; column < SIZE; column += 64) {
-        uint32_t halves = to_halves(x[column], x[column + 1]);
+        const bool nibbles = EXTRAS && args.kv_bits == 4;
+        const float2 pair = nibbles ? spread_outliers({x[column], x[column + 1]}) : float2{x[column], x[column + 1]};
+        uint32_t halves = to_halves(pair.x, pair.y);
         if (is_query)
             at<uint32_t>(args.queries + (size_t(row) * args.heads + head) * SIZE + column) = halves;
-        else if (args.kv_bytes)
-            store_bytes<SIZE>(reinterpret_cast<uint8_t *>(tile.values), token, column, {x[column], x[column + 1]});
+        else if (nibbles)
+            store_nibbles<SIZE>(reinterpret_cast<uint8_t *>(tile.values), token, column, pair);
+        else if (args.kv_bits == 8)
+            store_bytes<SIZE>(reinterpret_cast<uint8_t *>(tile.values), token, column, pair);
         else
             store_activations(tile, token, column, halves);
     }
@@ -121,6 +173,20 @@ __global__ void merge_kernel(context ctx, const __grid_constant__ attention_args
     finish_pair(args, row, head, column, sums, total.weight, gates);
 }
 
+// Undoes the rotation of values in a head's result, and only then applies its gates.
+__global__ void rotate_back_kernel(context ctx, const __grid_constant__ attention_args args)
+{
+    release_next_kernel();
+    const int head = blockIdx.x, row = blockIdx.y, column = 2 * threadIdx.x;
+    if (row >= ctx.batch->row_count)
+        return leave_idle(ctx);
+    await_inputs(ctx);
+    const uint32_t halves =
+        at<uint32_t>(args.output.values + activation_index(args.output.capacity, row, head * args.head_size + column));
+    finish_pair(args, row, head, column, spread_outliers(__half22float2(as_half2(halves))), 1,
+                load_gates(args, row, head, column));
+}
+
 static void start_placing(const struct launch *launch, const attention_args &args)
 {
     const dim3 grid(DIVIDE_UP(args.heads + 2 * args.kv_heads, WARPS), launch->shape.rows);
@@ -128,22 +194,19 @@ static void start_placing(const struct launch *launch, const attention_args &arg
         return start_kernel<place_kernel<LARGE_HEAD_SIZE, true>>(launch, {"attention: place"}, grid, THREADS, 0, args);
     with_head_size(args, [&](auto size) {
         constexpr int SIZE = decltype(size)::value;
-        if (args.norms_values || args.reads_only || args.growth_period)
+        if (args.norms_values || args.reads_only || args.growth_period || args.kv_bits == 4)
             start_kernel<place_kernel<SIZE, true>>(launch, {"attention: place"}, grid, THREADS, 0, args);
         else
             start_kernel<place_kernel<SIZE, false>>(launch, {"attention: place"}, grid, THREADS, 0, args);
     });
 }
 
-void launch_attention(const struct launch *launch, const attention_args *args, bool only_store)
+static void start_tiles(const struct launch *launch, const attention_args *args)
 {
     const auto &shape = launch->shape.tilings[args->tiling];
-    start_placing(launch, *args);
-    if (only_store)
-        return;
     if (shape.tiles[0])
         start_attention_portable(launch, *args, false);
-    if (shape.tiles[1] && has_hopper_tiles(launch->hopper, args->kv_bytes, args->whole_span, args->head_size))
+    if (shape.tiles[1] && has_hopper_tiles(launch->hopper, args->kv_bits, args->whole_span, args->head_size))
         start_attention_hopper(launch, *args);
     else if (shape.tiles[1])
         start_attention_portable(launch, *args, true);
@@ -152,4 +215,17 @@ void launch_attention(const struct launch *launch, const attention_args *args, b
         start_kernel<merge_kernel<true>>(launch, {"attention: merge"}, spread, args->head_size / 2, 0, *args);
     else if (shape.partials)
         start_kernel<merge_kernel<false>>(launch, {"attention: merge"}, spread, args->head_size / 2, 0, *args);
+}
+
+void launch_attention(const struct launch *launch, const attention_args *args, bool only_store)
+{
+    start_placing(launch, *args);
+    if (only_store)
+        return;
+    attention_args tiles = *args;
+    tiles.gated &= args->kv_bits != 4;
+    start_tiles(launch, &tiles);
+    if (args->kv_bits == 4)
+        start_kernel<rotate_back_kernel>(launch, {"attention: rotate"}, dim3(args->heads, launch->shape.rows),
+                                         args->head_size / 2, 0, *args);
 }

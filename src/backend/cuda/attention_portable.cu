@@ -1,6 +1,7 @@
 // Attention tiles with cp.async and mma.sync: narrow ones on every card, and wide ones on all but Hopper with 16-bit
 // keys. The warps that share 16 pairs divide a page's keys for the scores, and then the value columns for the sums.
 #include "backend/cuda/attention.cuh"
+#include "backend/cuda/code_tables.cuh"
 
 constexpr int WARPS = 8, THREADS = 32 * WARPS;
 
@@ -31,16 +32,18 @@ struct page_stream {
     }
 
     // A thread puts 16 bytes, and the 8 scales that include theirs, where their halves will be. So it can widen them
-    // without waiting for any other.
+    // without waiting for any other. Of nibbles, two threads fetch the same 16 bytes.
     DEVICE void fetch_bytes(const uint8_t *from, int part, int keys) const
     {
 #pragma unroll
         for (int i = 0; i < BYTE_PIECES; i++) {
             int piece = i * THREADS + threadIdx.x;
             bool visible = piece / 4 % PAGE_TOKENS < keys;
-            copy_async(buffer(next) + 32 * piece, from + part * PAGE_TOKENS * SIZE + 16 * piece, visible);
+            const int halving = args.kv_bits == 4;
+            copy_async(buffer(next) + 32 * piece, from + 16 * ((part * PAGE_TOKENS * SIZE / 16 + piece) >> halving),
+                       visible);
             copy_async(buffer(next) + 32 * piece + 16,
-                       from + PAGE_TOKENS * HEAD_SIZE + part * PAGE_TOKENS * SIZE / 32 + piece / 32 * 16, visible);
+                       from + (PAGE_TOKENS * HEAD_SIZE >> halving) + part * PAGE_TOKENS * SIZE / 32 + piece / 32 * 16, visible);
         }
     }
 
@@ -49,7 +52,12 @@ struct page_stream {
 #pragma unroll
         for (int i = 0; i < BYTE_PIECES; i++) {
             uint8_t *own = tile + 32 * (i * THREADS + threadIdx.x);
-            const uint4 bytes = at<uint4>(own);
+            uint4 bytes = at<uint4>(own);
+            if (args.kv_bits == 4) {
+                const uint2 codes = threadIdx.x % 2 ? uint2{bytes.z, bytes.w} : uint2{bytes.x, bytes.y};
+                bytes = {look_up<TABLE_NONLINEAR>(codes.x), look_up<TABLE_NONLINEAR>(codes.x >> 16),
+                         look_up<TABLE_NONLINEAR>(codes.y), look_up<TABLE_NONLINEAR>(codes.y >> 16)};
+            }
             const __half2 scale = as_half2(both_halves(at<uint16_t>(own + 16 + lane_index() / 4 * 2)));
             auto widen = [&](uint32_t word, uint32_t picks) { // under the byte 0x64, a byte reads as 1024 + itself
                 return as_bits(__hmul2_rn(
@@ -66,7 +74,7 @@ struct page_stream {
     {
         if (const int tile = next / PARTS, part = next % PARTS; tile < 2 * task.end_page) {
             const uint8_t *from = page_tile(args, task.tile.pages[tile / 2], task.kv_head, tile % 2);
-            if (args.kv_bytes)
+            if (args.kv_bits < 16)
                 fetch_bytes(from, part, task.visible_keys(tile / 2));
             else
                 fetch_halves(from + part * TILE_BYTES, task.visible_keys(tile / 2));
@@ -88,7 +96,7 @@ struct page_stream {
             await_copies<2>();
         else
             await_copies<0>();
-        if (args.kv_bytes)
+        if (args.kv_bits < 16)
             widen_bytes(buffer(next + 1 - buffers));
         __syncthreads();
         fetch();

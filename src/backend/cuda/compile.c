@@ -233,9 +233,9 @@ static void offer_results(struct gpu *gpu, const struct op *op)
 static bool compile_attend(struct gpu *gpu, const struct op *op, struct gpu_op *program, struct error *why)
 {
     struct state_pool *pool = op->pool;
-    pool->bytes = (size_t)pool->kv_heads * 2 * (size_t)page_tile_bytes(pool->head_size, gpu->kv_bytes);
+    pool->bytes = (size_t)pool->kv_heads * 2 * (size_t)page_tile_bytes(pool->head_size, gpu->kv_bits);
     program->uses_windows |= pool->kind == POOL_WINDOW_KV;
-    bool hopper = has_hopper_tiles(gpu->launch.hopper, gpu->kv_bytes, op->attend.whole_span, pool->head_size);
+    bool hopper = has_hopper_tiles(gpu->launch.hopper, gpu->kv_bits, op->attend.whole_span, pool->head_size);
     struct tiling tiling = {
         .heads = op->attend.heads,
         .kv_heads = pool->kv_heads,

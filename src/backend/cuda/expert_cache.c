@@ -7,20 +7,20 @@
 
 /* An expert's use is the steps that chose it, each of which fades by this much a step. */
 #define FADING 0.9375f
-/* An upload reads as much of main memory as computing the expert does, so one use alone does not earn it. */
-#define LEAD_TO_ENTER 1.25f
-enum { MAX_ARRIVALS = 2, NO_SLOT = -1 };
+/* An upload reads as much of main memory as computing the expert does. So a first use earns one only while at least
+ * this share of choices repeat the last step's, and otherwise an expert must lead the one it replaces by a second use. */
+#define GOOD_LOCALITY 0.25f
+#define LEAD_WITHOUT_LOCALITY 1.25f
+enum { MAX_ARRIVALS = 4 };
 
 struct expert_cache {
     struct expert_cache *next;
     const struct gpu_weights *hosted[2];
     struct gpu_weights weights[2];
     int expert_count;
-    struct cached_expert {
-        int slot;
-        float use;
-        int rows, next_row; /* in the last step */
-    } experts[MAX_EXPERTS];
+    int32_t *slots;
+    float uses[MAX_EXPERTS], locality;
+    bool chosen[MAX_EXPERTS]; /* in the last step */
     struct arrival {
         int expert, slot;
     } arrivals[MAX_ARRIVALS];
@@ -49,18 +49,21 @@ struct expert_cache *expert_cache_new(struct gpu *gpu, const struct op *up, stru
 {
     int slots = up->weights->cached_experts;
     struct expert_cache *cache = xcalloc(1, sizeof *cache);
-    *cache = (struct expert_cache){*list, {weights_of(gpu, up), weights_of(gpu, up + 1)},
+    *cache = (struct expert_cache){NULL, {weights_of(gpu, up), weights_of(gpu, up + 1)},
                                    .expert_count = up->weights->experts};
+    while (*list)
+        list = &(*list)->next;
     *list = cache;
+    gpu_note(gpu, cudaHostAlloc((void **)&cache->slots, MAX_EXPERTS * sizeof *cache->slots, cudaHostAllocMapped));
     gpu_note(gpu, cudaEventCreateWithFlags(&cache->arrived, cudaEventDisableTiming));
     struct carver carver = {0};
     carve_slots(cache, slots, &carver);
     carver = (struct carver){.base = gpu_allocate_weights(gpu, carver.used, err)};
-    if (!carver.base)
+    if (!carver.base || !gpu_check(gpu, "loading weights", err))
         return NULL;
     carve_slots(cache, slots, &carver);
     for (int expert = 0; expert < cache->expert_count; expert++)
-        cache->experts[expert].slot = expert < slots ? expert : NO_SLOT;
+        cache->slots[expert] = expert < slots ? expert : NO_SLOT;
     send_experts(gpu, cache, (struct panel_copy){.count = slots, .stream = gpu->launch.stream});
     return gpu_check(gpu, "loading weights", err) ? cache : NULL;
 }
@@ -70,6 +73,7 @@ void expert_caches_free(struct expert_cache *list)
     for (struct expert_cache *next; list; list = next) {
         next = list->next;
         cudaEventDestroy(list->arrived);
+        cudaFreeHost(list->slots);
         free(list);
     }
 }
@@ -79,66 +83,62 @@ const struct gpu_weights *expert_cache_weights(const struct expert_cache *cache,
     return &cache->weights[product];
 }
 
-static void receive_arrivals(struct expert_cache *cache)
+const int32_t *expert_cache_slots(const struct expert_cache *cache)
 {
-    if (!cache->arrival_count || cudaEventQuery(cache->arrived) != cudaSuccess)
+    return cache->slots;
+}
+
+void expert_cache_receive_next(const struct expert_cache *cache, struct expert_cache *list)
+{
+    struct expert_cache *next = cache->next ? cache->next : list;
+    if (!next->arrival_count || cudaEventQuery(next->arrived) != cudaSuccess)
         return;
-    for (int i = 0; i < cache->arrival_count; i++)
-        cache->experts[cache->arrivals[i].expert].slot = cache->arrivals[i].slot;
-    cache->arrival_count = 0;
+    for (int i = 0; i < next->arrival_count; i++)
+        next->slots[next->arrivals[i].expert] = next->arrivals[i].slot;
+    next->arrival_count = 0;
 }
 
-static int32_t *choice_at(struct cached_rows rows, int pair)
+int expert_cache_note(struct expert_cache *cache, const int32_t *choices, int rows, int used)
 {
-    return &rows.choices[pair / rows.used * CHOICE_STRIDE + pair % rows.used].index;
-}
-
-int expert_cache_take(struct expert_cache *cache, struct cached_rows rows)
-{
-    struct cached_expert *end = cache->experts + cache->expert_count;
-    receive_arrivals(cache);
-    for (struct cached_expert *expert = cache->experts; expert < end; expert++)
-        expert->rows = 0;
-    for (int pair = 0; pair < rows.rows * rows.used; pair++)
-        cache->experts[*choice_at(rows, pair)].rows++;
-
-    int hits = rows.tiles->count = 0;
-    for (struct cached_expert *expert = cache->experts; expert < end; expert++) {
-        /* The floor keeps slow subnormal numbers away. */
-        expert->use = MAX(expert->use * FADING, 0x1p-60f) + (float)(expert->rows > 0);
-        if (expert->slot == NO_SLOT)
-            continue;
-        expert->next_row = hits;
-        hits += expert->rows;
-        for (int first = expert->next_row; first < hits; first += FEW_PANEL_ROWS)
-            rows.tiles->tiles[rows.tiles->count++] = (struct expert_tile){expert->slot, first, hits};
+    bool chosen[MAX_EXPERTS] = {0};
+    int hits = 0, repeats = 0;
+    for (int pair = 0; pair < rows * used; pair++) {
+        int choice = choices[pair / used * CHOICE_STRIDE + pair % used], expert = choice < 0 ? ~choice : choice;
+        chosen[expert] = true;
+        hits += choice < 0, repeats += cache->chosen[expert];
     }
-    for (int pair = 0; pair < rows.rows * rows.used; pair++) {
-        struct cached_expert *expert = &cache->experts[*choice_at(rows, pair)];
-        if (expert->slot == NO_SLOT)
-            continue;
-        *choice_at(rows, pair) = NO_EXPERT;
-        rows.places[pair] = expert->next_row;
-        rows.sources[expert->next_row++] = pair / rows.used;
-    }
+    memcpy(cache->chosen, chosen, sizeof chosen);
+    cache->locality += (1 - FADING) * ((float)repeats / (float)(rows * used) - cache->locality);
+    for (int expert = 0; expert < cache->expert_count; expert++) /* the floor keeps slow subnormal numbers away */
+        cache->uses[expert] = MAX(cache->uses[expert] * FADING, 0x1p-60f) + (float)chosen[expert];
     return hits;
+}
+
+static bool is_arriving(const struct expert_cache *cache, int expert)
+{
+    for (int i = 0; i < cache->arrival_count; i++)
+        if (cache->arrivals[i].expert == expert)
+            return true;
+    return false;
 }
 
 /* The most used of the last step's misses takes the slot of the least used expert that the step left alone. */
 static bool replace_one(struct expert_cache *cache)
 {
-    struct cached_expert *best = NULL, *worst = NULL;
-    for (struct cached_expert *expert = cache->experts; expert < cache->experts + cache->expert_count; expert++) {
-        if (expert->slot == NO_SLOT && expert->rows && (!best || expert->use > best->use))
+    const float *uses = cache->uses;
+    int best = -1, worst = -1;
+    for (int expert = 0; expert < cache->expert_count; expert++) {
+        bool held = cache->slots[expert] != NO_SLOT;
+        if (!held && cache->chosen[expert] && !is_arriving(cache, expert) && (best < 0 || uses[expert] > uses[best]))
             best = expert;
-        if (expert->slot != NO_SLOT && !expert->rows && (!worst || expert->use < worst->use))
+        if (held && !cache->chosen[expert] && (worst < 0 || uses[expert] < uses[worst]))
             worst = expert;
     }
-    if (!best || !worst || best->use < worst->use + LEAD_TO_ENTER)
+    float lead = cache->locality < GOOD_LOCALITY ? LEAD_WITHOUT_LOCALITY : 0;
+    if (best < 0 || worst < 0 || uses[best] < uses[worst] + lead)
         return false;
-    cache->arrivals[cache->arrival_count++] = (struct arrival){(int)(best - cache->experts), worst->slot};
-    worst->slot = NO_SLOT;
-    best->rows = 0;
+    cache->arrivals[cache->arrival_count++] = (struct arrival){best, cache->slots[worst]};
+    cache->slots[worst] = NO_SLOT;
     return true;
 }
 

@@ -14,16 +14,15 @@ void expert_caches_free(struct expert_cache *list);
 /* Of the first or the second product. Its stacks are indexed by slot. */
 const struct gpu_weights *expert_cache_weights(const struct expert_cache *cache, int product);
 
-struct cached_rows {
-    struct expert_choice *choices; /* [rows][CHOICE_STRIDE]; those that are cached become NO_EXPERT */
-    int rows, used;
-    struct expert_tiles *tiles; /* by slot */
-    int32_t *sources;           /* the step's row for each sorted row */
-    int32_t *places;            /* [rows][used]: the sorted row of each cached choice */
-};
+/* Each expert's slot, or NO_SLOT, in mapped host memory. */
+const int32_t *expert_cache_slots(const struct expert_cache *cache);
 
-/* Notes a step's choices, and sorts those that it holds. Returns how many. */
-int expert_cache_take(struct expert_cache *cache, struct cached_rows rows);
+/* Notes a step's choices, as struct handoff_args gives them. Returns how many it held. */
+int expert_cache_note(struct expert_cache *cache, const int32_t *choices, int rows, int used);
 
-/* Starts to replace experts that have fallen out of use. The last step's kernels may still be running. */
+/* Enters the experts that have arrived in the cache of the next layer, or after the last in that of the first. */
+void expert_cache_receive_next(const struct expert_cache *cache, struct expert_cache *list);
+
+/* Starts to replace experts that have fallen out of use. The kernels of the step that it last noted may still be
+ * running, but none of its layer in a later step may have been launched. */
 void expert_cache_refresh(struct gpu *gpu, struct expert_cache *cache, cudaStream_t copies);

@@ -23,7 +23,7 @@ bool gpu_check(struct gpu *gpu, const char *doing, struct error *err)
 void gpu_name_arithmetic(struct gpu *gpu)
 {
     snprintf(gpu->device.arithmetic, sizeof gpu->device.arithmetic, "cuda-%d-sm%d-toolkit%d%s%s", ARITHMETIC_VERSION,
-             gpu->capability, CUDART_VERSION, gpu->kv_bytes ? "-kv8" : "", gpu->has_integer_products ? "-integer" : "");
+             gpu->capability, CUDART_VERSION, kv_suffix(gpu->kv_bits), gpu->has_integer_products ? "-integer" : "");
 }
 
 /* In unified memory, the driver counts the page cache as used, and that holds the model's own file. */

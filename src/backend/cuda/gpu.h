@@ -65,7 +65,11 @@ static inline struct coded_rows written_codes(const struct gpu_value *value)
 struct step_graph {
     struct batch_shape shape;
     int first_op;
-    cudaGraphExec_t executable;
+    struct graph_segment {
+        cudaGraphExec_t executable;
+        const struct op *hosted; /* the product that the CPU then computes; NULL after the last */
+    } *segments;
+    size_t segment_count, segment_capacity;
 };
 
 struct pending_step {
@@ -85,7 +89,7 @@ struct gpu {
     size_t owned_count, owned_capacity;
     struct uploader *uploader; /* until the first reserve */
     int threads;
-    bool kv_bytes;
+    int kv_bits;
     bool integer;            /* coded weights meet the CPU's arithmetic */
     bool has_integer_products;
     struct offload *offload; /* or NULL */
@@ -114,6 +118,7 @@ struct gpu {
     struct pending_step encoded, running;
     struct step_graph graphs[MAX_GRAPHS];
     int graph_count;
+    struct step_graph *capturing; /* or NULL */
 };
 
 /* For each way into the back end. CUDA's calls go to the thread's current card, so this makes it the device's. */

@@ -122,6 +122,14 @@ DEVICE uint32_t mask_or(uint32_t bits, uint32_t mask, uint32_t rest)
     return bits;
 }
 
+// One of the word's bytes, with its sign, in one instruction.
+DEVICE int signed_byte(uint32_t word, int index)
+{
+    int value;
+    asm("prmt.b32 %0, %1, 0, %2;" : "=r"(value) : "r"(word), "r"(0x8880 + 0x1111 * index));
+    return value;
+}
+
 // For what a kernel before the previous one wrote, which may be read without waiting.
 DEVICE int32_t load_settled(const void *word)
 {

@@ -36,9 +36,9 @@ enum {
 /* A feed-forward layer's inner values can pass float16's range, so they are kept this much smaller. */
 #define FFN_SHRINK 0x1p-4f
 
-PACKING_INLINE bool has_hopper_tiles(bool hopper, bool kv_bytes, bool whole_span, int head_size)
+PACKING_INLINE bool has_hopper_tiles(bool hopper, int kv_bits, bool whole_span, int head_size)
 {
-    return hopper && !kv_bytes && !whole_span && head_size != LARGE_HEAD_SIZE;
+    return hopper && kv_bits == 16 && !whole_span && head_size != LARGE_HEAD_SIZE;
 }
 
 /* Whether a product's own kernel has it. The others take one more. */
@@ -81,10 +81,10 @@ SHARED_INLINE struct key_range key_range_of(int window, int max_splits, bool who
     return range;
 }
 
-/* The keys or the values of one head in one page. As bytes, they are followed by a float16 scale for each 64. */
-PACKING_INLINE int page_tile_bytes(int head_size, bool kv_bytes)
+/* The keys or the values of one head in one page. In 8 or 4 bits, they are followed by a float16 scale for each 64. */
+PACKING_INLINE int page_tile_bytes(int head_size, int kv_bits)
 {
-    return PAGE_TOKENS * head_size * (kv_bytes ? 33 : 64) / 32;
+    return PAGE_TOKENS * head_size * (kv_bits == 16 ? 64 : 4 * kv_bits + 1) / 32;
 }
 
 struct batch_row {
@@ -272,7 +272,8 @@ struct attention_args {
     int rotary_pairs, rope_streams;
     int tiling;
     int max_splits; /* of a row's keys; part of the arithmetic */
-    bool gated, kv_bytes, whole_span;
+    int kv_bits;
+    bool gated, whole_span;
     bool window_pages; /* the pool is one of a window, with pages of its own */
     int window;
     float epsilon, rope_scale;
@@ -372,8 +373,6 @@ void launch_swiglu(const struct launch *launch, const struct matmul_args *produc
 /* For an activation that is not fused. */
 void launch_activation(const struct launch *launch, const struct matmul_args *product, int up_offset, int width);
 void launch_route(const struct launch *launch, const struct route_args *args);
-/* Only fills in `chosen`. */
-void launch_choose(const struct launch *launch, const struct route_args *args);
 void launch_short_conv(const struct launch *launch, const struct short_conv_args *args);
 void launch_mix_streams(const struct launch *launch, const struct mix_streams_args *args);
 void launch_add_to_streams(const struct launch *launch, const struct add_to_streams_args *args);

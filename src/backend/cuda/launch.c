@@ -96,7 +96,7 @@ static void run_attend(struct pass *p, const struct op *op)
     struct carver workspace = workspace_of(op);
     struct attention_args args = attention_args_of(p->gpu, op, &p->gpu->device.plan, &workspace);
     args.heads = attend->heads, args.kv_heads = op->pool->kv_heads, args.head_size = op->pool->head_size;
-    args.gated = attend->gated, args.whole_span = attend->whole_span, args.kv_bytes = p->gpu->kv_bytes;
+    args.gated = attend->gated, args.whole_span = attend->whole_span, args.kv_bits = p->gpu->kv_bits;
     args.window = op->pool->window, args.window_pages = op->pool->kind == POOL_WINDOW_KV;
     args.query_norm = attend->query_norm.values, args.key_norm = attend->key_norm.values;
     args.epsilon = attend->epsilon, args.scale = 1.44269504f * attend->scale;
@@ -231,7 +231,7 @@ static int expert_tile_width(const struct pass *p, const struct op *up, const st
 {
     int rows = p->launch->shape.rows, busy_expert = MIN(rows, 9 * rows * route->used / route->count / 10 + 4), width = 8;
     if (weights_of(p->gpu, up)->panel_parts || weights_of(p->gpu, up + 1)->panel_parts)
-        return busy_expert <= 2 * FEW_PANEL_ROWS && !up->weights->offloaded ? FEW_PANEL_ROWS : PANEL_TILE_ROWS;
+        return busy_expert <= 2 * FEW_PANEL_ROWS && !offload_streams(p->gpu, up) ? FEW_PANEL_ROWS : PANEL_TILE_ROWS;
     while (width < MIN(busy_expert, 128))
         width *= 2;
     return width;
@@ -255,10 +255,9 @@ static void run_route(struct pass *p, const struct op *op)
     args->hidden = value_of(p->gpu, up->in)->width;
     args->normed = p->values[up->in].halves, args->sorted = routing->halves;
     args->width = expert_tile_width(p, up, args);
+    launch_route(p->launch, args);
     if (up->weights->offloaded && !offload_streams(p->gpu, up))
-        offload_choose(p, up, args);
-    else
-        launch_route(p->launch, args);
+        offload_hand_over(p, up);
 }
 
 static void run_sample(struct pass *p, const struct op *op)
@@ -298,8 +297,7 @@ void program_launch(struct gpu *gpu, struct program program)
         [OP_JOIN] = pass_join,
     };
     struct pass p = {gpu, &gpu->launch, gpu->values, .program = program};
-    if (gpu->offload)
-        offload_start(&p);
+    offload_start(&p);
     for (int i = program.first; i < program.end; i++) {
         const struct op *op = &gpu->device.graph->ops[i];
         if (gpu->launch.shape.outputs || !value_of(gpu, op->out ? op->out : op->in)->outputs_only)

@@ -18,8 +18,13 @@ static inline bool offload_streams(const struct gpu *gpu, const struct op *op)
            gpu->launch.shape.rows > (op->routing ? MAX_OFFLOADED_ROWS : MAX_OFFLOADED_DENSE_ROWS);
 }
 
+bool offload_streams_any(const struct gpu *gpu);
+
 /* Before a program's first op. */
 void offload_start(struct pass *p);
-/* In place of sorting rows for experts that are not streamed: hands the rows and their choices to the CPU. */
-void offload_choose(struct pass *p, const struct op *experts, struct route_args *route);
+/* Sends the CPU the input of a product that is not streamed. For experts, this comes as soon as they are chosen. */
+void offload_hand_over(struct pass *p, const struct op *op);
 void offload_product(struct pass *p, const struct op *op, const struct expert_rows *experts);
+
+/* The host's part, which launches nothing on the step's stream: waits for the input, and computes. */
+void offload_compute(struct gpu *gpu, const struct op *op);

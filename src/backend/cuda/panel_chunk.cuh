@@ -181,7 +181,7 @@ class panel_chunk
         if constexpr (HAS_MIN)
             return __byte_perm(word & ((1 << SUB_BITS) - 1) * EACH_BYTE, 0, 0x4440 + group % 4);
         else
-            return int8_t(word >> group % 4 * 8);
+            return signed_byte(word, group % 4);
     }
 
     // Those of four groups, from the one that is 4 * `index` on.

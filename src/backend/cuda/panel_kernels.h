@@ -8,6 +8,7 @@ enum {
     FEW_PANEL_ROWS = 8,   /* in a tile of the kernel for few rows */
     PANEL_TILE_ROWS = 64, /* in one of the others */
     PANEL_SHARED_LIMIT = 99 << 10,
+    NO_SLOT = -1, /* a tile with this for its expert is left out */
 };
 
 /* One matrix of a product. Its results are followed by zeros, up to a multiple of PART_ROWS. */
@@ -50,13 +51,25 @@ struct recode_args {
     int to_stride;
 };
 
-/* Runs of 16-byte pieces between device memory and mapped host memory, which a kernel moves sooner than a copy engine.
- * The rest of each `to_stride` is left alone. */
-struct move_args {
-    void *to;
-    const void *from;
-    int runs, bytes, zeros; /* of each run, and after each */
-    int to_stride, from_stride;
+/* Tells the host that a product's input is in its memory. With experts, it also gives the host their choices, where a
+ * cached expert is its complement, and turns each tile's expert into its slot in the cache. */
+struct handoff_args {
+    int experts, used;
+    const struct expert_choice *chosen;
+    struct expert_tiles *tiles;
+    const int32_t *slots;  /* these three are mapped host memory. NULL if there is no cache */
+    int32_t *host_choices; /* [rows][CHOICE_STRIDE] */
+    volatile int32_t *ready;
+};
+
+/* Copies the CPU's results from mapped host memory, and pads them with zeros to a multiple of PART_ROWS. */
+struct fetch_args {
+    float *to;
+    const float *from;
+    int width, stride;
+    const struct expert_choice *placed; /* NULL without experts */
+    const int32_t *host_choices;        /* the row of `from` for each choice, or negative if it has none */
+    int used;
 };
 
 /* Up to here, the kernel for few rows is the faster. */
@@ -66,7 +79,8 @@ static inline int panel_tile_rows(int rows)
 }
 
 void launch_recode(const struct launch *launch, const struct recode_args *args);
-void launch_move(const struct launch *launch, const struct move_args *args);
+void launch_handoff(const struct launch *launch, const struct handoff_args *args);
+void launch_fetch(const struct launch *launch, const struct fetch_args *args);
 /* For coded parts, with tiles of each size; and for one float part, with tiles of PANEL_TILE_ROWS. */
 void launch_panel_streams(const struct launch *launch, const struct panel_product_args *args);
 void launch_panel_tiles(const struct launch *launch, const struct panel_product_args *args);

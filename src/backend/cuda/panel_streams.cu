@@ -112,10 +112,12 @@ void launch_panel_streams(const struct launch *launch, const panel_product_args 
         warp_bytes = MAX(warp_bytes, STAGES * stage_bytes(*part));
         chunks = MIN(chunks, DIVIDE_UP(args->columns, coded_columns(part->input.block)));
     }
-    // As many warps as can all be resident, unless that would leave some of them a round short.
+    // As many warps as can all be resident, but enough that the last thread blocks are soon done, and none that would
+    // be a round short.
     const int tiles = row_tiles(*args), panels = padded_panels(*args);
+    const int least = tiles == 1 ? MAX_WARPS / 2 : 1;
     const int most = MIN(MAX_WARPS, int(PANEL_SHARED_LIMIT - sizeof(relay)) / warp_bytes);
-    const int wanted = MAX(1, MIN(launch->multiprocessors * RESIDENT_WARPS / (tiles * panels), most));
+    const int wanted = MIN(MAX(launch->multiprocessors * RESIDENT_WARPS / (tiles * panels), least), most);
     const int warps = DIVIDE_UP(chunks, DIVIDE_UP(chunks, wanted));
     start_kernel<panel_streams_kernel>(launch, traced_product(*args), tiles * panels, 32 * warps, warps * warp_bytes,
                                        *args, tiles, panels);

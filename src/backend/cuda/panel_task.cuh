@@ -10,7 +10,7 @@ struct panel_task {
     int first_row, end_row, expert = 0;
     int panel; // within its matrix. One past the matrix's last gives zeros
 
-    // `index` counts the padded panels of all parts. False past the last tile.
+    // `index` counts the padded panels of all parts. False if the tile is not to be computed.
     DEVICE bool find(const panel_product_args &args, int tile, int index)
     {
         part = args.parts;
@@ -23,7 +23,7 @@ struct panel_task {
             first_row = load_settled(&own->first_row), end_row = load_settled(&own->end_row);
             expert = load_settled(&own->expert);
         }
-        return !args.tiles || tile < load_settled(&args.tiles->count);
+        return !args.tiles || (tile < load_settled(&args.tiles->count) && expert != NO_SLOT);
     }
 
     DEVICE bool is_padding() const

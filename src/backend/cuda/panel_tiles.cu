@@ -1,81 +1,144 @@
 // Coded panels times many rows, at the pace of the tensor cores.
 //
-// A thread block takes four panels and 64 rows, a chunk at a time, and fetches the next meanwhile. A warp multiplies one
-// panel by half of the rows.
+// A thread block takes *items* of four panels and 64 rows, one after another. Four warps fetch their chunks into a ring
+// of stages, and run on into the next item. Each of the other eight multiplies one panel by half of the rows.
 #include "backend/cuda/panel_task.cuh"
 
-constexpr int OCTETS = 4, HALVES = PANEL_TILE_ROWS / 8 / OCTETS, THREADS = 32 * PART_PANELS * HALVES;
-constexpr int ROW_THREADS = THREADS / PANEL_TILE_ROWS;
+constexpr int OCTETS = 4, MULTIPLYING_WARPS = PART_PANELS * PANEL_TILE_ROWS / 8 / OCTETS;
+constexpr int THREADS = 32 * (MULTIPLYING_WARPS + PART_PANELS), MAX_STAGES = 4, BARRIER_BYTES = 16 * MAX_STAGES;
+
+struct tiles_plan {
+    int tiles, groups; // an item is one of each
+    int stages, stage_bytes, panel_bytes;
+    int chunk_bytes[MAX_PARTS];
+};
+
+// A warp's place in the ring.
+struct stage_ring {
+    const tiles_plan &plan;
+    uint64_t *full, *empty;
+    int stage = 0, lap = 0;
+
+    DEVICE uint8_t *panel() const
+    {
+        return dynamic_shared_memory() + stage * plan.stage_bytes + threadIdx.x / 32 % PART_PANELS * plan.panel_bytes;
+    }
+
+    DEVICE uint8_t *rows() const
+    {
+        return dynamic_shared_memory() + stage * plan.stage_bytes + PART_PANELS * plan.panel_bytes;
+    }
+
+    DEVICE void advance()
+    {
+        if (++stage == plan.stages)
+            stage = 0, lap ^= 1;
+    }
+};
+
+// Calls `use` with this warp's panel of each of the thread block's items. Neighbours share the larger operand.
+template <typename Use>
+static DEVICE void for_each_item(const panel_product_args &args, const tiles_plan &plan, Use use)
+{
+    const int items = (args.tiles ? args.tiles->count : plan.tiles) * plan.groups;
+#pragma unroll 1
+    for (int item = blockIdx.x; item < items; item += gridDim.x) {
+        const int tile = args.tiles ? item / plan.groups : item % plan.tiles;
+        const int group = args.tiles ? item % plan.groups : item / plan.tiles;
+        if (panel_task task; task.find(args, tile, group * PART_PANELS + threadIdx.x / 32 % PART_PANELS))
+            use(task);
+    }
+}
+
+// The warp's panel, and a quarter of the rows: four lanes to a row, twice.
+static DEVICE void fetch_item(const panel_product_args &args, const panel_task &task, stage_ring &ring)
+{
+    const coded_rows input = task.part->input;
+    const int first = threadIdx.x / 32 % PART_PANELS * 16 + lane_index() / 4, piece = lane_index() % 4 * 16;
+    const int row_bytes = coded_row_bytes(input.block), chunk_bytes = ring.plan.chunk_bytes[task.part - args.parts];
+    const int panel_bytes = task.is_padding() ? 0 : int(task.part->stack.panel_bytes);
+    const uint8_t *weights = task.weights();
+    const int rows[2] = {task.input_row(args, first), task.input_row(args, first + 8)};
+#pragma unroll 1
+    for (int chunk = 0; chunk * coded_columns(input.block) < args.columns; chunk++, ring.advance()) {
+        barrier_await(shared_address(&ring.empty[ring.stage]), ring.lap ^ 1);
+        uint8_t *to = ring.panel() + swizzled(16 * lane_index());
+#pragma unroll 4
+        for (int offset = chunk * chunk_bytes + 16 * lane_index(); offset < (chunk + 1) * chunk_bytes;
+             offset += 512, to += 512)
+            copy_async(to, weights + offset, offset < panel_bytes);
+#pragma unroll
+        for (int i = 0; i < 2; i++) {
+            const uint8_t *from = coded_chunk(input, chunk, rows[i]) + piece;
+            to = ring.rows() + (first + 8 * i) * row_bytes + piece;
+#pragma unroll
+            for (int offset = 0; offset < coded_row_bytes(BLOCK_COLUMNS); offset += 64)
+                if (offset + piece < row_bytes)
+                    copy_async(to + offset, from + offset);
+        }
+        barrier_arrive_after_copies(shared_address(&ring.full[ring.stage]));
+    }
+}
 
 template <typename Chunk>
-static DEVICE void multiply_tile(const panel_product_args &args, const panel_task &task)
+static DEVICE void multiply_item(const panel_product_args &args, const panel_task &task, stage_ring &ring)
 {
-    constexpr int ROWS_AT = PART_PANELS * Chunk::STAGE_BYTES, STAGE = ROWS_AT + PANEL_TILE_ROWS * Chunk::ROW_BYTES;
-    static_assert(2 * STAGE <= PANEL_SHARED_LIMIT);
-    const int chunks = DIVIDE_UP(args.columns, Chunk::COLUMNS), half = threadIdx.x / 32 / PART_PANELS;
-    const int own_panel = threadIdx.x / 32 % PART_PANELS * Chunk::STAGE_BYTES, piece = threadIdx.x % ROW_THREADS * 16;
-    const bool has_work = !task.is_padding() && task.first_row + 8 * OCTETS * half < task.end_row;
-    const coded_rows &input = task.part->input;
-    const uint8_t *weights = task.weights();
-    const uint8_t *row = coded_chunk(input, 0, task.input_row(args, threadIdx.x / ROW_THREADS)) + piece;
-    int available = task.is_padding() ? 0 : int(task.part->stack.panel_bytes);
-
-    auto fetch = [&](uint8_t *stage) {
-        Chunk{stage + own_panel}.template fetch<32 * HALVES>(weights, available, 32 * half + lane_index());
-        stage += ROWS_AT + threadIdx.x / ROW_THREADS * Chunk::ROW_BYTES + piece;
-#pragma unroll
-        for (int offset = 0; offset < Chunk::ROW_BYTES; offset += 16 * ROW_THREADS)
-            if (offset + 16 * ROW_THREADS <= Chunk::ROW_BYTES || offset + piece < Chunk::ROW_BYTES)
-                copy_async(stage + offset, row + offset);
-        commit_copies();
-        weights += Chunk::BYTES, available -= Chunk::BYTES;
-        row += size_t(input.capacity) * coded_row_stride(Chunk::BLOCK);
-    };
-
-    fetch(dynamic_shared_memory());
+    const int first_octet = threadIdx.x / 32 / PART_PANELS * OCTETS;
+    const bool has_work = !task.is_padding() && task.first_row + 8 * first_octet < task.end_row;
     octet_sums<float> sums[OCTETS] = {};
+    auto start_of = [&](int row) { return ring.rows() + (8 * first_octet + row) * Chunk::ROW_BYTES; };
 #pragma unroll 1
-    for (int chunk = 0; chunk < chunks; chunk++) {
-        await_copies<0>();
-        __syncthreads();
-        if (chunk + 1 < chunks)
-            fetch(dynamic_shared_memory() + (chunk + 1) % 2 * STAGE);
-        if (!has_work)
-            continue;
-        uint8_t *stage = dynamic_shared_memory() + chunk % 2 * STAGE;
-        auto start_of = [&](int own) { return stage + ROWS_AT + (8 * OCTETS * half + own) * Chunk::ROW_BYTES; };
+    for (int column = 0; column < args.columns; column += Chunk::COLUMNS, ring.advance()) {
+        barrier_await(shared_address(&ring.full[ring.stage]), ring.lap);
         const octet_rows rows = {start_of(operand_row_index()),
                                  {start_of(lane_index() % 4), start_of(lane_index() % 4 + 4)}};
-        Chunk{stage + own_panel}.template multiply<OCTETS>(rows, [&](int block, int n, const octet_sums<float> &terms) {
-            add_terms(sums[n], terms, Chunk::row_scales(rows, block, n));
-        });
+        if (has_work)
+            Chunk{ring.panel()}.template multiply<OCTETS>(rows, [&](int block, int n, const octet_sums<float> &terms) {
+                add_terms(sums[n], terms, Chunk::row_scales(rows, block, n));
+            });
+        barrier_arrive(shared_address(&ring.empty[ring.stage]));
     }
 #pragma unroll
     for (int n = 0; n < OCTETS; n++)
-        task.store(args, half * OCTETS + n, sums[n]);
+        task.store(args, first_octet + n, sums[n]);
 }
 
-// Only Hopper has the shared memory for two thread blocks. Elsewhere one may have all the registers.
-__global__ void __launch_bounds__(THREADS, 1 + HAS_HOPPER)
-    panel_tiles_kernel(context ctx, const __grid_constant__ panel_product_args args, int tiles, int groups)
+__global__ void __launch_bounds__(THREADS, 1)
+    panel_tiles_kernel(context ctx, const __grid_constant__ panel_product_args args,
+                       const __grid_constant__ tiles_plan plan)
 {
+    __shared__ uint64_t full[MAX_STAGES], empty[MAX_STAGES];
+    if (threadIdx.x < MAX_STAGES) {
+        barrier_init(shared_address(&full[threadIdx.x]), 32 * PART_PANELS);
+        barrier_init(shared_address(&empty[threadIdx.x]), 32 * MULTIPLYING_WARPS);
+    }
+    __syncthreads();
     await_inputs(ctx);
     release_next_kernel();
-    // Neighbours share whichever of the two operands is the larger.
-    const int tile = args.tiles ? blockIdx.x / groups : blockIdx.x % tiles;
-    const int group = args.tiles ? blockIdx.x % groups : blockIdx.x / tiles;
-    panel_task task;
-    if (!task.find(args, tile, group * PART_PANELS + threadIdx.x / 32 % PART_PANELS))
+    stage_ring ring = {plan, full, empty};
+    if (threadIdx.x >= 32 * MULTIPLYING_WARPS) {
+        for_each_item(args, plan, [&](const panel_task &task) { fetch_item(args, task, ring); });
+        commit_copies(); // a warp must outlive its copies
+        await_copies<0>();
         return;
-    with_chunk(task.part->stack.layout, [&](auto chunk) { multiply_tile<decltype(chunk)>(args, task); });
+    }
+    for_each_item(args, plan, [&](const panel_task &task) {
+        with_chunk(task.part->stack.layout, [&](auto chunk) { multiply_item<decltype(chunk)>(args, task, ring); });
+    });
 }
 
 void launch_panel_tiles(const struct launch *launch, const panel_product_args *args)
 {
-    int stage = 0;
-    for (const panel_part *part = args->parts; part < args->parts + args->part_count; part++)
-        stage = MAX(stage, PART_PANELS * stage_bytes(*part) + PANEL_TILE_ROWS * coded_row_bytes(part->input.block));
-    const int tiles = row_tiles(*args), groups = padded_panels(*args) / PART_PANELS;
-    start_kernel<panel_tiles_kernel>(launch, traced_product(*args), tiles * groups, THREADS, 2 * stage, *args, tiles,
-                                     groups);
+    tiles_plan plan = {row_tiles(*args), padded_panels(*args) / PART_PANELS};
+    int row_bytes = 0;
+    for (const panel_part *part = args->parts; part < args->parts + args->part_count; part++) {
+        plan.panel_bytes = MAX(plan.panel_bytes, stage_bytes(*part));
+        plan.chunk_bytes[part - args->parts] = panel_chunk_bytes(layouts[part->stack.layout]);
+        row_bytes = MAX(row_bytes, coded_row_bytes(part->input.block));
+    }
+    plan.stage_bytes = PART_PANELS * plan.panel_bytes + PANEL_TILE_ROWS * row_bytes;
+    plan.stages = MIN(MAX_STAGES, (PANEL_SHARED_LIMIT - BARRIER_BYTES) / plan.stage_bytes);
+    start_kernel<panel_tiles_kernel>(launch, traced_product(*args),
+                                     MIN(plan.tiles * plan.groups, launch->multiprocessors), THREADS,
+                                     plan.stages * plan.stage_bytes, *args, plan);
 }

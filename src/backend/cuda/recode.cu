@@ -1,4 +1,4 @@
-// What comes between products of panels: the CPU's activations, quantising, and moving rows to and from the host.
+// What comes between products of panels: the CPU's activations, and quantising.
 #include "backend/cuda/coded_rows.cuh"
 
 extern "C" {
@@ -72,20 +72,4 @@ void launch_recode(const struct launch *launch, const recode_args *args)
     const int threads = MIN(THREADS, ROUND_UP(args->width, BLOCK_COLUMNS) / 4);
     start_kernel<recode_kernel>(launch, {args->activation ? "activate, quantise" : "quantise"},
                                 dim3(args->rows, DIVIDE_UP(args->width, 4 * threads)), threads, 0, *args);
-}
-
-__global__ void __launch_bounds__(THREADS) move_kernel(context ctx, const __grid_constant__ move_args args)
-{
-    await_inputs(ctx); // and only then, since the next kernel may read tiles that this one brings
-    const int offset = 16 * (blockIdx.y * THREADS + threadIdx.x);
-    const uint8_t *from = static_cast<const uint8_t *>(args.from) + size_t(blockIdx.x) * args.from_stride + offset;
-    if (offset < args.bytes + args.zeros)
-        at<uint4>(static_cast<uint8_t *>(args.to) + size_t(blockIdx.x) * args.to_stride + offset) =
-            offset < args.bytes ? at<uint4>(from) : uint4{};
-}
-
-void launch_move(const struct launch *launch, const move_args *args)
-{
-    start_kernel<move_kernel>(launch, {"from the host"},
-                              dim3(args->runs, DIVIDE_UP(args->bytes + args->zeros, 16 * THREADS)), THREADS, 0, *args);
 }

@@ -100,6 +100,8 @@ __global__ void __launch_bounds__(32 * FEW_ROUTED_ROWS)
         count += __popc(chosen[word]);
         tile += word < expert / 32 ? __popc(chosen[word]) : 0;
     }
+    if (routed)
+        args.chosen[row * CHOICE_STRIDE + lane] = choice;
     choice.index = FEW_ROUTED_ROWS * tile + row;
     if (routed) // rows that share an expert write the same
         args.tiles->tiles[tile] = {expert, FEW_ROUTED_ROWS * tile, FEW_ROUTED_ROWS * tile + rows};
@@ -185,7 +187,7 @@ __global__ void __launch_bounds__(THREADS)
     }
 }
 
-void launch_choose(const struct launch *launch, const route_args *args)
+static void start_choosing(const struct launch *launch, const route_args *args)
 {
     const int blocks = DIVIDE_UP(launch->shape.rows, WARPS);
     if (args->expert_scales)
@@ -201,6 +203,6 @@ void launch_route(const struct launch *launch, const route_args *args)
         return start_kernel<route_few_kernel<true>>(launch, {"experts: route"}, 1, 32 * rows, 0, *args);
     if (rows <= FEW_ROUTED_ROWS)
         return start_kernel<route_few_kernel<false>>(launch, {"experts: route"}, 1, 32 * rows, 0, *args);
-    launch_choose(launch, args);
+    start_choosing(launch, args);
     start_kernel<sort_kernel>(launch, {"experts: sort"}, DIVIDE_UP(rows, block_rows), THREADS, 0, *args, block_rows);
 }

@@ -2,12 +2,20 @@
 
 #include <stdlib.h>
 
-#include "backend/cuda/program.h"
+#include "backend/cuda/offload.h"
+
+static void free_graph(struct step_graph *graph)
+{
+    for (size_t i = 0; i < graph->segment_count; i++)
+        if (graph->segments[i].executable)
+            cudaGraphExecDestroy(graph->segments[i].executable);
+    free(graph->segments);
+}
 
 void steps_forget_graphs(struct gpu *gpu)
 {
     while (gpu->graph_count)
-        cudaGraphExecDestroy(gpu->graphs[--gpu->graph_count].executable);
+        free_graph(&gpu->graphs[--gpu->graph_count]);
 }
 
 static void encode_batch(struct gpu *gpu)
@@ -40,34 +48,63 @@ static bool grow_batch_memory(struct gpu *gpu, struct error *err)
     return gpu->batch_memory;
 }
 
-static cudaGraphExec_t capture_graph(struct gpu *gpu)
+static void begin_segment(struct gpu *gpu)
 {
-    cudaGraph_t graph = NULL;
-    cudaGraphExec_t executable = NULL;
-    if (!gpu_note(gpu, cudaStreamBeginCapture(gpu->launch.stream, cudaStreamCaptureModeRelaxed)))
-        return NULL;
-    program_launch(gpu, gpu->running.program);
-    gpu_note(gpu, cudaGetLastError());
-    if (gpu_note(gpu, cudaStreamEndCapture(gpu->launch.stream, &graph))) {
-        gpu_note(gpu, cudaGraphInstantiateWithFlags(&executable, graph, 0));
-        cudaGraphDestroy(graph);
-    }
-    return executable;
+    gpu_note(gpu, cudaStreamBeginCapture(gpu->launch.stream, cudaStreamCaptureModeRelaxed));
 }
 
-static cudaGraphExec_t find_graph(struct gpu *gpu)
+static void end_segment(struct gpu *gpu, const struct op *hosted)
+{
+    struct step_graph *whole = gpu->capturing;
+    struct graph_segment segment = {.hosted = hosted};
+    cudaGraph_t graph = NULL;
+    gpu_note(gpu, cudaGetLastError());
+    if (gpu_note(gpu, cudaStreamEndCapture(gpu->launch.stream, &graph))) {
+        gpu_note(gpu, cudaGraphInstantiateWithFlags(&segment.executable, graph, 0));
+        cudaGraphDestroy(graph);
+    }
+    whole->segments = xgrow(whole->segments, &whole->segment_capacity, whole->segment_count + 1, sizeof segment);
+    whole->segments[whole->segment_count++] = segment;
+}
+
+void steps_host_turn(struct gpu *gpu, const struct op *op)
+{
+    if (gpu->capturing) {
+        end_segment(gpu, op);
+        begin_segment(gpu);
+    } else {
+        offload_compute(gpu, op);
+    }
+}
+
+/* NULL after a fault. */
+static const struct step_graph *find_graph(struct gpu *gpu)
 {
     const struct batch_shape *shape = &gpu->launch.shape;
     int first_op = gpu->running.program.first;
     for (int i = 0; i < gpu->graph_count; i++)
         if (gpu->graphs[i].first_op == first_op && !memcmp(&gpu->graphs[i].shape, shape, sizeof *shape))
-            return gpu->graphs[i].executable;
+            return &gpu->graphs[i];
     if (gpu->graph_count == MAX_GRAPHS)
         steps_forget_graphs(gpu);
-    cudaGraphExec_t executable = capture_graph(gpu);
-    if (executable)
-        gpu->graphs[gpu->graph_count++] = (struct step_graph){*shape, first_op, executable};
-    return executable;
+    struct step_graph *graph = gpu->capturing = &gpu->graphs[gpu->graph_count];
+    *graph = (struct step_graph){*shape, .first_op = first_op};
+    begin_segment(gpu);
+    program_launch(gpu, gpu->running.program);
+    end_segment(gpu, NULL);
+    gpu->capturing = NULL;
+    if (gpu->fault == cudaSuccess)
+        return &gpu->graphs[gpu->graph_count++];
+    free_graph(graph);
+    return NULL;
+}
+
+static void replay(struct gpu *gpu, const struct step_graph *graph)
+{
+    for (size_t i = 0; graph && i < graph->segment_count && gpu->fault == cudaSuccess; i++)
+        if (gpu_note(gpu, cudaGraphLaunch(graph->segments[i].executable, gpu->launch.stream)) &&
+            graph->segments[i].hosted)
+            offload_compute(gpu, graph->segments[i].hosted);
 }
 
 bool steps_submit(struct device *device, struct error *err)
@@ -85,13 +122,10 @@ bool steps_submit(struct device *device, struct error *err)
         launch->trace->count = 0;
         steps_forget_graphs(gpu); /* only a fresh capture lists its kernels */
     }
-    if (launch->shape.rows > MAX_GRAPH_ROWS || gpu->offload) {
+    if (launch->shape.rows > MAX_GRAPH_ROWS || offload_streams_any(gpu))
         program_launch(gpu, gpu->running.program);
-    } else {
-        cudaGraphExec_t graph = find_graph(gpu);
-        if (graph)
-            gpu_note(gpu, cudaGraphLaunch(graph, launch->stream));
-    }
+    else
+        replay(gpu, find_graph(gpu));
     return gpu_check(gpu, "starting a step", err);
 }
 

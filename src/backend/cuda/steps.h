@@ -9,3 +9,6 @@ bool steps_await(struct device *device, struct error *err);
 
 /* Graphs hold addresses, so they go whenever memory moves. */
 void steps_forget_graphs(struct gpu *gpu);
+
+/* While a program is launched: the CPU computes this product before any later kernel starts. */
+void steps_host_turn(struct gpu *gpu, const struct op *op);

@@ -65,7 +65,7 @@ static void send_next(struct pass *p, struct streaming *streaming, int index, co
 
 void streaming_start(struct pass *p, struct streaming *streaming)
 {
-    for (int i = 0; i < STREAMING_SLOTS && p->launch->shape.rows > MAX_OFFLOADED_DENSE_ROWS; i++)
+    for (int i = 0; i < STREAMING_SLOTS; i++)
         send_next(p, streaming, i, p->gpu->device.graph->ops + p->program.first);
 }
 

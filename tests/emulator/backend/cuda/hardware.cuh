@@ -91,6 +91,7 @@ inline float __frcp_rn(float x) { return 1 / x; }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline float power_of_two(float exponent) { return exp2f(exponent); }
 inline float reciprocal(float x) { return 1 / x; }
+inline int signed_byte(uint32_t word, int index) { return int8_t(word >> 8 * index); }
 inline uint32_t mask_or(uint32_t bits, uint32_t mask, uint32_t rest) { return (bits & mask) | rest; }
 
 inline __half2 narrow(float low, float high) { return {_cvtss_sh(low, 0), _cvtss_sh(high, 0)}; }
@@ -112,6 +113,7 @@ inline void await_previous_kernel() {}
 template <int, bool> void set_register_count() {}
 template <typename T> void pin_registers(T &) {}
 inline void fence_for_async_units() {}
+inline void __threadfence_system() {}
 inline void keep_in_memory(const void *) {}
 inline void wgmma_begin() {}
 inline void wgmma_commit() {}
