@@ -34,7 +34,7 @@ METRICS = {
 # These four were fitted to the Hopper card.
 CLOCKS_TO_ISSUE = 1.3  # for an instruction, when a scheduler has warps enough
 CLOCKS_ALONE = 4.0  # likewise, with a single warp
-LAUNCH_SECONDS = 3e-6
+LAUNCH_SECONDS = 5e-6
 READ_SHARE = 0.92  # of the nominal bandwidth
 
 

@@ -43,12 +43,14 @@ CASES = [
     "qwen3.5-BF16.gguf,draft=dflash2,quantize=q4,kv=8",
 ]
 
-# Few and short, since the emulator is slow. In 1 GiB, the last two are split between the GPU and the CPU.
+# Few and short, since the emulator is slow. In 1 GiB, the last three are split between the GPU and the CPU.
 EMULATED_CASES = [
     "nemotron-h-moe,tokens=3",
     "qwen3.5-moe,draft=mtp,quantize=q4,tokens=6",
+    "qwen3.5-moe,draft=mtp,quantize=q4,kernels=integer,tokens=6",
     "qwen3.5-moe,draft=mtp,quantize=q4,gpu-memory=1024,tokens=6",
-    "qwen3.5-BF16.gguf,draft=dflash2,quantize=q4,kv=8,gpu-memory=1024,tokens=12",
+    "qwen3.5-moe,draft=mtp,quantize=q4,gpu-memory=1024,kernels=hopper,tokens=6",
+    "qwen3.5-BF16.gguf,draft=dflash2,quantize=q4,kv=8,gpu-memory=1024,kernels=hopper,tokens=12",
 ]
 
 

@@ -61,6 +61,12 @@ DEVICE four_words load_words(const uint8_t *from)
     return {words.x, words.y, words.z, words.w};
 }
 
+// In either direction. What crosses between bytes must be masked away.
+DEVICE uint32_t move_field(uint32_t word, int from, int to)
+{
+    return __funnelshift_r(word, word, from + 32 - to);
+}
+
 template <layout_id LAYOUT>
 class panel_chunk
 {
@@ -71,6 +77,9 @@ class panel_chunk
                          CODES_AT = codes_offset(coded_layout(LAYOUT));
     static constexpr bool HAS_MIN = coded_layout(LAYOUT).has_min, SHORT = has_short_scales(coded_layout(LAYOUT));
     static constexpr code_table TABLE = coded_layout(LAYOUT).table;
+    // Where zero is the middle code, a code in a byte's top bits is signed once the highest is flipped.
+    static constexpr bool CENTRED = !HAS_MIN && TABLE == NO_TABLE && 2 * ZERO == 1 << BITS;
+    static constexpr int RAISED = CENTRED ? 8 - BITS : 0;
 
   public:
     static constexpr int BLOCK = coded_layout(LAYOUT).block, COLUMNS = coded_columns(BLOCK), BLOCKS = COLUMNS / BLOCK;
@@ -119,8 +128,8 @@ class panel_chunk
     // Of the lane's two rows.
     static DEVICE float2 row_scales(const octet_rows &rows, int block, int octet)
     {
-        const int offset = 8 * octet * ROW_BYTES + coded_scales_offset(BLOCK) + 4 * block;
-        return {at<float>(rows.results[0] + offset), at<float>(rows.results[1] + offset)};
+        const int offset = 8 * octet * ROW_BYTES + coded_scales_offset(BLOCK);
+        return {block_float(rows.results[0] + offset, block), block_float(rows.results[1] + offset, block)};
     }
 
     // The weights of the lane's quad in one piece, for one of its outputs.
@@ -129,7 +138,7 @@ class panel_chunk
         const int block = piece * 16 / BLOCK, own = piece % (BLOCK / 16);
         const uint32_t codes = values(block, own).of[output];
         const int sub = SUB_BITS ? sub_scale(own * 16 / GROUP, output) : 1;
-        const float scale = halves(block, 0).of[output];
+        const float scale = halves(block, 0).of[output] * (1.0f / (1 << RAISED));
         const float min = HAS_MIN ? halves(block, 1).of[output] * float(sub_min(own * 16 / GROUP, output)) : 0;
         auto weight = [&](int i) {
             return scale * float(sub * (HAS_MIN ? int(uint8_t(codes >> 8 * i)) : int8_t(codes >> 8 * i))) - min;
@@ -138,6 +147,14 @@ class panel_chunk
     }
 
   private:
+    // One load serves up to four blocks.
+    static DEVICE float block_float(const uint8_t *floats, int block)
+    {
+        if constexpr (BLOCKS < 4)
+            return at<float>(floats + 4 * block);
+        return __uint_as_float(load_words(floats + block / 4 * 16).of[block % 4]);
+    }
+
     // `offset` is known at compile time, and the swizzle repeats after four lines.
     DEVICE const uint8_t *place(int offset, int lane_offset) const
     {
@@ -149,7 +166,7 @@ class panel_chunk
         return load_words(place(offset, lane_lines * LINE_BYTES + lane_index() / 4 * 16));
     }
 
-    // As bytes: unsigned with a min, and otherwise signed.
+    // As bytes: unsigned with a min, and otherwise signed. They are 2^RAISED times too large.
     DEVICE four_words values(int block, int piece) const
     {
         const int run = block * BLOCK_BYTES + CODES_AT + piece / 2 * RUN_BYTES, half = piece % 2, t = lane_index() % 4;
@@ -163,14 +180,16 @@ class panel_chunk
         for (int i = 0; i < 4; i++) {
             uint32_t &word = words.of[i];
             if constexpr (BITS < 8)
-                word = BITS == 2 ? word >> 2 * t & 3 * EACH_BYTE : word >> t % 2 * 4 & 15 * EACH_BYTE;
-            if constexpr (BITS == 5 || BITS == 6)
-                word = mask_or(__funnelshift_r(high.of[i], high.of[i], (BITS == 5 ? 4 * half + t : 2 * t) + 28),
-                               (BITS == 5 ? 0x10 : 0x30) * EACH_BYTE, word);
+                word = move_field(word, BITS == 2 ? 2 * t : t % 2 * 4, RAISED);
+            if constexpr (BITS == 5 || BITS == 6) {
+                const uint32_t top = move_field(high.of[i], BITS == 5 ? 4 * half + t : 2 * t, RAISED + 4);
+                word = (word & (15u << RAISED) * EACH_BYTE) | (top & ~((15u << RAISED) * EACH_BYTE));
+            }
+            word &= (((1u << BITS) - 1) << RAISED) * EACH_BYTE;
             if constexpr (TABLE != NO_TABLE)
                 word = look_up<TABLE, 0>(__byte_perm(word | word >> 4, 0, 0x4420));
             else if constexpr (!HAS_MIN)
-                word = (word + (128 - ZERO) * EACH_BYTE) ^ 128 * EACH_BYTE;
+                word = (word + (CENTRED ? 0 : 128 - ZERO) * EACH_BYTE) ^ 128 * EACH_BYTE;
         }
         return words;
     }
@@ -265,7 +284,7 @@ class panel_chunk
         } else {
 #pragma unroll
             for (int i = 0; i < 8; i++)
-                totals.of[i] = at<float>(rows.results[i % 2] + offset + 4 * block);
+                totals.of[i] = block_float(rows.results[i % 2] + offset, block);
         }
         return totals;
     }
@@ -277,7 +296,7 @@ class panel_chunk
         octet_sums<float> terms;
 #pragma unroll
         for (int i = 0; i < 8; i++) {
-            const float scale = scales.of[i / 2]; // times the bias, it is exact
+            const float scale = scales.of[i / 2] * (1.0f / (1 << RAISED)); // times the bias, it is exact
             terms.of[i] = SUB_BITS ? scale * float(totals.of[i])
                                    : fmaf(scale, __uint_as_float(totals.of[i]), scale * -ROUNDING_BIAS);
         }
@@ -298,6 +317,9 @@ DEVICE void add_terms(octet_sums<float> &sums, const octet_sums<float> &terms, f
     for (int i = 0; i < 8; i++)
         sums.of[i] = fmaf(terms.of[i], i % 2 ? row_scales.y : row_scales.x, sums.of[i]);
 }
+
+// For a lambda that the compiler would find too large to inline. What it captures would then leave the registers.
+#define INLINED __attribute__((always_inline))
 
 // Calls `use` with a chunk of the layout, which has no memory yet.
 template <typename Use>

@@ -94,13 +94,13 @@ __global__ void __launch_bounds__(32 * MAX_WARPS, RESIDENT_WARPS / MAX_WARPS)
     panel_task task;
     if (!task.find(args, tile, args.tiles ? blockIdx.x % panels : blockIdx.x / tiles))
         return leave_idle(ctx);
-    octet_sums<float> sums = {};
+    octet_sums<float> sums[1] = {};
     bool finished = threadIdx.x < 32;
     if (task.is_padding())
         await_inputs(ctx);
     else
         with_chunk(task.part->stack.layout,
-                   [&](auto chunk) { finished = stream_panel<decltype(chunk)>(ctx, args, task, relay, sums); });
+                   [&](auto chunk) INLINED { finished = stream_panel<decltype(chunk)>(ctx, args, task, relay, sums[0]); });
     if (finished)
         task.store(args, 0, sums);
 }

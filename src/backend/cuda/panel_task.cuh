@@ -53,20 +53,21 @@ struct panel_task {
         return args.output + size_t(first_row + row) * args.stride + part->first_column + panel * PANEL;
     }
 
-    DEVICE void store(const panel_product_args &args, int octet, const octet_sums<float> &sums) const
+    // Without scales or biases it applies one and minus zero, which change no bit.
+    template <int OCTETS>
+    DEVICE void store(const panel_product_args &args, int first_octet, const octet_sums<float> (&sums)[OCTETS]) const
     {
-        const int lane = lane_index() / 4 * 4;
+        const int lane = lane_index() / 4 * 4, first = 8 * first_octet + lane_index() % 4;
+        auto load = [&](const float *lanes, float absent) {
+            return lanes && !is_padding() ? at<float4>(lanes + stack_index() * PANEL + lane)
+                                          : float4{absent, absent, absent, absent};
+        };
+        const float4 scales = load(part->stack.row_scales, 1), biases = load(part->stack.biases, -0.0f);
+        float *to = output(args, first) + lane;
 #pragma unroll
-        for (int i = 0; i < 2; i++) {
-            const int row = 8 * octet + 4 * i + lane_index() % 4;
-            float4 results = {sums.of[i], sums.of[2 + i], sums.of[4 + i], sums.of[6 + i]};
-            if (part->stack.row_scales && !is_padding())
-                results = results * at<float4>(part->stack.row_scales + stack_index() * PANEL + lane);
-            if (part->stack.biases && !is_padding())
-                results = results + at<float4>(part->stack.biases + stack_index() * PANEL + lane);
-            if (first_row + row < end_row)
-                at<float4>(output(args, row) + lane) = results;
-        }
+        for (int i = 0; i < 2 * OCTETS; i++, to += 4 * args.stride)
+            if (const float *own = sums[i / 2].of + i % 2; first_row + first + 4 * i < end_row)
+                at<float4>(to) = float4{own[0], own[2], own[4], own[6]} * scales + biases;
     }
 };
 

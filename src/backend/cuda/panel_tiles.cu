@@ -36,18 +36,12 @@ struct stage_ring {
     }
 };
 
-// Calls `use` with this warp's panel of each of the thread block's items. Neighbours share the larger operand.
-template <typename Use>
-static DEVICE void for_each_item(const panel_product_args &args, const tiles_plan &plan, Use use)
+// This warp's panel of an item. Neighbouring items share the larger operand.
+static DEVICE bool find_item(const panel_product_args &args, const tiles_plan &plan, int item, panel_task &task)
 {
-    const int items = (args.tiles ? args.tiles->count : plan.tiles) * plan.groups;
-#pragma unroll 1
-    for (int item = blockIdx.x; item < items; item += gridDim.x) {
-        const int tile = args.tiles ? item / plan.groups : item % plan.tiles;
-        const int group = args.tiles ? item % plan.groups : item / plan.tiles;
-        if (panel_task task; task.find(args, tile, group * PART_PANELS + threadIdx.x / 32 % PART_PANELS))
-            use(task);
-    }
+    const int tile = args.tiles ? item / plan.groups : item % plan.tiles;
+    const int group = args.tiles ? item % plan.groups : item / plan.tiles;
+    return task.find(args, tile, group * PART_PANELS + threadIdx.x / 32 % PART_PANELS);
 }
 
 // The warp's panel, and a quarter of the rows: four lanes to a row, twice.
@@ -81,11 +75,11 @@ static DEVICE void fetch_item(const panel_product_args &args, const panel_task &
 }
 
 template <typename Chunk>
-static DEVICE void multiply_item(const panel_product_args &args, const panel_task &task, stage_ring &ring)
+static DEVICE void multiply_item(const panel_product_args &args, const panel_task &task, stage_ring &ring,
+                                 octet_sums<float> (&sums)[OCTETS])
 {
     const int first_octet = threadIdx.x / 32 / PART_PANELS * OCTETS;
     const bool has_work = !task.is_padding() && task.first_row + 8 * first_octet < task.end_row;
-    octet_sums<float> sums[OCTETS] = {};
     auto start_of = [&](int row) { return ring.rows() + (8 * first_octet + row) * Chunk::ROW_BYTES; };
 #pragma unroll 1
     for (int column = 0; column < args.columns; column += Chunk::COLUMNS, ring.advance()) {
@@ -98,9 +92,6 @@ static DEVICE void multiply_item(const panel_product_args &args, const panel_tas
             });
         barrier_arrive(shared_address(&ring.empty[ring.stage]));
     }
-#pragma unroll
-    for (int n = 0; n < OCTETS; n++)
-        task.store(args, first_octet + n, sums[n]);
 }
 
 __global__ void __launch_bounds__(THREADS, 1)
@@ -116,15 +107,23 @@ __global__ void __launch_bounds__(THREADS, 1)
     await_inputs(ctx);
     release_next_kernel();
     stage_ring ring = {plan, full, empty};
-    if (threadIdx.x >= 32 * MULTIPLYING_WARPS) {
-        for_each_item(args, plan, [&](const panel_task &task) { fetch_item(args, task, ring); });
-        commit_copies(); // a warp must outlive its copies
-        await_copies<0>();
-        return;
+    const int items = (args.tiles ? args.tiles->count : plan.tiles) * plan.groups;
+#pragma unroll 1
+    for (int item = blockIdx.x; item < items; item += gridDim.x) {
+        panel_task task;
+        if (!find_item(args, plan, item, task))
+            continue;
+        if (threadIdx.x >= 32 * MULTIPLYING_WARPS) {
+            fetch_item(args, task, ring);
+            continue;
+        }
+        octet_sums<float> sums[OCTETS] = {};
+        with_chunk(task.part->stack.layout,
+                   [&](auto chunk) INLINED { multiply_item<decltype(chunk)>(args, task, ring, sums); });
+        task.store(args, threadIdx.x / 32 / PART_PANELS * OCTETS, sums);
     }
-    for_each_item(args, plan, [&](const panel_task &task) {
-        with_chunk(task.part->stack.layout, [&](auto chunk) { multiply_item<decltype(chunk)>(args, task, ring); });
-    });
+    commit_copies(); // a warp must outlive its copies
+    await_copies<0>();
 }
 
 void launch_panel_tiles(const struct launch *launch, const panel_product_args *args)
