@@ -25,8 +25,8 @@ struct backend_options {
     int threads;         /* 0 picks from the affinity mask and the cgroup's quota */
     size_t gpu_memory;   /* a cap on each card's memory; 0 is what is free */
     struct card_list cards;
-    bool kv_bytes;       /* keys and values are kept in 8 bits */
-    bool shared;         /* it takes turns with the process's other shared back ends */
+    bool kv_bytes; /* keys and values are kept in 8 bits */
+    bool shared;   /* it takes turns with the process's other shared back ends */
 };
 
 /* The largest step, and the pools that sequences and the cache share. */

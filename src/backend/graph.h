@@ -43,8 +43,8 @@ struct weights {
 
     /* Placement's decisions: */
     int device;
-    bool offloaded;     /* on the CPU, though its op runs on a GPU, which has the CPU compute it or does as the CPU does */
-    int cached_experts; /* of offloaded ones, the GPU keeps copies of so many */
+    bool offloaded; /* on the CPU, though its op runs on a GPU, which has the CPU compute it or does as the CPU does */
+    int cached_experts;  /* of offloaded ones, the GPU keeps copies of so many */
     size_t paging_bytes; /* if not 0, the CPU keeps only so much of these experts, and reads the rest when needed */
 
     void *loaded; /* the device's own form */

@@ -1,8 +1,8 @@
 /* Panels: weights in the order that the CPU's kernels and a GPU's integer kernels both read. docs/cpu.md draws it.
  *
- * A panel is 32 outputs. A float panel is [column][32]. A coded panel is a list of blocks: 32 float16 scales, 32 mins if
- * the layout has them, lines of sub-scales, then `bits` lines for each run of 32 columns. A line is one 32-bit word for
- * each output, and a word's four bytes are four neighbouring columns: a quad. */
+ * A panel is 32 outputs. A float panel is [column][32]. A coded panel is a list of blocks: 32 float16 scales, 32 mins
+ * if the layout has them, lines of sub-scales, then `bits` lines for each run of 32 columns. A line is one 32-bit word
+ * for each output, and a word's four bytes are four neighbouring columns: a quad. */
 #pragma once
 
 #include "backend/layout.h"

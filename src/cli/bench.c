@@ -186,7 +186,8 @@ static bool run(const struct command *command, int argc, char **argv, struct err
         {"depth", FLAG_TEXT, &bench.depths.text, "N,...", "tokens in each context beforehand (default: 0)", 0, 0},
         {"repeat", FLAG_INT, &bench.repeat, "N", "measure this often, and give the median", 1, MAX_REPEAT},
         {"json", FLAG_SWITCH, &bench.json, NULL, "print a line with one JSON object for each result", 0, 0},
-        {"report", FLAG_SWITCH, &bench.report, NULL, "measure the usual cases, as a table to paste into an issue", 0, 0},
+        {"report", FLAG_SWITCH, &bench.report, NULL, "measure the usual cases, as a table to paste into an issue", 0,
+         0},
         {0},
     };
     struct arguments arguments = {.flags = flags, .model = &bench.flags, .min_operands = 1, .max_operands = 1};

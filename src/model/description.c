@@ -254,14 +254,8 @@ struct graph description_lower(const struct description *description, struct cap
 {
     const struct layer_spec **specs = xcalloc((size_t)description->layer_count, sizeof(struct layer_spec *));
     int count = description->layer_count;
-    for (int i = 0, head = 0; i < description->layer_count; i++) {
+    for (int i = 0; i < count; i++)
         specs[i] = &description->layers[i]->spec;
-        head = !head && specs[i]->kind == LAYER_HEAD ? i : head;
-        if (head && !can.host_memory && specs[i]->kind == LAYER_ATTENTION && specs[i]->attention.indexer.heads)
-            count = head + 1;
-    }
-    if (count < description->layer_count)
-        log_info("The model's multi-token predictor is not used, since a GPU cannot run its sparse attention");
     bool encoder = description->pooling && !description->pooling->causal;
     bool tower = count && specs[0]->kind == LAYER_PATCHES;
     struct graph graph = tower ? lower_tower(specs, count) : (encoder ? lower_encoder : lower_model)(specs, count, can);

@@ -302,12 +302,20 @@ static struct op add_routed(struct lowering *l, int logits, int part, int normed
     return (struct op){OP_COMBINE, "experts: add", .in = results, .routing = routing};
 }
 
+/* The copy gives a GPU a place to bring the rows into the form that its experts read. */
+static int add_to_latent(struct lowering *l, int normed)
+{
+    struct matrix_source matrix = lowered_spec(l)->experts.to_latent;
+    int latent = add_output_product(l, "experts: to latent", normed, matrix);
+    return add_op(l, (struct op){OP_COPY, "experts: latent", .in = latent, .out = new_value(l, latent, matrix.rows)});
+}
+
 /* Returns x plus their results, where x may be NO_VALUE. The router reads the same input as the shared expert and its
  * gate, so they are one product. */
 static int add_experts(struct lowering *l, int x, int normed)
 {
     const struct experts_spec *spec = &lowered_spec(l)->experts;
-    int latent = spec->to_latent.rows ? add_output_product(l, "experts: to latent", normed, spec->to_latent) : NO_VALUE;
+    int latent = spec->to_latent.rows ? add_to_latent(l, normed) : NO_VALUE;
     struct weights inputs = activated_weights(&spec->shared, 0);
     inputs.matrices[inputs.count++] = spec->router;
     inputs.dot = spec->shared_gate;

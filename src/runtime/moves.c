@@ -63,6 +63,13 @@ void move_layer(struct graph *graph, int layer, int device)
             graph->pools[i]->device = device;
 }
 
+void move_look_ups(struct graph *graph)
+{
+    for (struct op *op = graph->ops; op < graph->ops + graph->op_count; op++)
+        if (op->kind == OP_NGRAMS)
+            op->device = op->pool->device = host_device(graph);
+}
+
 /* Experts are chosen as soon as their logits exist, so the CPU can work while the GPU runs the ops between. */
 static void route_early(struct graph *graph, int layer)
 {

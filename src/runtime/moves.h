@@ -22,6 +22,9 @@ size_t weights_bytes(const struct weights *weights, bool compact);
 /* Weights that another layer also uses, such as a tied embedding, are loaded on both devices. */
 void move_layer(struct graph *graph, int layer, int device);
 
+/* N-gram tables are on disk, so the host reads them for a GPU. */
+void move_look_ups(struct graph *graph);
+
 void offload_layer(struct graph *graph, int layer, enum offload_kind kind);
 
 /* The share of a layer's offloaded experts that a GPU keeps copies of, and of those in main memory that may be there at

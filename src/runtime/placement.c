@@ -22,8 +22,8 @@ struct layer_needs {
     size_t token, state;
     int experts_used;
     bool float_experts;
-    bool movable, cpu_only; /* the latter if no GPU has its kernels */
-    bool stays_on_main;     /* it or a later layer reads what only one card has */
+    bool movable;
+    bool stays_on_main; /* it or a later layer reads what only one card has */
 
     int card;
     bool moved, offloaded[OFFLOAD_KINDS];
@@ -58,8 +58,6 @@ static void count_op(struct planner *p, const struct graph *graph, const struct 
     if (kind != OFFLOAD_NEVER)
         layer->offloadable[kind] += weights_bytes(op->weights, !on_gpu);
     layer->float_experts |= kind == OFFLOAD_EXPERTS && !weights_are_coded(op->weights);
-    if (on_gpu && op->movable && (op->kind == OP_SPARSE_ATTEND || op->kind == OP_NGRAMS))
-        layer->moved = layer->cpu_only = true;
     if (op->pool && op->pool->layer != op->layer)
         p->layers[op->pool->layer].stays_on_main = true;
     if (op->kind == OP_ROUTE)
@@ -139,7 +137,7 @@ static bool fits(const struct planner *p, bool usual)
     if (usual && !p->limits.context)
         keys = MAX(keys, MIN(d.token * (size_t)MIN(USUAL_CONTEXT, p->limits.max_context), room / 5));
     if (usual)
-        states = MAX(states, MIN(d.state * USUAL_STATES, room / 8));
+        states = MAX(states, MIN(d.state * USUAL_STATES, room / (p->limits.cpu_products ? 16 : 8)));
     return d.weights + d.scratch + keys + states <= room;
 }
 
@@ -152,9 +150,8 @@ static void split_over_cards(struct planner *p, int cards)
         room += rooms[card] = MAX((double)p->limits.gpu_bytes[card] - scratch, 1);
     double *sizes = xcalloc((size_t)p->count, sizeof *sizes);
     for (int i = 0; i < p->count; i++)
-        if (!p->layers[i].moved)
-            total += sizes[i] = (double)(p->layers[i].weights + p->layers[i].state * USUAL_STATES) +
-                                (double)p->layers[i].token * context;
+        total += sizes[i] =
+            (double)(p->layers[i].weights + p->layers[i].state * USUAL_STATES) + (double)p->layers[i].token * context;
     total += (double)p->shared_table;
     int last_movable = p->count - 1, layer = 0;
     while (last_movable && !p->layers[last_movable].movable)
@@ -317,14 +314,11 @@ static void mark_layer(struct graph *graph, const struct planner *p, int index, 
 static void explain(const struct planner *p, const struct placement *placement)
 {
     size_t on_host = 0;
-    int movable = 0, cpu_only = 0;
+    int movable = 0;
     for (const struct layer_needs *layer = p->layers; layer < p->layers + p->count; layer++) {
-        on_host += layer->cpu_only ? 0 : host_bytes(p, layer);
-        movable += layer->movable && !layer->cpu_only;
-        cpu_only += layer->cpu_only;
+        on_host += host_bytes(p, layer);
+        movable += layer->movable;
     }
-    if (cpu_only)
-        log_info("%d layers of sparse attention or n-grams run on the CPU, which alone has their kernels", cpu_only);
     for (int card = 0; card_count(p->limits) > 1 && card < card_count(p->limits); card++)
         log_info("Card %d of %d runs %d of the %d mixer and feed-forward layers", card + 1, card_count(p->limits),
                  placement->card_layers[card], movable);
@@ -337,9 +331,8 @@ static void explain(const struct planner *p, const struct placement *placement)
                      placement->offloaded_layers[kind]);
     if (placement->cached_share > 0)
         log_info("The GPU keeps the %.0f%% of those experts that are most used", 100 * placement->cached_share);
-    if (placement->cpu_layers > cpu_only)
-        log_info("The first %d of %d mixer and feed-forward layers run on the CPU", placement->cpu_layers - cpu_only,
-                 movable);
+    if (placement->cpu_layers)
+        log_info("The first %d of %d mixer and feed-forward layers run on the CPU", placement->cpu_layers, movable);
 }
 
 struct placement placement_plan(struct graph *graph, struct placement_limits limits)
@@ -350,8 +343,10 @@ struct placement placement_plan(struct graph *graph, struct placement_limits lim
     struct placement placement = {0};
     for (int i = 0; i < p.count; i++)
         mark_layer(graph, &p, i, &placement);
-    if (limits.gpu_bytes[MAIN_DEVICE])
+    if (limits.gpu_bytes[MAIN_DEVICE]) {
+        move_look_ups(graph);
         explain(&p, &placement);
+    }
     placement.pages_experts = !host_holds(&p) && page_host_experts(graph, &p);
     free(p.layers);
     return placement;

@@ -8,8 +8,8 @@ struct placement {
     int card_layers[MAX_CARDS];
     int offloaded_layers[OFFLOAD_KINDS];
     double cached_share; /* of offloaded experts */
-    int cpu_layers;         /* that a GPU leaves to the CPU altogether */
-    bool pages_experts;     /* those in main memory are read from the file as they are needed */
+    int cpu_layers;      /* that a GPU leaves to the CPU altogether */
+    bool pages_experts;  /* those in main memory are read from the file as they are needed */
 };
 
 struct placement_limits {
@@ -17,7 +17,7 @@ struct placement_limits {
     size_t host_bytes;
     int context, max_context; /* the tokens to leave room for, of which 0 is the usual; and the model's most */
     bool kv_bytes;
-    bool spills; /* as in struct model_options */
+    bool spills;                             /* as in struct model_options */
     bool quick_grids, cpu_products, unified; /* as in struct capabilities */
 };
 

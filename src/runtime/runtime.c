@@ -156,6 +156,8 @@ static bool open_host(struct runtime *runtime, const struct backend_options *opt
     bool needed = false;
     for (int i = 0; i < runtime->graph.weights_count; i++)
         needed |= runtime->graph.weights[i]->device == host_device(&runtime->graph);
+    for (int i = 0; i < runtime->graph.op_count; i++)
+        needed |= runtime->graph.ops[i].device == host_device(&runtime->graph);
     if (!needed)
         return true;
     struct backend_options own = {

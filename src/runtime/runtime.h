@@ -14,6 +14,7 @@ static inline int host_device(const struct graph *graph)
 }
 
 /* Loads a placed graph on `device` and its next cards, and on the CPU where it names the host. It takes the devices and
- * the graph, even when it fails. What the graph points to may be freed afterwards, except for the sources of paged weights. */
+ * the graph, even when it fails. What the graph points to may be freed afterwards, except for the sources of paged
+ * weights. */
 struct backend *runtime_open(struct device *device, struct graph *graph, const struct backend_options *options,
                              struct error *err);

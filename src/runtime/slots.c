@@ -85,8 +85,8 @@ size_t slots_free_bytes(struct backend *backend)
     for (int i = 0; i < runtime->member_count; i++) {
         const struct member *member = &runtime->members[i];
         if (member->runs_ops)
-            least = fmin(least, (double)member->device->ops->free_bytes(member->device) / (i == host_device(&runtime->graph) ? 2 : 1) *
-                                    worth(backend, member));
+            least = fmin(least, (double)member->device->ops->free_bytes(member->device) /
+                                    (i == host_device(&runtime->graph) ? 2 : 1) * worth(backend, member));
     }
     return (size_t)least;
 }

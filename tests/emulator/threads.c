@@ -166,11 +166,12 @@ static void run_block(void)
 void emulate_kernel(const struct emulated_kernel *kernel)
 {
     assert(kernel->threads <= MAX_THREADS && kernel->shared_bytes <= EMULATED_SHARED_BYTES);
-    assert(kernel->grid.x > 0 && kernel->grid.y > 0 && kernel->grid.y < 65536 && kernel->grid.z == 1);
+    assert(kernel->grid.x > 0 && kernel->grid.y > 0 && kernel->grid.y < 65536 && kernel->grid.z > 0);
     running = kernel;
     gridDim = kernel->grid;
     blockDim = (uint3){(unsigned)kernel->threads, 1, 1};
-    for (blockIdx.y = 0; blockIdx.y < gridDim.y; blockIdx.y++)
-        for (blockIdx.x = 0; blockIdx.x < gridDim.x; blockIdx.x++)
-            run_block();
+    for (blockIdx.z = 0; blockIdx.z < gridDim.z; blockIdx.z++)
+        for (blockIdx.y = 0; blockIdx.y < gridDim.y; blockIdx.y++)
+            for (blockIdx.x = 0; blockIdx.x < gridDim.x; blockIdx.x++)
+                run_block();
 }

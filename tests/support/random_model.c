@@ -162,19 +162,21 @@ static void describe_attention(struct builder *b, const struct random_shape *s, 
 /* A head's query has `head_size` plain values and 8 that turn, and its value has 32. */
 static void describe_latent(struct builder *b, struct attention_spec *spec)
 {
-    enum { RANK = 64, TURNED = 8, VALUE_SIZE = 32 };
+    enum { RANK = 64, VALUE_SIZE = 32 };
     const struct random_shape *s = b->shape;
-    *spec = (struct attention_spec){s->heads, 1, s->latent + TURNED, .scale = 0.4f, .latent = {s->latent, 1e-5f}};
+    int turned = s->latent == 512 ? 64 : 8; /* as published, or small */
+    *spec = (struct attention_spec){s->heads, 1, s->latent + turned, .scale = turned == 8 ? 0.4f : 0.06f,
+                                    .latent = {s->latent, 1e-5f}};
     spec->latent.query_down = matrix(b, RANK, s->hidden, s->layout);
     spec->latent.query_norm = vector(b, RANK, 0.5f, 1.5f);
-    spec->query = matrix(b, s->heads * (s->head_size + TURNED), RANK, s->layout);
+    spec->query = matrix(b, s->heads * (s->head_size + turned), RANK, s->layout);
     spec->latent.to_latent = matrix(b, s->heads * s->latent, s->head_size, s->other_layout);
     spec->key = matrix(b, spec->head_size, s->hidden, s->layout);
     spec->key_norm = vector(b, s->latent, 1, 2);
     spec->latent.from_latent = matrix(b, s->heads * VALUE_SIZE, s->latent, s->layout);
     spec->output = matrix(b, s->hidden, s->heads * VALUE_SIZE, s->layout);
     spec->rope =
-        (struct rope){TURNED / 2, 1, {vector(b, TURNED / 2, 0, 1), TURNED / 2}, 1, s->latent, .adjacent = true};
+        (struct rope){turned / 2, 1, {vector(b, turned / 2, 0, 1), turned / 2}, 1, s->latent, .adjacent = true};
 }
 
 static void describe_window(struct builder *b, struct attention_spec *spec)
@@ -548,6 +550,8 @@ static struct backend *load_layers(const struct builder *b, struct device *devic
         if (b->shape->paged_experts)
             page_experts(&graph, i, 0);
     }
+    if (!device->can.host_memory)
+        move_look_ups(&graph);
     return runtime_open(device, &graph, &(struct backend_options){.threads = 2, .kv_bytes = b->shape->kv_bytes}, err);
 }
 

@@ -11,6 +11,8 @@ add_library(roton_kernels STATIC
   element_ops.cu
   encoder_ops.cu
   handoff.cu
+  head_rows.cu
+  key_selection.cu
   matmul_hopper.cu
   matmul_portable.cu
   panel_floats.cu
@@ -46,6 +48,7 @@ target_sources(roton_core PRIVATE
   launch.c
   launch_encoder.c
   launch_product.c
+  launch_sparse.c
   matmul_plan.c
   memory.c
   offload.c

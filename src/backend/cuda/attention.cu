@@ -63,6 +63,26 @@ static DEVICE void store_nibbles(uint8_t *tile, int token, int column, float2 x)
             to_halves(fmaxf(fminf(scale, 512), -512), 0);
 }
 
+// By a warp, from shared memory: to `query`, or if that is NULL to the token's place in a page's tile.
+template <int SIZE, bool EXTRAS>
+static DEVICE void store_head(const attention_args &args, const float *x, uint16_t *query, uint8_t *tile, int token)
+{
+#pragma unroll
+    for (int column = 2 * lane_index(); column < SIZE; column += 64) {
+        const bool nibbles = EXTRAS && args.kv_bits == 4;
+        const float2 pair = nibbles ? spread_outliers({x[column], x[column + 1]}) : float2{x[column], x[column + 1]};
+        if (query)
+            at<uint32_t>(query + column) = to_halves(pair.x, pair.y);
+        else if (nibbles)
+            store_nibbles<SIZE>(tile, token, column, pair);
+        else if (args.kv_bits == 8)
+            store_bytes<SIZE>(tile, token, column, pair);
+        else
+            store_activations({reinterpret_cast<uint16_t *>(tile), PAGE_TOKENS}, token, column,
+                              to_halves(pair.x, pair.y));
+    }
+}
+
 // A warp norms and turns one query or key head of a row, or takes one value head, and stores it.
 // Only with EXTRAS does it norm values, scale queries by their position, place queries alone, or store 4 bits.
 template <int SIZE, bool EXTRAS>
@@ -121,21 +141,43 @@ __global__ void __launch_bounds__(THREADS) place_kernel(context ctx, const __gri
         }
     }
     __syncwarp();
-    const activations tile = {reinterpret_cast<uint16_t *>(page_tile(args, page, head, is_value)), PAGE_TOKENS};
-#pragma unroll
-    for (int column = 2 * lane; column < SIZE; column += 64) {
-        const bool nibbles = EXTRAS && args.kv_bits == 4;
-        const float2 pair = nibbles ? spread_outliers({x[column], x[column + 1]}) : float2{x[column], x[column + 1]};
-        uint32_t halves = to_halves(pair.x, pair.y);
-        if (is_query)
-            at<uint32_t>(args.queries + (size_t(row) * args.heads + head) * SIZE + column) = halves;
-        else if (nibbles)
-            store_nibbles<SIZE>(reinterpret_cast<uint8_t *>(tile.values), token, column, pair);
-        else if (args.kv_bits == 8)
-            store_bytes<SIZE>(reinterpret_cast<uint8_t *>(tile.values), token, column, pair);
-        else
-            store_activations(tile, token, column, halves);
+    store_head<SIZE, EXTRAS>(args, x, is_query ? args.queries + (size_t(row) * args.heads + head) * SIZE : nullptr,
+                             page_tile(args, page, head, is_value), token);
+}
+
+// A warp takes one of a row's queries, or its key. The key's latent is normed, and the slice after it turns in both.
+__global__ void __launch_bounds__(THREADS) place_latent_kernel(context ctx, const __grid_constant__ attention_args args)
+{
+    alignas(8) __shared__ float heads[WARPS][LATENT_KEY_SIZE];
+    release_next_kernel();
+    const int row = blockIdx.y, head = int(blockIdx.x * WARPS + threadIdx.x / 32) - 1, lane = lane_index();
+    await_inputs(ctx);
+    if (row >= ctx.batch->row_count || head >= (args.latent_queries ? args.heads : 0))
+        return;
+    const batch_row &place = ctx.batch->rows[row];
+    const float *from = head < 0 ? args.projected + size_t(row) * args.stride + args.key_offset
+                                 : args.latent_queries + size_t(row) * args.latent_stride + head * LATENT_KEY_SIZE;
+    float *x = heads[threadIdx.x / 32], squares = 0;
+    for (int i = lane; i < LATENT_KEY_SIZE; i += 32) {
+        x[i] = from[i];
+        squares = i < LARGE_HEAD_SIZE ? fmaf(x[i], x[i], squares) : squares;
     }
+    const float factor = rms_factor(warp_sum(squares), LARGE_HEAD_SIZE, args.epsilon);
+    for (int i = lane; head < 0 && i < LARGE_HEAD_SIZE; i += 32)
+        x[i] = x[i] * factor * args.key_norm[i];
+    __syncwarp();
+    if (lane < args.rotary_pairs) {
+        float sine, cosine;
+        sincosf(float(place.rope[0]) * args.frequencies[lane], &sine, &cosine);
+        float &first = x[LARGE_HEAD_SIZE + (args.adjacent ? 2 * lane : lane)];
+        float &second = (&first)[args.adjacent ? 1 : args.rotary_pairs];
+        const float a = first * args.rope_scale, b = second * args.rope_scale;
+        first = a * cosine - b * sine, second = b * cosine + a * sine;
+    }
+    __syncwarp();
+    store_head<LATENT_KEY_SIZE, true>(
+        args, x, head < 0 ? nullptr : args.queries + (size_t(row) * args.heads + head) * LATENT_KEY_SIZE,
+        page_tile(args, place.pages[0], 0, 0), place.position % PAGE_TOKENS);
 }
 
 // A thread merges the splits of two columns of a spread row.
@@ -190,6 +232,8 @@ __global__ void rotate_back_kernel(context ctx, const __grid_constant__ attentio
 static void start_placing(const struct launch *launch, const attention_args &args)
 {
     const dim3 grid(DIVIDE_UP(args.heads + 2 * args.kv_heads, WARPS), launch->shape.rows);
+    if (args.key_size == LATENT_KEY_SIZE)
+        return start_kernel<place_latent_kernel>(launch, {"attention: place"}, grid, THREADS, 0, args);
     if (args.head_size == LARGE_HEAD_SIZE)
         return start_kernel<place_kernel<LARGE_HEAD_SIZE, true>>(launch, {"attention: place"}, grid, THREADS, 0, args);
     with_head_size(args, [&](auto size) {
@@ -206,7 +250,7 @@ static void start_tiles(const struct launch *launch, const attention_args *args)
     const auto &shape = launch->shape.tilings[args->tiling];
     if (shape.tiles[0])
         start_attention_portable(launch, *args, false);
-    if (shape.tiles[1] && has_hopper_tiles(launch->hopper, args->kv_bits, args->whole_span, args->head_size))
+    if (shape.tiles[1] && has_hopper_tiles(launch->hopper, args->kv_bits, args->whole_span || args->seen.bits, args->head_size))
         start_attention_hopper(launch, *args);
     else if (shape.tiles[1])
         start_attention_portable(launch, *args, true);

@@ -64,6 +64,16 @@ DEVICE void mask_window(float (&scores)[COUNT], const int (&first_keys)[2])
             scores[j] = -1e30f;
 }
 
+// Likewise for the keys whose group has no bit in pair i's `seen[i]`. These scores start at `first_key`.
+template <int COUNT>
+DEVICE void mask_groups(float (&scores)[COUNT], const uint32_t (&seen)[2], int first_key, int group_shift)
+{
+#pragma unroll
+    for (int j = 0; j < COUNT; j++)
+        if (!(seen[j / 2 % 2] >> ((first_key + j / 4 * 8 + lane_index() % 4 * 2 + j % 2) >> group_shift) % 32 & 1))
+            scores[j] = -1e30f;
+}
+
 // Scales pair i's scores, and returns the highest. With MASK, keys past `last_key` count for nothing.
 template <bool MASK, int COUNT>
 DEVICE float scale_scores(float (&scores)[COUNT], float scale, int i, int last_key)
@@ -220,7 +230,7 @@ struct tile_task {
 
     DEVICE const uint16_t *query(const attention_args &args, int pair) const
     {
-        return args.queries + (size_t(tile.first_row + row_offset(pair)) * args.heads + head(pair)) * args.head_size;
+        return args.queries + (size_t(tile.first_row + row_offset(pair)) * args.heads + head(pair)) * args.key_size;
     }
 
     // How many of a page's keys some pair sees. What lies past them may not be a number.

@@ -6,10 +6,13 @@
 constexpr int WARPS = 8, THREADS = 32 * WARPS;
 
 // A thread block's walk over key and value tiles, which alternate in a ring of shared-memory buffers.
-// Two whole tiles of a large head would not fit, so those come in parts of SIZE columns.
+// Two whole tiles of a large head would not fit, so those come in parts of SIZE columns. A latent's page has only
+// keys: their two parts, then the slice that RoPE turns, and then those parts again as the values.
 template <int HEAD_SIZE>
 struct page_stream {
-    static constexpr int PARTS = HEAD_SIZE == LARGE_HEAD_SIZE ? 2 : 1, SIZE = HEAD_SIZE / PARTS;
+    static constexpr bool LATENT = HEAD_SIZE == LATENT_KEY_SIZE;
+    static constexpr int VALUE_SIZE = MIN(HEAD_SIZE, LARGE_HEAD_SIZE), PARTS = VALUE_SIZE == LARGE_HEAD_SIZE ? 2 : 1;
+    static constexpr int SIZE = VALUE_SIZE / PARTS, PAGE_FETCHES = 2 * PARTS + LATENT;
     static constexpr int TILE_BYTES = PAGE_TOKENS * SIZE * 2, BYTE_PIECES = PAGE_TOKENS * SIZE / 16 / THREADS;
     const attention_args &args;
     const tile_task &task;
@@ -22,12 +25,14 @@ struct page_stream {
         return memory + (tile & (buffers - 1)) * TILE_BYTES;
     }
 
-    DEVICE void fetch_halves(const uint8_t *from, int keys) const
+    DEVICE void fetch_halves(const uint8_t *from, int part, int keys) const
     {
 #pragma unroll
         for (int i = 0; i < TILE_BYTES / 16 / THREADS; i++) {
+            if (LATENT && part == PARTS && i >= PAGE_SLICE_BYTES / 16 / THREADS)
+                break;
             int piece = i * THREADS + threadIdx.x;
-            copy_async(buffer(next) + 16 * piece, from + 16 * piece, piece / 8 % PAGE_TOKENS < keys);
+            copy_async(buffer(next) + 16 * piece, from + part * TILE_BYTES + 16 * piece, piece / 8 % PAGE_TOKENS < keys);
         }
     }
 
@@ -38,6 +43,8 @@ struct page_stream {
 #pragma unroll
         for (int i = 0; i < BYTE_PIECES; i++) {
             int piece = i * THREADS + threadIdx.x;
+            if (LATENT && part == PARTS && i)
+                break;
             bool visible = piece / 4 % PAGE_TOKENS < keys;
             const int halving = args.kv_bits == 4;
             copy_async(buffer(next) + 32 * piece, from + 16 * ((part * PAGE_TOKENS * SIZE / 16 + piece) >> halving),
@@ -72,12 +79,13 @@ struct page_stream {
 
     DEVICE void fetch()
     {
-        if (const int tile = next / PARTS, part = next % PARTS; tile < 2 * task.end_page) {
-            const uint8_t *from = page_tile(args, task.tile.pages[tile / 2], task.kv_head, tile % 2);
+        if (const int page = next / PAGE_FETCHES, own = next % PAGE_FETCHES; page < task.end_page) {
+            const uint8_t *from = page_tile(args, task.tile.pages[page], task.kv_head, LATENT ? 0 : own / PARTS);
+            const int part = own % (PARTS + LATENT);
             if (args.kv_bits < 16)
-                fetch_bytes(from, part, task.visible_keys(tile / 2));
+                fetch_bytes(from, part, task.visible_keys(page));
             else
-                fetch_halves(from + part * TILE_BYTES, task.visible_keys(tile / 2));
+                fetch_halves(from, part, task.visible_keys(page));
         }
         commit_copies();
         next++;
@@ -104,11 +112,13 @@ struct page_stream {
     }
 };
 
-template <int SIZE, int PAIRS>
+template <int KEY_COLUMNS, int PAIRS, bool SPARSE>
 struct tile_worker {
+    using stream_type = page_stream<KEY_COLUMNS>;
+    static constexpr int SIZE = stream_type::VALUE_SIZE;
     static constexpr int STRIPS = PAIRS / 16, SHARES = WARPS / STRIPS;
     static constexpr int KEYS = PAGE_TOKENS / SHARES, COLUMNS = SIZE / SHARES;
-    static constexpr int PARTS = page_stream<SIZE>::PARTS, PART_SHARES = SHARES / PARTS;
+    static constexpr int PARTS = stream_type::PARTS, PART_SHARES = SHARES / PARTS;
 
     struct exchange {
         alignas(16) uint16_t weights[PAIRS * PAGE_TOKENS];
@@ -117,7 +127,8 @@ struct tile_worker {
 
     exchange &shared;
     const int strip = threadIdx.x / 32 % STRIPS, share = threadIdx.x / 32 / STRIPS, lane = lane_index();
-    fragment queries[SIZE / 16];
+    fragment queries[KEY_COLUMNS / 16];
+    const uint32_t *seen[2];
     int first_keys[2], last_keys[2];
     running_softmax<COLUMNS> softmax;
 
@@ -133,8 +144,10 @@ struct tile_worker {
             const uint16_t *query = task.query(args, pair(i));
             first_keys[i] = task.first_key(args, pair(i));
             last_keys[i] = task.last_key(pair(i));
+            if constexpr (SPARSE)
+                seen[i] = args.seen.bits + size_t(task.tile.first_row + task.row_offset(pair(i))) * args.seen.words;
 #pragma unroll
-            for (int n = 0; n < SIZE / 8; n++)
+            for (int n = 0; n < KEY_COLUMNS / 8; n++)
                 queries[n / 2].halves[n % 2 * 2 + i] = at<uint32_t>(query + 8 * n + lane % 4 * 2);
         }
     }
@@ -142,7 +155,7 @@ struct tile_worker {
     DEVICE void add_scores(float (&scores)[KEYS / 2], const uint8_t *keys, int part)
     {
 #pragma unroll
-        for (int k = 0; k < SIZE / PARTS / 32; k++)
+        for (int k = 0; k < (part == PARTS ? SLICE_COLUMNS : SIZE / PARTS) / 32; k++)
 #pragma unroll
             for (int n = 0; n < KEYS / 8; n++)
                 mma_pair(&scores[4 * n], &queries[part * SIZE / PARTS / 16 + 2 * k],
@@ -155,6 +168,10 @@ struct tile_worker {
         const int own_first = page * PAGE_TOKENS + share * KEYS;
         if (args.window)
             mask_window(scores, {first_keys[0] - own_first, first_keys[1] - own_first});
+        if constexpr (SPARSE) {
+            const int word = (own_first >> args.seen.group_shift) / 32;
+            mask_groups(scores, {seen[0][word], seen[1][word]}, own_first, args.seen.group_shift);
+        }
 #pragma unroll
         for (int i = 0; i < 2; i++) {
             float highest = scale_scores<true>(scores, args.scale, i, last_keys[i] - own_first);
@@ -193,11 +210,11 @@ struct tile_worker {
                                              2 * activation_index(PAGE_TOKENS, 32 * k + lane, first_column + 8 * n)));
     }
 
-    DEVICE void add_page(page_stream<SIZE> &stream, int page)
+    DEVICE void add_page(stream_type &stream, int page)
     {
         float scores[KEYS / 2] = {};
 #pragma unroll
-        for (int part = 0; part < PARTS; part++)
+        for (int part = 0; part < PARTS + stream_type::LATENT; part++)
             add_scores(scores, stream.take(), part);
         finish_scores(stream.args, scores, page);
         const uint8_t *values = stream.take();
@@ -213,17 +230,17 @@ struct tile_worker {
     }
 };
 
-template <int SIZE, bool WIDE, bool SINKS>
+template <int SIZE, bool WIDE, bool SINKS, bool SPARSE>
 __global__ void __launch_bounds__(THREADS, 1)
     attend_kernel(context ctx, const __grid_constant__ attention_args args, int buffers)
 {
-    using worker_type = tile_worker<SIZE, WIDE ? wide_tile_pairs(false, SIZE) : NARROW_TILE_PAIRS>;
+    using worker_type = tile_worker<SIZE, WIDE ? wide_tile_pairs(false, page_stream<SIZE>::VALUE_SIZE) : NARROW_TILE_PAIRS, SPARSE>;
     __shared__ typename worker_type::exchange exchange;
     release_next_kernel();
     tile_task task;
     if (!task.find(ctx.batch, args, WIDE))
         return leave_idle(ctx);
-    page_stream<SIZE> stream = {args, task, aligned_shared_memory(), buffers, 2 * worker_type::PARTS * task.first_page};
+    page_stream<SIZE> stream = {args, task, aligned_shared_memory(), buffers, page_stream<SIZE>::PAGE_FETCHES * task.first_page};
     worker_type worker = {exchange};
 
     await_inputs(ctx);
@@ -247,7 +264,7 @@ __global__ void __launch_bounds__(THREADS, 1)
     }
 }
 
-template <int SIZE, bool SINKS>
+template <int SIZE, bool SINKS, bool SPARSE = false>
 static void start_tiles(const struct launch *launch, const attention_args &args, bool wide)
 {
     constexpr int tile_bytes = page_stream<SIZE>::TILE_BYTES;
@@ -255,10 +272,10 @@ static void start_tiles(const struct launch *launch, const attention_args &args,
               shared = buffers * tile_bytes + SHARED_ALIGNMENT;
     const dim3 grid = tile_grid(launch, args, wide);
     if (wide)
-        start_kernel<attend_kernel<SIZE, true, SINKS>>(launch, {"attention: wide"}, grid, THREADS, shared, args,
+        start_kernel<attend_kernel<SIZE, true, SINKS, SPARSE>>(launch, {"attention: wide"}, grid, THREADS, shared, args,
                                                        buffers);
     else
-        start_kernel<attend_kernel<SIZE, false, SINKS>>(launch, {"attention: narrow"}, grid, THREADS, shared, args,
+        start_kernel<attend_kernel<SIZE, false, SINKS, SPARSE>>(launch, {"attention: narrow"}, grid, THREADS, shared, args,
                                                         buffers);
 }
 
@@ -266,6 +283,10 @@ void start_attention_portable(const struct launch *launch, const attention_args 
 {
     if (args.sinks)
         start_tiles<SINK_HEAD_SIZE, true>(launch, args, wide);
+    else if (args.key_size == LATENT_KEY_SIZE)
+        start_tiles<LATENT_KEY_SIZE, false>(launch, args, wide);
+    else if (args.seen.bits)
+        with_head_size(args, [&](auto size) { start_tiles<decltype(size)::value, false, true>(launch, args, wide); });
     else if (args.head_size == LARGE_HEAD_SIZE)
         start_tiles<LARGE_HEAD_SIZE, false>(launch, args, wide);
     else

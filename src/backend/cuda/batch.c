@@ -91,7 +91,8 @@ static size_t most_bytes(const struct step *step, const struct batch_sizes *size
     for (int i = 0; i < step->row_count; i++)
         bytes += step->rows[i].embedding ? row_bytes : 0;
     for (int i = 0; i < step->span_count; i++)
-        bytes += sizeof(struct batch_span) + (step->spans[i].hidden ? row_bytes : 0) +
+        bytes += sizeof(struct batch_span) +
+                 (step->spans[i].hidden ? (size_t)ROUND_UP(sizes->shifted, PART_ROWS) * sizeof(float) : 0) +
                  (size_t)sizes->tiling_count * (page_count(&step->spans[i]) * sizeof(int32_t) + AREA_ALIGNMENT);
     for (int i = 0; i < step->output_count; i++) {
         const struct sample_request *request = &step->outputs[i].sample;
@@ -107,20 +108,20 @@ static struct span_ends ends_of(const struct step_span *span)
 }
 
 /* With zeros after it, as a residual stream has. */
-static const float *take_row(const struct encoder *e, const float *values)
+static const float *take_row(const struct encoder *e, const float *values, int count)
 {
     if (!values)
         return NULL;
-    size_t width = (size_t)ROUND_UP(e->sizes->hidden, PART_ROWS);
+    size_t width = (size_t)ROUND_UP(count, PART_ROWS);
     struct area area = take(e->batch, width, sizeof *values);
-    memcpy(memset(area.host, 0, width * sizeof *values), values, (size_t)e->sizes->hidden * sizeof *values);
+    memcpy(memset(area.host, 0, width * sizeof *values), values, (size_t)count * sizeof *values);
     return area.device;
 }
 
 static struct batch_row place_row(const struct encoder *e, const struct step_span *span, const struct step_row *row,
                                   int position)
 {
-    const float *embedding = e->sizes->uses_embeddings ? take_row(e, row->embedding) : NULL;
+    const float *embedding = e->sizes->uses_embeddings ? take_row(e, row->embedding, e->sizes->hidden) : NULL;
     struct batch_row placed = {embedding, row->token, position, .span = ends_of(span)};
     placed.token_type = span_token_type(span, position);
     placed.pages[0] = span->pages ? span->pages[position / PAGE_TOKENS] : 0;
@@ -137,7 +138,7 @@ static struct batch_span add_rows(struct encoder *e, const struct step *step, in
         .first_row = e->header->recurrent_count,
         .row_count = span->replay_count + span->row_count,
         .state_in = span->state_in,
-        .hidden = take_row(e, span->hidden),
+        .hidden = take_row(e, span->hidden, e->sizes->shifted),
     };
     for (int i = 0; i < span->replay_count; i++)
         e->recurrent_rows[e->header->recurrent_count++] =

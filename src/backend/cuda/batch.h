@@ -16,6 +16,7 @@ struct tiling {
 
 /* What encoding needs to know of the model. */
 struct batch_sizes {
+    int shifted; /* the width of a span's `hidden` */
     int hidden, vocabulary;
     struct tiling tilings[MAX_TILINGS];
     int partial_rows[MAX_TILINGS]; /* how many rows a step may spread */

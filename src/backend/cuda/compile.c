@@ -40,8 +40,8 @@ static bool has_activation(const struct weights *weights)
 static const char *missing_kernel(const struct op *op)
 {
     const struct attend_op *attend = &op->attend;
-    if (op->weights && op->weights->heads)
-        return "a matrix for each head, as latent attention has";
+    if (op->weights && op->weights->heads && (op->weights->matrices->columns | op->product.carried) % 4)
+        return "heads that are no multiple of 4";
     if (op->weights && !has_activation(op->weights))
         return "its activation";
     switch (op->kind) {
@@ -50,19 +50,21 @@ static const char *missing_kernel(const struct op *op)
     case OP_SCALE:
         return op->in != op->out ? "a result of its own" : NULL;
     case OP_ATTEND:
-        if (op->second || op->pool->latent_size || attend->rope.first || attend->rope.adjacent)
-            return "a latent in place of keys and values";
+    case OP_SPARSE_ATTEND:
+        if (op->pool->latent_size &&
+            (op->pool->latent_size != LARGE_HEAD_SIZE || op->pool->head_size != LATENT_KEY_SIZE))
+            return "a latent that is not 512 wide, with 64 values that turn";
+        if (op->kind == OP_SPARSE_ATTEND && op->pool->head_size == LARGE_HEAD_SIZE)
+            return "heads of 512";
         if (op->pool->device != op->device)
             return "the keys of a layer that runs on the CPU";
         return attend->sinks.values && op->pool->head_size != SINK_HEAD_SIZE ? "sinks in heads that are not 64 wide"
                                                                              : NULL;
-    case OP_SHORT_CONV:
-        return op->short_conv.rule != CONV_GATED || op->short_conv.dilation != 1 ? "its convolution" : NULL;
     case OP_SELECT_KEYS:
-    case OP_SPARSE_ATTEND:
-        return "sparse attention";
+        return op->pool->head_size % 8 || op->pool->head_size > MAX_INDEXER_SIZE
+                   ? "heads that are over 256 wide or no multiple of 8"
+                   : NULL;
     case OP_NGRAMS:
-    case OP_NGRAM_GATE:
         return "an n-gram table";
     case OP_LAYER_NORM:
         return op->layer_norm.weight.count % 4 ? "a width that is no multiple of 4" : NULL;
@@ -89,7 +91,7 @@ bool program_supports(const struct device *device, const struct op *op, struct e
     if (missing_kernel(op))
         return REFUSE("no '%s' with %s", op->name, missing_kernel(op));
     const struct graph_value *in = &device->graph->values[op->in], *out = &device->graph->values[op->out];
-    int head_size = op->kind == OP_ATTEND ? op->pool->head_size : 64;
+    int head_size = is_attention(op) ? value_size_of(op->pool) : 64;
     if (head_size != 64 && head_size != 128 && head_size != 256 && head_size != LARGE_HEAD_SIZE)
         return REFUSE("attention heads of 64, 128, 256 or 512, not %d", head_size);
     bool any_width = is_group_norm(op) || picks_streams(device->graph, op) || (op->kind == OP_ADD && op->residual);
@@ -100,8 +102,6 @@ bool program_supports(const struct device *device, const struct op *op, struct e
         return REFUSE("a hidden size that is a multiple of 4 for '%s', not %d", op->name, in->width);
     if (op->kind == OP_SPAN_CONV && op->span_conv.group % 4)
         return REFUSE("a conv_group_size that is a multiple of 4, not %d", op->span_conv.group);
-    if (op->kind == OP_COMBINE && graph_next_reader(device->graph, op, op->out)->kind == OP_PRODUCT)
-        return REFUSE("no '%s' in a latent space", op->name);
     if (op->kind == OP_ROUTE && (out->experts > MAX_EXPERTS || out->fan_out >= CHOICE_STRIDE))
         return REFUSE("up to %d of %d experts, not %d of %d", CHOICE_STRIDE - 1, MAX_EXPERTS, out->fan_out,
                       out->experts);
@@ -133,9 +133,12 @@ static const struct {
     [OP_NORM] = {AS_SEGMENTS, 0, AS_FLOATS | AS_HALVES | AS_CODES},
     [OP_COPY] = {AS_SEGMENTS, 0, AS_FLOATS | AS_HALVES},
     [OP_ADD] = {AS_SEGMENTS, 0, AS_FLOATS},
-    [OP_SCALE] = {0, AS_FLOATS, 0}, /* it scales whichever forms its value has */
+    [OP_SCALE] = {0, AS_FLOATS, 0},   /* it scales whichever forms its value has */
     [OP_PRODUCT] = {0, 0, AS_FLOATS}, /* what it reads depends on its weights */
-    [OP_ATTEND] = {AS_FLOATS, 0, AS_HALVES},
+    [OP_ATTEND] = {AS_FLOATS, AS_FLOATS, AS_HALVES},
+    [OP_SPARSE_ATTEND] = {AS_FLOATS, 0, AS_HALVES},
+    [OP_SELECT_KEYS] = {AS_FLOATS, 0, 0},
+    [OP_NGRAM_GATE] = {AS_FLOATS, AS_FLOATS, AS_FLOATS},
     [OP_SCAN] = {AS_FLOATS, 0, AS_HALVES},
     [OP_TOKEN_SHIFT] = {AS_FLOATS, AS_FLOATS, AS_HALVES},
     [OP_SPAN_CONV] = {AS_SEGMENTS, AS_FLOATS, AS_HALVES},
@@ -157,7 +160,7 @@ static bool need(struct gpu *gpu, const struct op *op, int id, unsigned form, st
     struct gpu_value *value = &gpu->values[id];
     if (!id)
         return true;
-    if (!value->offered) /* it comes from another device */
+    if (!value->offered && op->kind != OP_SPARSE_ATTEND) /* it comes from another device */
         *value = (struct gpu_value){AS_FLOATS, AS_FLOATS, .stride = ROUND_UP(value_of(gpu, id)->width, PART_ROWS)};
     if (form == AS_SEGMENTS && !(value->offered & AS_SEGMENTS))
         form = AS_FLOATS;
@@ -181,6 +184,9 @@ static bool need_operands(struct gpu *gpu, const struct op *op, struct error *wh
     const struct gpu_weights *weights = weights_of(gpu, op);
     struct gpu_value *in = &gpu->values[op->in];
     bool exact = op->weights->offloaded && !op[-1].fused;
+    gpu->has_integer_products |= gpu->integer && weights->panel_parts && layouts[weights->panels->stack.layout].block;
+    if (op->weights->heads)
+        return need_exact(gpu, op, why);
     if (!need(gpu, op, op->in, weights->run_count ? AS_HALVES : 0, why))
         return false;
     for (int i = 0; i < weights->panel_parts; i++) {
@@ -216,10 +222,12 @@ static void offer_results(struct gpu *gpu, const struct op *op)
         return;
     out->offered = forms[op->kind].out;
     out->shrunk = op->kind == OP_SHORT_CONV;
+    if (op->kind == OP_SHORT_CONV && op->short_conv.rule == CONV_SILU)
+        out->offered = AS_FLOATS;
     out->stride = ROUND_UP(value_of(gpu, op->out)->width, PART_ROWS);
-    if (op->kind == OP_COPY && value_of(gpu, op->in)->width != value_of(gpu, op->out)->width)
-        out->offered = AS_HALVES;
-    if (op->kind == OP_PRODUCT) {
+    if (joins_columns(gpu->device.graph, op)) /* for a product, or as a residual's streams */
+        out->offered = graph_next_reader(gpu->device.graph, op, op->out)->kind == OP_PRODUCT ? AS_HALVES : AS_FLOATS;
+    if (op->kind == OP_PRODUCT && !op->weights->heads) {
         out->from = weights_of(gpu, op);
         out->stride = out->from->width;
         out->offered = out->from->runs->matrix.segments > 1 ? AS_SEGMENTS : AS_FLOATS;
@@ -230,31 +238,47 @@ static void offer_results(struct gpu *gpu, const struct op *op)
         out->needed = out->offered; /* the other kernels always write what they can */
 }
 
+static bool use_tiling(struct gpu *gpu, const struct op *op, const struct tiling *tiling, struct gpu_op *program,
+                       struct error *why)
+{
+    int index = 0;
+    while (index < gpu->sizes.tiling_count && memcmp(&gpu->sizes.tilings[index], tiling, sizeof *tiling) != 0)
+        index++;
+    if (index == MAX_TILINGS)
+        return REFUSE("attention layers of at most %d shapes", MAX_TILINGS);
+    gpu->sizes.tilings[own_op(gpu, op)->tiling = index] = *tiling;
+    gpu->sizes.tiling_count = MAX(gpu->sizes.tiling_count, index + 1);
+    program->used_tilings |= op->out ? 1u << index : 0;
+    return true;
+}
+
 static bool compile_attend(struct gpu *gpu, const struct op *op, struct gpu_op *program, struct error *why)
 {
     struct state_pool *pool = op->pool;
-    pool->bytes = (size_t)pool->kv_heads * 2 * (size_t)page_tile_bytes(pool->head_size, gpu->kv_bits);
+    int tiles = pool->latent_size ? 1 : 2 * pool->kv_heads, value_size = value_size_of(pool);
+    pool->bytes = (size_t)tiles * (size_t)page_tile_bytes(pool->head_size, gpu->kv_bits);
     program->uses_windows |= pool->kind == POOL_WINDOW_KV;
-    bool hopper = has_hopper_tiles(gpu->launch.hopper, gpu->kv_bits, op->attend.whole_span, pool->head_size);
+    bool masked = op->attend.whole_span || op->kind == OP_SPARSE_ATTEND;
     struct tiling tiling = {
         .heads = op->attend.heads,
         .kv_heads = pool->kv_heads,
-        .head_size = pool->head_size,
+        .head_size = value_size,
         .window = pool->window,
         .window_pages = pool->kind == POOL_WINDOW_KV,
         .whole_span = op->attend.whole_span,
         .max_splits = MAX(16, MIN(128 / pool->kv_heads, 64)), /* enough that one deep row fills a large card */
-        .wide_pairs = wide_tile_pairs(hopper, pool->head_size),
+        .wide_pairs =
+            wide_tile_pairs(has_hopper_tiles(gpu->launch.hopper, gpu->kv_bits, masked, value_size), value_size),
     };
-    int index = 0;
-    while (index < gpu->sizes.tiling_count && memcmp(&gpu->sizes.tilings[index], &tiling, sizeof tiling) != 0)
-        index++;
-    if (index == MAX_TILINGS)
-        return REFUSE("attention layers of at most %d shapes", MAX_TILINGS);
-    gpu->sizes.tilings[own_op(gpu, op)->tiling = index] = tiling;
-    gpu->sizes.tiling_count = MAX(gpu->sizes.tiling_count, index + 1);
-    program->used_tilings |= op->out ? 1u << index : 0;
-    return true;
+    return use_tiling(gpu, op, &tiling, program, why);
+}
+
+static bool compile_selection(struct gpu *gpu, const struct op *op, struct gpu_op *program, struct error *why)
+{
+    op->pool->bytes = (size_t)indexer_page_bytes(op->pool->head_size, op->pool->key_group);
+    struct tiling rows = {
+        .heads = 1, .kv_heads = 1, .head_size = op->pool->head_size, .max_splits = 1, .wide_pairs = NARROW_TILE_PAIRS};
+    return use_tiling(gpu, op, &rows, program, why);
 }
 
 /* Both stay multiples of 16 bytes. */
@@ -284,14 +308,16 @@ static bool compile_op(struct gpu *gpu, const struct op *op, struct gpu_op *prog
     if (op->kind == OP_SAMPLE)
         gpu->sizes.vocabulary = op->weights->matrices->rows;
     if (op->kind == OP_TOKEN_SHIFT)
-        size_recurrent_pool(op->pool, op->token_shift.norm.count, op->token_shift.norm.count);
+        size_recurrent_pool(op->pool, gpu->sizes.shifted = op->token_shift.width, op->token_shift.width);
     if (op->kind == OP_SHORT_CONV)
         size_recurrent_pool(op->pool, op->pool->state_floats, value_of(gpu, op->out)->width);
     if (op->kind == OP_SCAN) /* a log row runs from the channels through the alphas */
         size_recurrent_pool(op->pool, op->scan.heads * head_state_floats(op->scan.value_size),
                             column_of(gpu, op->in, op->scan.alphas) + op->scan.heads -
                                 column_of(gpu, op->in, op->scan.channels));
-    return op->kind != OP_ATTEND || compile_attend(gpu, op, program, err);
+    if (op->kind == OP_SELECT_KEYS)
+        return compile_selection(gpu, op, program, err);
+    return !is_attention(op) || compile_attend(gpu, op, program, err);
 }
 
 bool program_compile(struct device *device, struct program program, struct error *err)

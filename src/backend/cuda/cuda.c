@@ -148,10 +148,10 @@ struct device *cuda_open(const struct backend_options *options, int index, struc
     gpu->card = card.ordinal, gpu->capability = 10 * card.properties.major + card.properties.minor;
     gpu->kv_bits = options->kv_bytes ? 8 : 16;
     gpu->threads = options->threads;
-    gpu->spared_bytes = options->gpu_memory        ? 0
+    gpu->spared_bytes = options->gpu_memory       ? 0
                         : gpu->device.can.unified ? system_available_memory() / 8
-                        : card.has_desktop         ? DESKTOP_BYTES
-                                                   : 0;
+                        : card.has_desktop        ? DESKTOP_BYTES
+                                                  : 0;
     choose_kernels(gpu, &card, path);
     gpu_name_arithmetic(gpu);
     gpu_note(gpu, kernels_prepare());

@@ -50,6 +50,24 @@ void launch_add(const struct launch *launch, float *sums, const residual_update 
                              stride);
 }
 
+__global__ void copy_columns_kernel(context ctx, float *to, int to_stride, const __grid_constant__ residual_update from,
+                                    int from_stride, int width, int zeros)
+{
+    release_next_kernel();
+    await_inputs(ctx);
+    const int row = blockIdx.x, column = 4 * own_column();
+    if (row < ctx.batch->row_count && column < width + zeros)
+        at<float4>(to + size_t(row) * to_stride + column) =
+            column < width ? sum_segments(from, size_t(row) * from_stride + column) : float4{};
+}
+
+void launch_copy_columns(const struct launch *launch, float *to, int to_stride, const residual_update *from,
+                         int from_stride, int width, int zeros)
+{
+    start_kernel<copy_columns_kernel>(launch, {"copy"}, grid_for(launch->shape.rows, (width + zeros) / 4), THREADS, 0,
+                                      to, to_stride, *from, from_stride, width, zeros);
+}
+
 // A warp takes one group. The last also clears the row's padding, which a later norm would read.
 __global__ void group_norm_kernel(context ctx, const __grid_constant__ group_norm_args args)
 {

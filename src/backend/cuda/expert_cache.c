@@ -8,7 +8,8 @@
 /* An expert's use is the steps that chose it, each of which fades by this much a step. */
 #define FADING 0.9375f
 /* An upload reads as much of main memory as computing the expert does. So a first use earns one only while at least
- * this share of choices repeat the last step's, and otherwise an expert must lead the one it replaces by a second use. */
+ * this share of choices repeat the last step's, and otherwise an expert must lead the one it replaces by a second use.
+ */
 #define GOOD_LOCALITY 0.25f
 #define LEAD_WITHOUT_LOCALITY 1.25f
 enum { MAX_ARRIVALS = 4 };
@@ -49,8 +50,8 @@ struct expert_cache *expert_cache_new(struct gpu *gpu, const struct op *up, stru
 {
     int slots = up->weights->cached_experts;
     struct expert_cache *cache = xcalloc(1, sizeof *cache);
-    *cache = (struct expert_cache){NULL, {weights_of(gpu, up), weights_of(gpu, up + 1)},
-                                   .expert_count = up->weights->experts};
+    *cache = (struct expert_cache){
+        NULL, {weights_of(gpu, up), weights_of(gpu, up + 1)}, .expert_count = up->weights->experts};
     while (*list)
         list = &(*list)->next;
     *list = cache;

@@ -20,7 +20,7 @@ struct gpu_weights {
     struct panel_part panels[MAX_PARTS];
     int run_count, panel_parts;
     int width, parts[MAX_PARTS]; /* of a result's row, and where each source's columns start */
-    int activated_rows;          /* 0 when there is no fused activation, or a gate and its up rows could not be paired */
+    int activated_rows; /* 0 when there is no fused activation, or a gate and its up rows could not be paired */
 };
 
 static inline void add_panel_part(struct gpu_weights *weights, int source, struct panel_stack stack)
@@ -47,6 +47,7 @@ struct gpu_value {
     struct coded_rows coded[CODED_FORMS]; /* those that nobody reads have a block of 0 */
     int written_block;                    /* of the one that its producer writes, or 0 */
     bool products_read_floats;
+    struct seen_groups seen;        /* of a selection of keys, in place of any other form */
     const struct gpu_weights *from; /* NULL, or those whose parts it has */
     int segments;                   /* that its product left, in this step */
     struct route_args route;        /* of a routing, in this step */
@@ -68,7 +69,7 @@ struct step_graph {
     struct graph_segment {
         cudaGraphExec_t executable;
         const struct op *hosted; /* the product that the CPU then computes; NULL after the last */
-    } *segments;
+    } * segments;
     size_t segment_count, segment_capacity;
 };
 
@@ -81,16 +82,16 @@ struct gpu {
     struct device device;
     struct launch launch;
     int card, capability; /* such as 86 */
-    cudaError_t fault; /* the first error since the last await */
+    cudaError_t fault;    /* the first error since the last await */
 
     size_t memory_limit, memory_used;
     size_t spared_bytes; /* of what is free, for other programs */
-    void **owned; /* weights */
+    void **owned;        /* weights */
     size_t owned_count, owned_capacity;
     struct uploader *uploader; /* until the first reserve */
     int threads;
     int kv_bits;
-    bool integer;            /* coded weights meet the CPU's arithmetic */
+    bool integer; /* coded weights meet the CPU's arithmetic */
     bool has_integer_products;
     struct offload *offload; /* or NULL */
     struct expert_counts expert_counts;
@@ -101,9 +102,10 @@ struct gpu {
         unsigned used_tilings; /* of the program that starts here */
         bool uses_windows;     /* likewise */
         bool uses_embeddings;
-        struct gpu_weights *hosted; /* of an offloaded product: its panels in main memory */
-        int slot;                   /* that they are streamed to */
-        struct expert_cache *cache; /* or NULL */
+        struct gpu_weights *hosted;     /* of an offloaded product: its panels in main memory */
+        int slot;                       /* that they are streamed to */
+        struct expert_cache *cache;     /* or NULL */
+        struct activations head_halves; /* of a product with heads: its input, sorted by head */
     } * ops;
     struct batch_sizes sizes;
 

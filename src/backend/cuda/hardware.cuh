@@ -196,13 +196,23 @@ DEVICE void barrier_arrive_expecting(uint32_t barrier, int bytes)
 #endif
 }
 
-// Waits until a phase of this parity is over.
+// Waits until a phase of this parity is over. Before Hopper a warp polls, and so takes turns from those that compute.
+// One that mostly waits should be PATIENT.
+template <bool PATIENT = false>
 DEVICE void barrier_await(uint32_t barrier, int parity)
 {
 #if HAS_HOPPER
 #define WAIT "try_wait"
 #else
 #define WAIT "test_wait"
+    if constexpr (PATIENT) {
+        asm volatile("{ .reg .pred done; again: mbarrier.test_wait.parity.shared.b64 done, [%0], %1;"
+                     "@!done nanosleep.u32 64; @!done bra again; }"
+                     :
+                     : "r"(barrier), "r"(parity)
+                     : "memory");
+        return;
+    }
 #endif
     asm volatile("{ .reg .pred done; again: mbarrier." WAIT ".parity.shared.b64 done, [%0], %1; @!done bra again; }"
                  :

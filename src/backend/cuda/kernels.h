@@ -25,6 +25,7 @@ enum {
     FEW_ROUTED_ROWS = 8,    /* up to here, every chosen expert takes all rows */
     NARROW_TILE_PAIRS = 16, /* an attention tile takes (row, query head) pairs */
     LARGE_HEAD_SIZE = 512,  /* all its tiles have that many pairs, and read keys and values in two parts */
+    LATENT_KEY_SIZE = LARGE_HEAD_SIZE + 64, /* a latent, which is also the value, and then what RoPE turns */
     SINK_HEAD_SIZE = 64,    /* the only one whose kernels take sinks */
 
     PARTIAL_EXTRA = 4, /* floats after a split's sums: its highest score and total weight */
@@ -36,9 +37,10 @@ enum {
 /* A feed-forward layer's inner values can pass float16's range, so they are kept this much smaller. */
 #define FFN_SHRINK 0x1p-4f
 
-PACKING_INLINE bool has_hopper_tiles(bool hopper, int kv_bits, bool whole_span, int head_size)
+/* `masked` is attention over whole spans, or over chosen groups of keys. */
+PACKING_INLINE bool has_hopper_tiles(bool hopper, int kv_bits, bool masked, int head_size)
 {
-    return hopper && kv_bits == 16 && !whole_span && head_size != LARGE_HEAD_SIZE;
+    return hopper && kv_bits == 16 && !masked && head_size != LARGE_HEAD_SIZE;
 }
 
 /* Whether a product's own kernel has it. The others take one more. */
@@ -267,8 +269,15 @@ struct route_args {
     int32_t *sources;           /* the row of each sorted row */
 };
 
+/* For each row, a bit for each group of keys that it sees. */
+struct seen_groups {
+    uint32_t *bits; /* [rows][words] */
+    int words, group_shift;
+};
+
 struct attention_args {
     int heads, kv_heads, head_size;
+    int key_size; /* of queries too. Only a latent's is not `head_size` */
     int rotary_pairs, rope_streams;
     int tiling;
     int max_splits; /* of a row's keys; part of the arithmetic */
@@ -290,6 +299,10 @@ struct attention_args {
     int growth_period;
     float growth_rate;
     const float *sinks;
+    struct seen_groups seen;     /* with no bits, a row sees all */
+    const float *latent_queries; /* [rows][latent_stride] */
+    int latent_stride;
+    bool adjacent; /* a latent's value 2j turns with 2j + 1 */
 };
 
 /* One pool's part of state slot 0 and of log row 0, and the floats from each to the next. */
@@ -317,14 +330,16 @@ struct token_shift_args {
     int hidden, width;
     float epsilon;
     const float *norm, *previous_norm;
-    const float *input, *shifted; /* [rows][width]; the latter may be NULL */
+    const float *input, *shifted; /* [rows][width] and [rows][shifted_stride]; the latter may be NULL */
+    int shifted_stride, first;    /* of the columns that it takes from `shifted`, from the memory and from a span */
     struct recurrent_memory memory;
     struct activations output;
 };
 
-/* Its results are kept FFN_SHRINK times smaller, since they are products of three projections. */
+/* Gated results are kept FFN_SHRINK times smaller, since they are products of three projections. */
 struct short_conv_args {
-    int width, taps;
+    int width, taps, dilation;
+    float *ungated; /* NULL, or [rows][stride], which receives silu(conv) in place of `output` */
     const float *weights;
     const float *projected; /* [rows][stride] */
     int stride;
@@ -364,6 +379,9 @@ void launch_group_norm(const struct launch *launch, const struct group_norm_args
 void launch_scale(const struct launch *launch, const struct scale_args *args);
 /* For rows that are wider than a norm kernel takes. */
 void launch_add(const struct launch *launch, float *sums, const struct residual_update *update, int stride);
+/* Into some columns of a wider row. After the last of them come `zeros` more. */
+void launch_copy_columns(const struct launch *launch, float *to, int to_stride, const struct residual_update *from,
+                         int from_stride, int width, int zeros);
 void launch_soft_cap(const struct launch *launch, float *logits, int stride, float cap);
 void launch_norm(const struct launch *launch, const struct norm_args *args);
 /* Returns the segments that it left for the reader to add up: 1, or the matrix's. */

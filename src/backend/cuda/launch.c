@@ -71,6 +71,14 @@ static void run_norm(struct pass *p, const struct op *op)
         launch_pick_rows(p->launch, p->values[op->in].floats, p->values[op->out].floats, p->values[op->out].stride);
         return;
     }
+    if (joins_columns(p->gpu->device.graph, op) && p->values[op->out].floats) {
+        const struct gpu_value *out = &p->values[op->out];
+        struct residual_update from = segments_of(p, op->in);
+        int width = value_of(p->gpu, op->in)->width, end = op->column + width;
+        launch_copy_columns(p->launch, out->floats + op->column, out->stride, &from, p->values[op->in].stride, width,
+                            end == value_of(p->gpu, op->out)->width ? out->stride - end : 0);
+        return;
+    }
     if (!op[-1].fused) {
         bool in_segments = p->values[op->in].needed & AS_SEGMENTS;
         p->norm = pass_norm_of(p, op->in, in_segments ? NULL : p->values[op->in].floats);
@@ -95,7 +103,10 @@ static void run_attend(struct pass *p, const struct op *op)
     const struct attend_op *attend = &op->attend;
     struct carver workspace = workspace_of(op);
     struct attention_args args = attention_args_of(p->gpu, op, &p->gpu->device.plan, &workspace);
-    args.heads = attend->heads, args.kv_heads = op->pool->kv_heads, args.head_size = op->pool->head_size;
+    args.heads = attend->heads, args.kv_heads = op->pool->kv_heads, args.head_size = value_size_of(op->pool);
+    args.key_size = op->pool->head_size, args.seen = p->values[op->second].seen;
+    args.latent_queries = p->values[op->second].floats, args.latent_stride = p->values[op->second].stride;
+    args.adjacent = attend->rope.adjacent;
     args.gated = attend->gated, args.whole_span = attend->whole_span, args.kv_bits = p->gpu->kv_bits;
     args.window = op->pool->window, args.window_pages = op->pool->kind == POOL_WINDOW_KV;
     args.query_norm = attend->query_norm.values, args.key_norm = attend->key_norm.values;
@@ -153,9 +164,12 @@ static void run_token_shift(struct pass *p, const struct op *op)
         .previous_norm = op->token_shift.previous_norm.values,
         .input = p->values[op->in].floats,
         .shifted = p->values[op->second].floats,
+        .shifted_stride = p->values[op->second].stride,
+        .first = op->token_shift.first,
         .memory = memory_of(op->pool),
         .output = p->values[op->out].halves,
     };
+    args.memory.states += args.first, args.memory.log += args.first;
     launch_token_shift(p->launch, &args);
 }
 
@@ -164,6 +178,8 @@ static void run_short_conv(struct pass *p, const struct op *op)
     struct short_conv_args args = {
         .width = value_of(p->gpu, op->out)->width,
         .taps = op->short_conv.taps,
+        .dilation = op->short_conv.dilation,
+        .ungated = p->values[op->out].floats,
         .weights = op->short_conv.weights.values,
         .projected = p->values[op->in].floats,
         .stride = p->values[op->in].stride,
@@ -229,7 +245,8 @@ static void run_span_conv(struct pass *p, const struct op *op)
 /* About an average expert's rows. A busier one takes a second tile, which costs less than padding all the others. */
 static int expert_tile_width(const struct pass *p, const struct op *up, const struct route_args *route)
 {
-    int rows = p->launch->shape.rows, busy_expert = MIN(rows, 9 * rows * route->used / route->count / 10 + 4), width = 8;
+    int rows = p->launch->shape.rows, busy_expert = MIN(rows, 9 * rows * route->used / route->count / 10 + 4),
+        width = 8;
     if (weights_of(p->gpu, up)->panel_parts || weights_of(p->gpu, up + 1)->panel_parts)
         return busy_expert <= 2 * FEW_PANEL_ROWS && !offload_streams(p->gpu, up) ? FEW_PANEL_ROWS : PANEL_TILE_ROWS;
     while (width < MIN(busy_expert, 128))
@@ -280,6 +297,9 @@ void program_launch(struct gpu *gpu, struct program program)
         [OP_COMBINE] = run_add,
         [OP_PRODUCT] = pass_product,
         [OP_ATTEND] = run_attend,
+        [OP_SPARSE_ATTEND] = run_attend,
+        [OP_SELECT_KEYS] = pass_select_keys,
+        [OP_NGRAM_GATE] = pass_ngram_gate,
         [OP_TOKEN_SHIFT] = run_token_shift,
         [OP_SCAN] = run_scan,
         [OP_SPAN_CONV] = run_span_conv,

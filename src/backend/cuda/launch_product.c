@@ -181,7 +181,9 @@ void pass_multiply(struct pass *p, const struct op *op, const struct gpu_weights
 void pass_product(struct pass *p, const struct op *op)
 {
     struct expert_rows experts = op->routing ? pass_chosen_experts(p, op) : (struct expert_rows){0};
-    if (op->weights->offloaded)
+    if (op->weights->heads)
+        pass_head_product(p, op);
+    else if (op->weights->offloaded)
         offload_product(p, op, op->routing ? &experts : NULL);
     else
         pass_multiply(p, op, weights_of(p->gpu, op), op->routing ? &experts : NULL);

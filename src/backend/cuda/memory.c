@@ -13,6 +13,12 @@ static float *carve_floats(struct carver *carver, int rows, int width)
     return carve(carver, (size_t)rows * (size_t)width, sizeof(float));
 }
 
+static size_t coded_bytes(struct coded_rows coded, int width)
+{
+    size_t chunks = coded.block ? (size_t)DIVIDE_UP(width, coded_columns(coded.block)) : 0;
+    return chunks * (size_t)coded.capacity * (size_t)coded_row_stride(coded.block);
+}
+
 static int partial_floats(const struct tiling *tiling)
 {
     return tiling->heads * tiling->max_splits * (tiling->head_size + PARTIAL_EXTRA);
@@ -28,7 +34,7 @@ struct attention_args attention_args_of(const struct gpu *gpu, const struct op *
 {
     const struct tiling *tiling = &gpu->sizes.tilings[own_op(gpu, op)->tiling];
     struct attention_args args = {.tiling = own_op(gpu, op)->tiling, .max_splits = tiling->max_splits};
-    args.queries = carve(carver, (size_t)row_capacity(plan) * (size_t)(tiling->heads * tiling->head_size), 2);
+    args.queries = carve(carver, (size_t)row_capacity(plan) * (size_t)(tiling->heads * op->pool->head_size), 2);
     args.partials = carve_floats(carver, op->out ? partial_rows(tiling, plan) : 0, partial_floats(tiling));
     return args;
 }
@@ -75,13 +81,49 @@ struct span_attention_args span_attention_args_of(const struct op *op, const str
     return args;
 }
 
+static int seen_words(const struct op *op, const struct memory_plan *plan)
+{
+    return plan->context / op->pool->key_group / 32 + 1;
+}
+
+struct select_args select_args_of(const struct op *op, const struct memory_plan *plan, struct carver *carver)
+{
+    int rows = op->out ? row_capacity(plan) : 0;
+    struct select_args args = {0};
+    args.queries = carve(carver, (size_t)rows * (size_t)(op->select_keys.heads * op->pool->head_size), 2);
+    args.scores = carve_floats(carver, MIN(rows, SELECTED_ROWS), 32 * seen_words(op, plan));
+    return args;
+}
+
+static int head_capacity(const struct op *op, const struct memory_plan *plan)
+{
+    return op->weights->heads * row_capacity(plan) + WIDEST_TILE;
+}
+
+struct head_rows_args head_rows_args_of(const struct gpu *gpu, const struct op *op, const struct memory_plan *plan,
+                                        struct carver *carver, struct coded_rows *codes)
+{
+    const struct gpu_weights *weights = weights_of(gpu, op);
+    int rows = head_capacity(op, plan), block = layouts[weights->panels->stack.layout].block;
+    struct head_rows_args args = {.results = carve_floats(carver, rows, weights->width)};
+    args.tiles = carve(carver, (size_t)rows / 8 + SPARE_TILES, sizeof(struct expert_tile));
+    *codes = (struct coded_rows){NULL, rows, block};
+    if (weights->panel_parts)
+        codes->chunks = carve(carver, 1, coded_bytes(*codes, op->weights->matrices->columns));
+    return args;
+}
+
 /* Columns past the width must stay zero, so only buffers of one shape share memory. */
-static void plan_halves(struct scratch_plan *scratch, int value, struct activations *halves, int rows, int width)
+static struct scratch_buffer halves_buffer(struct activations *halves, int rows, int width)
 {
     halves->capacity = rows;
     size_t bytes = (size_t)rows * (size_t)ROUND_UP(width, BLOCK_COLUMNS) * sizeof *halves->values;
-    scratch_for_value(scratch, value,
-                      (struct scratch_buffer){&halves->values, bytes, (uint64_t)rows << 32 | (uint32_t)width});
+    return (struct scratch_buffer){&halves->values, bytes, (uint64_t)rows << 32 | (uint32_t)width};
+}
+
+static void plan_halves(struct scratch_plan *scratch, int value, struct activations *halves, int rows, int width)
+{
+    scratch_for_value(scratch, value, halves_buffer(halves, rows, width));
 }
 
 static int value_rows(const struct graph_value *value, const struct memory_plan *plan)
@@ -98,9 +140,8 @@ static void plan_value(struct gpu *gpu, int id, const struct memory_plan *plan, 
     if (value_of(gpu, id)->outputs_only)
         rows = output_capacity(plan);
     for (struct coded_rows *coded = value->coded; coded < value->coded + CODED_FORMS; coded++) {
-        size_t chunks = coded->block ? (size_t)DIVIDE_UP(value_of(gpu, id)->width, coded_columns(coded->block)) : 0;
-        size_t bytes = chunks * (size_t)rows * (size_t)coded_row_stride(coded->block);
         coded->capacity = rows;
+        size_t bytes = coded_bytes(*coded, value_of(gpu, id)->width);
         scratch_for_value(scratch, id, (struct scratch_buffer){&coded->chunks, bytes, FLOATS});
     }
     if (value->needed & AS_SEGMENTS)
@@ -109,11 +150,37 @@ static void plan_value(struct gpu *gpu, int id, const struct memory_plan *plan, 
     scratch_for_value(scratch, id, (struct scratch_buffer){&value->floats, bytes, FLOATS});
 }
 
+static void plan_selection(struct gpu *gpu, const struct op *op, const struct memory_plan *plan,
+                           struct scratch_plan *scratch, struct carver *workspace)
+{
+    select_args_of(op, plan, workspace);
+    if (!op->out)
+        return;
+    struct seen_groups *seen = &gpu->values[op->out].seen;
+    seen->words = seen_words(op, plan), seen->group_shift = __builtin_ctz((unsigned)op->pool->key_group);
+    size_t bytes = (size_t)row_capacity(plan) * (size_t)seen->words * sizeof *seen->bits;
+    scratch_for_value(scratch, op->out, (struct scratch_buffer){&seen->bits, bytes, FLOATS});
+}
+
+static void plan_heads(struct gpu *gpu, const struct op *op, const struct memory_plan *plan,
+                       struct scratch_plan *scratch, struct carver *workspace)
+{
+    head_rows_args_of(gpu, op, plan, workspace, &(struct coded_rows){0});
+    if (weights_of(gpu, op)->run_count)
+        scratch_for_op(
+            scratch, op,
+            halves_buffer(&own_op(gpu, op)->head_halves, head_capacity(op, plan), op->weights->matrices->columns));
+}
+
 static void plan_op(struct gpu *gpu, struct op *op, const struct memory_plan *plan, struct scratch_plan *scratch)
 {
     struct carver measure = {0};
-    if (op->kind == OP_ATTEND)
+    if (is_attention(op))
         attention_args_of(gpu, op, plan, &measure);
+    else if (op->kind == OP_SELECT_KEYS)
+        plan_selection(gpu, op, plan, scratch, &measure);
+    else if (op->weights && op->weights->heads)
+        plan_heads(gpu, op, plan, scratch, &measure);
     else if (op->kind == OP_SCAN)
         recurrent_args_of(op, plan, &measure);
     else if (op->kind == OP_SAMPLE)

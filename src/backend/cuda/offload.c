@@ -160,9 +160,9 @@ static void fetch_results(struct pass *p, const struct op *op)
     const float *from = exchange_of(p->gpu, op)->output;
     for (const struct panel_part *part = weights->panels; part < weights->panels + weights->panel_parts; part++) {
         int width = part->stack.panel_count * PANEL;
-        launch_fetch(p->launch, &(struct fetch_args){p->values[op->out].floats + part->first_column, from, width,
-                                                     weights->width, route->placed, p->gpu->offload->choices,
-                                                     route->used});
+        launch_fetch(p->launch,
+                     &(struct fetch_args){p->values[op->out].floats + part->first_column, from, width, weights->width,
+                                          route->placed, p->gpu->offload->choices, route->used});
         from += width;
     }
 }

@@ -1,5 +1,5 @@
-/* Products whose weights stay in main memory. For a few rows the CPU computes them, but for any experts that the GPU has
- * cached. For many they are streamed to the GPU. All three ways give the same bits. */
+/* Products whose weights stay in main memory. For a few rows the CPU computes them, but for any experts that the GPU
+ * has cached. For many they are streamed to the GPU. All three ways give the same bits. */
 #pragma once
 
 #include "backend/cuda/pass.h"

@@ -44,6 +44,7 @@ struct recode_args {
     float gain;
     enum activation activation; /* of the floats, with any up projection `up_offset` columns on */
     int up_offset;
+    int head_rows, head_columns; /* if not 0, each run of so many rows is the next head's columns of the first rows */
 
     struct coded_rows to_codes; /* each of these may be absent */
     struct activations to_halves;

@@ -55,7 +55,7 @@ static DEVICE void fetch_item(const panel_product_args &args, const panel_task &
     const int rows[2] = {task.input_row(args, first), task.input_row(args, first + 8)};
 #pragma unroll 1
     for (int chunk = 0; chunk * coded_columns(input.block) < args.columns; chunk++, ring.advance()) {
-        barrier_await(shared_address(&ring.empty[ring.stage]), ring.lap ^ 1);
+        barrier_await<true>(shared_address(&ring.empty[ring.stage]), ring.lap ^ 1);
         uint8_t *to = ring.panel() + swizzled(16 * lane_index());
 #pragma unroll 4
         for (int offset = chunk * chunk_bytes + 16 * lane_index(); offset < (chunk + 1) * chunk_bytes;

@@ -41,6 +41,11 @@ void pass_multiply(struct pass *p, const struct op *op, const struct gpu_weights
 /* Arguments that read a value in its most exact form, and have no destination yet. */
 struct recode_args pass_recoding(const struct pass *p, int value, int rows);
 
+/* In launch_sparse.c. */
+void pass_select_keys(struct pass *p, const struct op *op);
+void pass_ngram_gate(struct pass *p, const struct op *op);
+void pass_head_product(struct pass *p, const struct op *op);
+
 /* In launch_encoder.c. */
 void pass_patches(struct pass *p, const struct op *op);
 void pass_join(struct pass *p, const struct op *op);

@@ -4,6 +4,7 @@
 
 #include "backend/cuda/encoder_kernels.h"
 #include "backend/cuda/gpu.h"
+#include "backend/cuda/sparse_kernels.h"
 
 /* As in struct device_ops. */
 bool program_supports(const struct device *device, const struct op *op, struct error *why);
@@ -23,6 +24,9 @@ struct sample_args sample_args_of(const struct gpu *gpu, const struct op *op, co
                                   struct carver *carver);
 struct span_attention_args span_attention_args_of(const struct op *op, const struct memory_plan *plan,
                                                   struct carver *carver);
+struct select_args select_args_of(const struct op *op, const struct memory_plan *plan, struct carver *carver);
+struct head_rows_args head_rows_args_of(const struct gpu *gpu, const struct op *op, const struct memory_plan *plan,
+                                        struct carver *carver, struct coded_rows *codes);
 
 /* How many rows may have their keys spread over thread blocks. */
 int partial_rows(const struct tiling *tiling, const struct memory_plan *plan);
@@ -46,6 +50,23 @@ static inline int column_of(const struct gpu *gpu, int value, struct column colu
 {
     const struct gpu_weights *from = gpu->values[value].from;
     return (from ? from->parts[column.part] : 0) + column.first;
+}
+
+static inline bool is_attention(const struct op *op)
+{
+    return op->kind == OP_ATTEND || op->kind == OP_SPARSE_ATTEND;
+}
+
+/* Of each head's result. */
+static inline int value_size_of(const struct state_pool *pool)
+{
+    return pool->latent_size ? pool->latent_size : pool->head_size;
+}
+
+/* Whether it fills some columns of a wider value. */
+static inline bool joins_columns(const struct graph *graph, const struct op *op)
+{
+    return op->kind == OP_COPY && graph->values[op->in].width != graph->values[op->out].width;
 }
 
 static inline bool is_group_norm(const struct op *op)

@@ -39,6 +39,8 @@ static DEVICE float activate(enum activation activation, float gate, float up)
 
 static DEVICE float4 read_quad(const recode_args &args, int row, int column)
 {
+    if (args.head_rows)
+        column += row / args.head_rows * args.head_columns, row %= args.head_rows;
     if (!args.floats) {
         const uint2 halves = at<uint2>(args.halves.values + activation_index(args.halves.capacity, row, column));
         const float2 low = __half22float2(as_half2(halves.x)), high = __half22float2(as_half2(halves.y));

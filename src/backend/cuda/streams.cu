@@ -1,6 +1,10 @@
 // Reading and writing a residual of several streams. A thread has four columns of a row, in every stream.
 #include "backend/cuda/common.cuh"
 
+extern "C" {
+#include "backend/cuda/sparse_kernels.h"
+}
+
 constexpr int THREADS = 256;
 
 static dim3 grid_for(int rows, int columns)
@@ -71,4 +75,38 @@ void launch_pick_rows(const struct launch *launch, const float *rows, float *pic
 {
     start_kernel<pick_rows_kernel>(launch, {"streams: pick"}, grid_for(launch->shape.outputs, stride), THREADS, 0, rows,
                                    picked, stride);
+}
+
+// A thread block takes one stream of a row. The last also clears the row's padding.
+__global__ void ngram_gate_kernel(context ctx, const __grid_constant__ ngram_gate_args args)
+{
+    release_next_kernel();
+    await_inputs(ctx);
+    const int row = blockIdx.x, first = blockIdx.y * args.size;
+    if (row >= ctx.batch->row_count)
+        return;
+    const float *keys = args.keys + size_t(row) * args.stride,
+                *queries = args.queries + size_t(row) * args.queries_stride;
+    float sums[3] = {};
+    for (int i = first + threadIdx.x; i < first + args.size; i += blockDim.x) {
+        sums[0] = fmaf(keys[i], keys[i], sums[0]), sums[1] = fmaf(queries[i], queries[i], sums[1]);
+        sums[2] = fmaf(keys[i] * args.key_norm[i], queries[i] * args.query_norm[i], sums[2]);
+    }
+    for (float &sum : sums) {
+        __syncthreads();
+        sum = block_sum(sum);
+    }
+    const float score = sums[2] * rms_factor(sums[0], args.size, args.epsilon) *
+                        rms_factor(sums[1], args.size, args.epsilon) * rsqrtf(float(args.size));
+    const float share = sigmoid(score == 0 ? 0 : copysignf(sqrtf(fmaxf(fabsf(score), 1e-6f)), score));
+    const int count = first + args.size == args.width ? args.queries_stride - first : args.size;
+    for (int i = threadIdx.x; i < count; i += blockDim.x)
+        args.output[size_t(row) * args.queries_stride + first + i] =
+            i < args.size ? args.value[size_t(row) * args.stride + i] * share : 0;
+}
+
+void launch_ngram_gate(const struct launch *launch, const ngram_gate_args *args)
+{
+    start_kernel<ngram_gate_kernel>(launch, {"n-grams: gate"}, dim3(launch->shape.rows, args->width / args->size),
+                                    THREADS, 0, *args);
 }

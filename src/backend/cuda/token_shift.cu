@@ -40,7 +40,8 @@ struct hidden_row {
 
 static DEVICE const float *hidden_after(const token_shift_args &args, int source)
 {
-    return source < 0 ? args.memory.log + ~source * args.memory.log_floats : args.shifted + size_t(source) * args.width;
+    return source < 0 ? args.memory.log + ~source * args.memory.log_floats
+                      : args.shifted + size_t(source) * args.shifted_stride + args.first;
 }
 
 static DEVICE const float *hidden_before(const token_shift_args &args, const batch_span &span,
@@ -48,7 +49,7 @@ static DEVICE const float *hidden_before(const token_shift_args &args, const bat
 {
     bool starts_span = index == span.first_row || rows[index - 1].source < 0;
     if (starts_span && span.hidden)
-        return span.hidden;
+        return span.hidden + args.first;
     if (index > span.first_row)
         return hidden_after(args, rows[index - 1].source);
     return span.state_in == NO_STATE ? nullptr : args.memory.states + span.state_in * args.memory.state_floats;

@@ -116,11 +116,13 @@ static void plan_parts(const struct weights *weights, int first, int count, stru
     struct packed_matrix *matrix = &loaded->runs[loaded->run_count].matrix;
     bool whole = count == weights->count;
     int columns = ROUND_UP(sources->columns, BLOCK_COLUMNS), activated = activated_matrices(weights->activation);
-    if (!whole || !is_fused_activation(weights->activation) || (activated == 2 && sources[0].layout != sources[1].layout))
+    if (!whole || !is_fused_activation(weights->activation) ||
+        (activated == 2 && sources[0].layout != sources[1].layout))
         activated = 0;
-    *matrix = (struct packed_matrix){.blocks = columns / BLOCK_COLUMNS, .stack = MAX(weights->experts, 1)};
+    *matrix = (struct packed_matrix){.blocks = columns / BLOCK_COLUMNS, .stack = stack_of(weights)};
     /* A product with few rows and few outputs would leave most of the device idle, unless its sums are cut. */
-    matrix->segments = whole && weights->split_sums && !sources->bias ? MAX(1, MIN(matrix->blocks / 2, MAX_SEGMENTS)) : 1;
+    matrix->segments =
+        whole && weights->split_sums && !sources->bias ? MAX(1, MIN(matrix->blocks / 2, MAX_SEGMENTS)) : 1;
     for (int i = first; i < first + count;) {
         enum layout_id layout = sources[i].layout;
         struct part_job *job = &jobs[matrix->part_count];
@@ -130,7 +132,10 @@ static void plan_parts(const struct weights *weights, int first, int count, stru
         job->tile_bytes = tile_bytes(layout, columns);
         if (i < activated)
             loaded->activated_rows = ROUND_UP(activated * source_rows(job, 0), PART_ROWS);
-        for (int end = !whole ? i + 1 : i < activated ? activated : count; i < end && sources[i].layout == layout; i++) {
+        for (int end = !whole          ? i + 1
+                       : i < activated ? activated
+                                       : count;
+             i < end && sources[i].layout == layout; i++) {
             loaded->parts[i] = loaded->width + matrix->rows + job->rows;
             job->rows += source_rows(job, job->source_count++);
         }

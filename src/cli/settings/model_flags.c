@@ -52,7 +52,8 @@ static bool read_devices(const char *text, struct card_list *cards, struct error
     *cards = (struct card_list){0};
     for (const char *next = text; cards->count < MAX_CARDS;) {
         int length = 0;
-        if (sscanf(next, " %3d %n", &cards->ordinals[cards->count], &length) != 1 || cards->ordinals[cards->count++] < 0)
+        if (sscanf(next, " %3d %n", &cards->ordinals[cards->count], &length) != 1 ||
+            cards->ordinals[cards->count++] < 0)
             break;
         if (!next[length])
             return true;

@@ -13,7 +13,7 @@ struct model_flags {
     struct draft_options drafts;
 
     const char *quantize, *draft, *kv, *devices; /* as they were written, until model_flags_finish */
-    char drafter[PATH_MAX];            /* what `options.drafter` points to */
+    char drafter[PATH_MAX];                      /* what `options.drafter` points to */
 };
 
 void model_flags_offer(struct model_flags *model, struct flag_table *table);

@@ -218,7 +218,8 @@ inline void barrier_arrive_expecting(uint32_t barrier, int bytes)
     barrier_count(barrier, 1, bytes);
 }
 
-inline void barrier_await(uint32_t barrier, int parity)
+template <bool PATIENT = false>
+void barrier_await(uint32_t barrier, int parity)
 {
     while (barrier_at(barrier).parity == unsigned(parity))
         thread_wait();
