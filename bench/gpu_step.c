@@ -90,8 +90,8 @@ static double time_step(struct model *model, struct step *step, struct error *er
 
 static void print_shares(const struct kernel_trace *trace, double bandwidth)
 {
-    struct traced_kernel kinds[32] = {0};
-    int calls[32] = {0}, kind_count = 0;
+    struct traced_kernel kinds[TRACE_CAPACITY] = {0};
+    int calls[TRACE_CAPACITY] = {0}, kind_count = 0;
     double total = 0;
     for (const struct traced_kernel *k = trace->kernels; k < trace->kernels + trace->count; k++) {
         int kind = 0;

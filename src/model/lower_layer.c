@@ -302,12 +302,11 @@ static struct op add_routed(struct lowering *l, int logits, int part, int normed
     return (struct op){OP_COMBINE, "experts: add", .in = results, .routing = routing};
 }
 
-/* The copy gives a GPU a place to bring the rows into the form that its experts read. */
-static int add_to_latent(struct lowering *l, int normed)
+/* For a product with few outputs whose reader is no norm. In the copy, a GPU adds up the runs of its sums. */
+static int add_settled_product(struct lowering *l, const char *name, int in, struct matrix_source matrix)
 {
-    struct matrix_source matrix = lowered_spec(l)->experts.to_latent;
-    int latent = add_output_product(l, "experts: to latent", normed, matrix);
-    return add_op(l, (struct op){OP_COPY, "experts: latent", .in = latent, .out = new_value(l, latent, matrix.rows)});
+    int sums = add_output_product(l, name, in, matrix);
+    return add_op(l, (struct op){OP_COPY, "copy", .in = sums, .out = new_value(l, sums, matrix.rows)});
 }
 
 /* Returns x plus their results, where x may be NO_VALUE. The router reads the same input as the shared expert and its
@@ -315,7 +314,7 @@ static int add_to_latent(struct lowering *l, int normed)
 static int add_experts(struct lowering *l, int x, int normed)
 {
     const struct experts_spec *spec = &lowered_spec(l)->experts;
-    int latent = spec->to_latent.rows ? add_to_latent(l, normed) : NO_VALUE;
+    int latent = spec->to_latent.rows ? add_settled_product(l, "experts: to latent", normed, spec->to_latent) : NO_VALUE;
     struct weights inputs = activated_weights(&spec->shared, 0);
     inputs.matrices[inputs.count++] = spec->router;
     inputs.dot = spec->shared_gate;
@@ -340,8 +339,7 @@ static int add_expert_branches(struct lowering *l, int x, int normed)
     const struct experts_spec *spec = &lowered_spec(l)->experts;
     const struct branch_norms *norms = &spec->branch_norms;
     int routed_input = add_norm(l, x, norms->routed_input);
-    struct weights *router = layer_weights(l, NULL, (struct weights){{spec->router}, .count = 1});
-    int logits = add_product(l, "experts: router", add_norm(l, x, norms->router), router);
+    int logits = add_settled_product(l, "experts: router", add_norm(l, x, norms->router), spec->router);
     /* After the router, so that a GPU can run it while the CPU runs experts. */
     int shared = add_norm(l, add_ffn(l, &spec->shared, normed), norms->shared_output);
     struct op combine = add_routed(l, logits, 0, routed_input);

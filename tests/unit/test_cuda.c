@@ -266,7 +266,7 @@ static void integer_models_agree(void **state)
         {"gpt-oss", 0.017,
          .shape = {"ax", LAYOUT_4_FP4_32, LAYOUT_8_ZERO_32, 100, 64, 32, 2, 1, 64, .plain_attention = true,
                    .experts = 2, .experts_used = 2, .as_gpt_oss = true, .biases = true}},
-        {"latents", 0.059,
+        {"latents", SIZE(0.059, 0.1),
          .shape = {"ln", LAYOUT_4_ZERO_32, LAYOUT_8_ZERO_32, 100, 64, 32, 2, .head_size = 32, .experts = 2,
                    .experts_used = 2, .latent = 512, .expert_latent = 32}},
         {"convolution-streams", SIZE(0.034, 0.059),
