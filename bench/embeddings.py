@@ -2,15 +2,16 @@
 """Embed passages of mixed length on the CPU with Roton, llama.cpp and sentence-transformers, and print a table.
 
 The passages are cut from the help topics that come with Python. Both servers get them in one request to /v1/embeddings,
-and sentence-transformers runs in this process. Each figure is the best of the rounds, and of the peer's batch sizes,
-since other programs can only slow a run down. The last column compares each vector with that of the first line.
+and sentence-transformers runs in this process. The engines take turns, and each figure is the best of the rounds, since
+other programs can only slow a run down. The last column compares each vector with that of the first line.
 """
 
 import argparse
 import base64
 import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -37,46 +38,48 @@ def make_passages(folder: Path, count: int, longest: int) -> tuple[list[str], in
     return passages, sum(len(encoding) for encoding in tokenizer.encode_batch(passages))
 
 
-def served(command: list[object]) -> Iterator[Embed]:
-    with serving(command) as client:
+def served(servers: ExitStack, command: list[object]) -> Embed:
+    client = servers.enter_context(serving(command))
 
-        def embed(texts: list[str]) -> Vectors:
-            reply = client.post("/v1/embeddings", {"input": texts, "encoding_format": "base64"})
-            return np.stack([np.frombuffer(base64.b64decode(e["embedding"]), np.float32) for e in reply["data"]])
+    def embed(texts: list[str]) -> Vectors:
+        reply = client.post("/v1/embeddings", {"input": texts, "encoding_format": "base64"})
+        return np.stack([np.frombuffer(base64.b64decode(e["embedding"]), np.float32) for e in reply["data"]])
 
-        yield embed
-
-
-def llama_cpp(args: argparse.Namespace, file: Path) -> Iterator[Embed]:
-    for rows in args.llama_batches:
-        slots = max(rows // 64, 1)
-        command = [args.llama_server, "-m", file, "--embeddings", "-t", args.threads, "-tb", args.threads]
-        yield from served([*command, "-b", rows, "-ub", rows, "-np", slots, "-c", slots * 512, "--cache-ram", 0])
+    return embed
 
 
-def sentence_transformers(args: argparse.Namespace) -> Iterator[Embed]:
+def llama_cpp(servers: ExitStack, args: argparse.Namespace, file: Path, rows: int) -> Embed:
+    slots = max(rows // 64, 1)
+    command = [args.llama_server, "-m", file, "--embeddings", "-t", args.threads, "-tb", args.threads]
+    return served(servers, [*command, "-b", rows, "-ub", rows, "-np", slots, "-c", slots * 512, "--cache-ram", 0])
+
+
+def sentence_transformers(args: argparse.Namespace, size: int) -> Embed:
     import torch
     from sentence_transformers import SentenceTransformer
 
     torch.set_num_threads(args.threads)
     model = SentenceTransformer(str(args.folder), device="cpu")
+    return lambda texts: np.asarray(model.encode(texts, batch_size=size))
+
+
+def start_engines(servers: ExitStack, args: argparse.Namespace) -> dict[str, Embed]:
+    engines = {}
+    for model in args.gguf or [args.folder]:
+        command = [args.roton, "serve", model, "--backend", "cpu", "--threads", args.threads]
+        engines[f"Roton, {model.name}"] = served(servers, command)
+        for rows in args.llama_batches if args.llama_server and args.gguf else []:
+            engines[f"llama.cpp, {model.name}, batches of {rows} tokens"] = llama_cpp(servers, args, model, rows)
     for size in args.torch_batches:
-
-        def embed(texts: list[str], size: int = size) -> Vectors:
-            return np.asarray(model.encode(texts, batch_size=size))
-
-        yield embed
+        engines[f"sentence-transformers, batches of {size}"] = sentence_transformers(args, size)
+    return engines
 
 
-def measure(variants: Iterator[Embed], passages: list[str], rounds: int) -> tuple[float, Vectors]:
-    times = []
-    for embed in variants:
-        embed(passages[:16])
-        for _ in range(rounds):
-            start = time.perf_counter()
-            vectors = embed(passages)
-            times.append(time.perf_counter() - start)
-    return min(times), vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+def measure(embed: Embed, passages: list[str]) -> tuple[float, Vectors]:
+    embed(passages[:16])
+    start = time.perf_counter()
+    vectors = embed(passages)
+    return time.perf_counter() - start, vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
 def main() -> None:
@@ -93,26 +96,16 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=2)
     args = parser.parse_args()
 
-    runs = {}
-    for model in args.gguf or [args.folder]:
-        runs[f"Roton, {model.name}"] = served(
-            [args.roton, "serve", model, "--backend", "cpu", "--threads", args.threads]
-        )
-        if args.llama_server and args.gguf:
-            runs[f"llama.cpp, {model.name}"] = llama_cpp(args, model)
-    if args.torch_batches:
-        runs["sentence-transformers"] = sentence_transformers(args)
-
     passages, tokens = make_passages(args.folder, args.passages, args.longest)
+    with ExitStack() as servers:
+        engines = start_engines(servers, args)
+        rounds = [[measure(embed, passages) for embed in engines.values()] for _ in range(args.rounds)]
+
     print(f"{len(passages)} passages, {tokens} tokens, {args.threads} threads\n")
     print("| Engine | Seconds | Tokens a second | Least cosine |\n|---|---|---|---|")
-    first = None
-    for name, variants in runs.items():
-        seconds, vectors = measure(variants, passages, args.rounds)
-        first = vectors if first is None else first
-        print(
-            f"| {name} | {seconds:.2f} | {tokens / seconds:,.0f} | {(first * vectors).sum(1).min():.6f} |", flush=True
-        )
+    for name, results in zip(engines, zip(*rounds, strict=True), strict=True):
+        seconds, cosines = min(seconds for seconds, _ in results), (results[0][1] * rounds[0][0][1]).sum(1)
+        print(f"| {name} | {seconds:.2f} | {tokens / seconds:,.0f} | {cosines.min():.6f} |")
 
 
 if __name__ == "__main__":
