@@ -61,6 +61,7 @@ double int8_peak_measure(struct pool *pool, const char *kernels)
         {"avx-vnni", run_avx_vnni, 32.0 * CHAINS * ROUNDS},
         {"avx512", run_avx512, 64.0 * CHAINS * ROUNDS},
         {"avx512-vnni", run_avx512_vnni, 64.0 * CHAINS * ROUNDS},
+        {"avx512-vbmi", run_avx512_vnni, 64.0 * CHAINS * ROUNDS},
         {"amx", run_amx, 16.0 * 16 * 64 * TILE_CHAINS * TILE_ROUNDS},
     };
     for (struct probe *probe = probes; probe < probes + COUNT_OF(probes); probe++) {

@@ -1,7 +1,7 @@
-/* Compact forms: how the types of 1 to 3 bits stay as small as their files.
+/* Compact forms: how the types of 1 to 3 bits, and FP8, stay as small as their files.
  *
- * A loader presents such a type in a 4-bit layout, and names the form that its codes also fit. A device may keep that
- * form, and expand it to the layout just before each product. Whether it does changes no bit. In every form,
+ * A loader presents a type of few bits in a 4-bit layout, and names the form that its codes also fit. A device may keep
+ * that form, and expand it to the layout just before each product. Whether it does changes no bit. In every form,
  *
  *     code = (offset + size) ^ (negated ? 15 : 0)
  *
@@ -51,6 +51,24 @@ enum compact_id { COMPACT_FORMS(COMPACT_ID) COMPACT_COUNT };
 #undef COMPACT_ID
 
 extern const struct compact compacts[COMPACT_COUNT];
+
+/* FP8 is presented as 16-bit floats. Beside those, a row has the E4M3 codes and the scales that they were made from. */
+enum fp8_form {
+    FP8_PLAIN,  /* float16(code / 256) */
+    FP8_BLOCKS, /* float16(code * scales[i / FP8_BLOCK]), where no scale's size is over 1 */
+    FP8_MX,     /* bfloat16(code * scales[i / MX_BLOCK]), where a scale is 2^-127, a normal power of two or infinite */
+    FP8_FORMS,
+};
+
+enum { FP8_BLOCK = 128, MX_BLOCK = 32 };
+
+extern const struct compact fp8_compacts[FP8_FORMS];
+
+/* Shifted into a float16, an E4M3 number's bits give its value / 256, subnormals too. Its NaN reads as 480. */
+static inline uint16_t e4m3_over_256(uint8_t code)
+{
+    return (uint16_t)((code & 0x80) << 8 | (code & 0x7f) << 7);
+}
 
 /* What a device that keeps the compact form needs for a matrix, if it has one; as layout_bytes otherwise. */
 size_t compact_bytes(const struct matrix_source *source);

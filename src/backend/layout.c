@@ -40,6 +40,7 @@ struct matrix_row matrix_row_new(int columns)
         .sub_scales = xcalloc(groups, 1),
         .sub_mins = xcalloc(groups, 1),
         .points = xcalloc(4 * groups, sizeof(uint16_t)),
+        .fp8 = xcalloc((size_t)columns, 1),
         .scales = xcalloc(groups, sizeof(float)),
         .mins = xcalloc(groups, sizeof(float)),
         .row_scale = 1,
@@ -52,6 +53,7 @@ void matrix_row_free(struct matrix_row *row)
     free(row->sub_scales);
     free(row->sub_mins);
     free(row->points);
+    free(row->fp8);
     free(row->scales);
     free(row->mins);
     *row = (struct matrix_row){0};

@@ -83,6 +83,7 @@ struct matrix_row {
     int8_t *sub_scales;
     uint8_t *sub_mins;
     uint16_t *points; /* for a compact form with a grid: the point that each few codes came from */
+    uint8_t *fp8;     /* for a compact form of FP8: the code that each value came from */
     float *scales, *mins;
     /* Brings a format's wider scales into float16's range, and leaves the weights before it under 2^13.
      * It is 1 unless the source has `row_scales`. */

@@ -7,7 +7,7 @@
 #include "weights/integer_codes.h"
 #include "weights/scaled_codes.h"
 
-enum { RUN = 32, FP8_BLOCK = 128 };
+enum { RUN = 32 };
 
 /* The tensors of one module, and what they should amount to. */
 struct module {
@@ -126,6 +126,7 @@ static bool identify_mlx(const struct module *module, const struct tensor *scale
         return false;
     if (has_type(scales, "U8")) {
         module->weights->row_scales = bits == 4 && group == 32;
+        module->weights->compact = bits == 8 ? &fp8_compacts[FP8_MX] : NULL;
         return (bits == 4 && group == 32 && choose(module, LAYOUT_4_FP4_32, unpack_mlx_mxfp4)) ||
                (bits == 4 && group == 16 && choose(module, LAYOUT_4_FP4_16, unpack_mlx_nvfp4)) ||
                (bits == 8 && group == 32 && choose(module, LAYOUT_BF16, unpack_mlx_mxfp8));
@@ -214,6 +215,7 @@ static bool identify_fp8(const struct module *module, const struct tensor *scale
     int columns = module->extent.columns;
     bool by_rows = add_scalar(module, PART_SCALES, scales) || add_rows(module, PART_SCALES, scales, 1, 1);
     module->weights->group = by_rows ? columns : FP8_BLOCK;
+    module->weights->compact = &fp8_compacts[module->weights->group >= columns ? FP8_PLAIN : FP8_BLOCKS];
     return is_float(scales) && add_rows(module, PART_CODES, module->codes, 1, columns) &&
            (by_rows || add_rows(module, PART_SCALES, scales, FP8_BLOCK, DIVIDE_UP(columns, FP8_BLOCK))) &&
            choose(module, LAYOUT_F16, unpack_fp8);

@@ -127,9 +127,10 @@ void unpack_mlx_mxfp8(const struct stored_weights *weights, int row, struct matr
 {
     const uint8_t *codes = stored_row(weights, PART_CODES, row), *exponents = stored_row(weights, PART_SCALES, row);
     uint16_t *values = (uint16_t *)out->codes;
-    for (int first = 0; first < weights->columns; first += RUN) {
-        float scale = ldexpf(1, exponents[first / RUN] - E8M0_BIAS);
-        for (int i = first; i < first + RUN; i++)
+    memcpy(out->fp8, codes, (size_t)weights->columns);
+    for (int first = 0; first < weights->columns; first += MX_BLOCK) {
+        float scale = out->scales[first / MX_BLOCK] = ldexpf(1, exponents[first / MX_BLOCK] - E8M0_BIAS);
+        for (int i = first; i < first + MX_BLOCK; i++)
             values[i] = float_to_bf16(e4m3_to_float(codes[i]) * scale);
     }
     out->row_scale = 1;
@@ -140,6 +141,7 @@ void unpack_fp8(const struct stored_weights *weights, int row, struct matrix_row
     const uint8_t *codes = stored_row(weights, PART_CODES, row), *scales = stored_row(weights, PART_SCALES, row);
     uint16_t *values = (uint16_t *)out->codes;
     int columns = weights->columns, group = weights->group;
+    memcpy(out->fp8, codes, (size_t)columns);
     if (group >= columns) {
         for (int i = 0; i < columns; i++)
             values[i] = e4m3_over_256(codes[i]);
@@ -151,6 +153,7 @@ void unpack_fp8(const struct stored_weights *weights, int row, struct matrix_row
         out->row_scale = fmaxf(out->row_scale, fabsf(stored_float(weights, PART_SCALES, scales, block)));
     for (int first = 0; first < columns; first += group) {
         float share = stored_float(weights, PART_SCALES, scales, first / group) / out->row_scale;
+        out->scales[first / group] = share;
         for (int i = first; i < MIN(first + group, columns); i++)
             values[i] = float_to_f16(e4m3_to_float(codes[i]) * share);
     }

@@ -1,14 +1,9 @@
 /* Unpacking the formats whose scales are tensors of their own. Each is exact unless it says otherwise. */
 #pragma once
 
+#include "backend/compact.h"
 #include "base/half.h"
 #include "weights/encoding.h"
-
-/* Shifted into a float16, an E4M3 number's bits give its value / 256, subnormals too. Its NaN reads as 480. */
-static inline uint16_t e4m3_over_256(uint8_t code)
-{
-    return (uint16_t)((code & 0x80) << 8 | (code & 0x7f) << 7);
-}
 
 static inline float e4m3_to_float(uint8_t code)
 {

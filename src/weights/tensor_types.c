@@ -255,6 +255,7 @@ static void unpack_e4m3(const uint8_t *bytes, int columns, struct matrix_row *ou
 {
     for (int i = 0; i < columns; i++)
         ((uint16_t *)out->codes)[i] = e4m3_over_256(bytes[i]);
+    memcpy(out->fp8, bytes, (size_t)columns);
     out->row_scale = 256;
 }
 
@@ -348,7 +349,7 @@ static const struct tensor_type types[] = {
     [40] = {"NVFP4", 64, NVFP4_BYTES, LAYOUT_4_FP4_16, unpack_nvfp4, true, NULL},
     [41] = {"Q1_0", 128, Q1_0_BYTES, LAYOUT_2_ZERO_64, unpack_q1_0, false, NULL},
     [42] = {"Q2_0", 64, Q2_0_BYTES, LAYOUT_2_ZERO_64, unpack_q2_0, false, NULL},
-    [43] = {"F8_E4M3", 1, 1, LAYOUT_F16, unpack_e4m3, true, NULL},
+    [43] = {"F8_E4M3", 1, 1, LAYOUT_F16, unpack_e4m3, true, &fp8_compacts[FP8_PLAIN]},
 };
 
 static const struct tensor_type unknown_type = {.name = "an unknown type"};

@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 from dataclasses import replace
+from functools import partial
 
 import gguf
 import numpy as np
@@ -72,6 +73,42 @@ def test_small_types_stay_as_small_as_their_files_and_that_changes_no_bit(build,
     roomy = run_roton(build, path, TOKENS[:3], backend="cpu", kernels="scalar")
     assert compact.weight_bytes < 1.05 * in_file and np.array_equal(compact.logits, roomy.logits)
     assert kind == "Q3_K" or roomy.weight_bytes > 1.2 * in_file
+
+
+@pytest.mark.parametrize("scaled_by", ["tensor", "block", "mx"])
+def test_fp8_stays_as_small_as_its_file_and_gives_the_bits_of_its_values(build, tmp_path, scaled_by):
+    def rewrite(packed, config, tensors):
+        rng = np.random.default_rng(0)
+        for name, (rows, columns) in [(name, t.shape) for name, t in tensors.items() if t.ndim == 2]:
+            codes = (
+                rng.integers(0, 0x20, (rows, columns), np.uint8) | rng.integers(0, 2, (rows, columns), np.uint8) << 7
+            )
+            exponents = codes >> 3 & 15
+            values = (
+                np.where(codes >> 7, -1.0, 1) * ((codes & 7) + 8 * (exponents > 0)) * 2.0 ** (exponents.clip(1) - 10.0)
+            )
+            module = name.removesuffix("weight")
+            if scaled_by == "mx":
+                scales = rng.integers(124, 128, (rows, columns // 32), np.uint8)
+                values *= 2.0 ** (scales.repeat(32, 1) - 127.0)
+                stored = {name: codes.view(np.uint32), f"{module}scales": scales}
+            elif scaled_by == "block":  # under a row's largest scale of 1, weights are rounded as a float16 file's are
+                scales = rng.uniform(0.1, 1, (math.ceil(rows / 128), columns // 128)).astype(np.float16)
+                scales[:, 1] = 1
+                values *= scales.repeat(128, 0).repeat(128, 1)[:rows]
+                stored = {name: codes.view("V1"), f"{module}weight_scale_inv": scales}
+            else:
+                values /= 2
+                stored = {name: codes.view("V1"), f"{module}weight_scale": np.float32([0.5])}
+            tensors |= stored if packed else {name: values}
+
+    shape = replace(LLAMA, blocks=1, hidden=2048, ffn=2048, tied=True)
+    packed, twin = (write_folder(tmp_path / str(i), shape, "F16", edit=partial(rewrite, i)) for i in (True, False))
+    wide = run_roton(build, twin, TOKENS, backend="cpu")
+    for chunk in 1, len(TOKENS):
+        narrow = run_roton(build, packed, TOKENS, backend="cpu", chunk=chunk)
+        assert wide.logits.std() > 0 and np.array_equal(narrow.logits, wide.logits)
+    assert narrow.weight_bytes < 1.05 * (packed / "model.safetensors").stat().st_size
 
 
 def test_a_scale_beside_nvfp4_codes_multiplies_them(describe, tmp_path):

@@ -249,7 +249,7 @@ def write_safetensors(path, tensors, dtype="BF16", data_alignment=8):
     header, data = {"__metadata__": {"format": "pt"}}, bytearray()
     for name, values in tensors.items():
         start = len(data)
-        integers = {"uint8": "U8", "int64": "I64"}.get(values.dtype.name)
+        integers = {"uint8": "U8", "uint32": "U32", "int64": "I64", "void8": "F8_E4M3"}.get(values.dtype.name)
         data += (values if integers else encode(np.ascontiguousarray(values, np.float32))).tobytes()
         header[name] = {"dtype": integers or dtype, "shape": values.shape, "data_offsets": [start, len(data)]}
     text = json.dumps(header).encode()

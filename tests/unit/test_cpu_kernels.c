@@ -80,23 +80,24 @@ static struct product_case *product_case_new(enum layout_id layout, int columns)
 }
 
 /* sums[panel][row][lane] */
-static void multiply(const struct kernel_set *set, const struct product_case *c, int rows, float *sums)
+static void multiply(const struct kernel_set *set, const struct product_case *c, const struct packed_matrix *m,
+                     int rows, float *sums)
 {
     static struct input_slab slabs[MAX_COLUMNS / SLAB * MAX_ROWS + SPARE_ROWS];
-    const struct packed_matrix *m = &c->matrix;
     memset(sums, 0xff, sizeof(float) * PANELS * PANEL * MAX_ROWS);
     if (!layouts[m->layout].block) {
         for (int i = 0; i < PANELS; i++)
             set->floats->multiply(&(struct float_product){m->layout, m->panels + (size_t)i * m->panel_bytes, m->columns,
                                                           rows, c->input[0], MAX_COLUMNS, sums + i * rows * PANEL,
-                                                          PANEL, false});
+                                                          PANEL, false, c->input[0], MAX_COLUMNS, m->compact});
         return;
     }
     memset(slabs, 0xff, sizeof slabs);
     for (int row = 0; row < rows; row++)
         set->floats->quantize(m->layout, set->narrow_sums, c->input[row], m->columns, slabs + row, (size_t)rows);
     set->multiply_coded(&(struct coded_product){m->layout, m->panels, PANELS, m->columns, rows, slabs, (size_t)rows,
-                                                sums, c->input[0], MAX_COLUMNS});
+                                                sums, c->input[0], MAX_COLUMNS, m->compact,
+                                                m->compact ? compact_shuffled_grid(m->compact) : NULL, set->expand});
 }
 
 static void round_to_int8(const float *x, int columns, int block, double *rounded)
@@ -140,13 +141,13 @@ static void check_products(enum layout_id layout, int columns)
         for (int i = 0; i < columns; i++)
             expect_near(got[i], c->weights[row][i], 0);
     }
-    multiply(kernel_set_at(0), c, MAX_ROWS, want);
+    multiply(kernel_set_at(0), c, &c->matrix, MAX_ROWS, want);
     expect_true_products(c, want);
     const struct kernel_set *set;
     FOR_EACH_SET (set) {
         for (size_t i = 0; i < COUNT_OF(row_counts); i++) {
             int rows = row_counts[i];
-            multiply(set, c, rows, got);
+            multiply(set, c, &c->matrix, rows, got);
             for (int panel = 0; panel < PANELS; panel++)
                 if (memcmp((void *)(got + panel * rows * PANEL), (void *)(want + panel * MAX_ROWS * PANEL),
                            sizeof(float) * PANEL * (size_t)rows) != 0)
@@ -193,52 +194,99 @@ static void read_compact_row(const struct matrix_source *source, int row, struct
     }
 }
 
-static void check_expansion(const struct compact *form, enum layout_id layout)
+/* Every code, under scales that reach the subnormal numbers of each layout. */
+static void read_fp8_row(const struct matrix_source *source, int row, struct matrix_row *out)
 {
-    struct error err;
-    struct arena arena = {0};
-    struct pool *pool = pool_new(1, &err);
-    struct matrix_source source = {4 * PANEL, MAX_COLUMNS, layout, read_compact_row, .context = form};
-    struct packed_matrix plain, compact;
-    assert_true(packed_matrix_load(&plain, &source, 1, &arena, pool, &err));
-    source.compact = form;
-    assert_true(packed_matrix_load(&compact, &source, 1, &arena, pool, &err));
-    size_t bytes = (size_t)compact.panel_count * compact.panel_bytes;
-    assert_true(compact.panel_bytes < plain.panel_bytes && bytes == compact_bytes(&source));
+    enum fp8_form form = (enum fp8_form)((const struct compact *)source->context - fp8_compacts);
+    for (int i = 0; i < source->columns; i++) {
+        int block = i / (form == FP8_MX ? MX_BLOCK : FP8_BLOCK), exponent = (row + 37 * block) % 230;
+        out->fp8[i] = (uint8_t)(7 * row + i);
+        out->scales[block] = form == FP8_MX ? ldexpf(1, exponent - 127)
+                                            : ldexpf(2 * sample_uniform(3, row, block) - 1, -(exponent % 24));
+        float magnitude =
+            ldexpf((float)(out->fp8[i] & 7) + (out->fp8[i] & 0x78 ? 8.0f : 0), MAX(out->fp8[i] >> 3 & 15, 1) - 10);
+        float value =
+            (out->fp8[i] & 0x80 ? -magnitude : magnitude) * (form == FP8_PLAIN ? 1.0f / 256 : out->scales[block]);
+        ((uint16_t *)out->codes)[i] = form == FP8_MX ? float_to_bf16(value) : float_to_f16(value);
+    }
+}
 
-    uint8_t *expanded = arena_take(&arena, plain.panel_bytes, &err);
+static void expect_same_expansion(const struct kernel_set *set, const struct packed_matrix *plain,
+                                  const struct packed_matrix *compact)
+{
+    alignas(CACHE_LINE) static uint8_t expanded[MAX_COLUMNS / SLAB * MAX_EXPANDED_SLAB];
+    for (size_t i = 0; i < (size_t)plain->panel_count; i++) {
+        const uint8_t *panel = compact->panels + i * compact->panel_bytes;
+        set->expand(&(struct expansion){compact->compact, compact_shuffled_grid(compact->compact), plain->layout, panel,
+                                        expanded, plain->columns / layouts[plain->layout].block, panel});
+        if (memcmp(expanded, plain->panels + i * plain->panel_bytes, plain->panel_bytes) != 0)
+            fail_msg("%s expands %s wrongly", set->name, compact->compact->name);
+    }
+}
+
+static void check_compact(const struct compact *form, enum layout_id layout, int columns)
+{
+    static const int row_counts[] = {1, 2, 3, 4, MAX_COMPACT_ROWS, 9, 23};
+    static float want[(PANELS * MAX_ROWS + SPARE_ROWS) * PANEL], got[COUNT_OF(want)];
+    struct error err;
+    struct product_case *c = product_case_new(LAYOUT_F32, columns);
+    struct pool *pool = pool_new(1, &err);
+    bool coded = layouts[layout].block;
+    struct matrix_source source = {PANELS * PANEL, columns, layout, coded ? read_compact_row : read_fp8_row,
+                                   .context = form};
+    struct packed_matrix plain, compact;
+    assert_true(packed_matrix_load(&plain, &source, 1, &c->arena, pool, &err));
+    source.compact = form;
+    assert_true(packed_matrix_load(&compact, &source, 1, &c->arena, pool, &err));
+    assert_true(compact.panel_bytes < plain.panel_bytes);
+    if (coded || columns % FP8_BLOCK == 0)
+        assert_int_equal(PANELS * compact.panel_bytes, compact_bytes(&source));
+
     const struct kernel_set *set;
     FOR_EACH_SET (set) {
-        for (size_t i = 0; i < (size_t)plain.panel_count; i++) {
-            set->floats->expand(&compact, compact.panels + i * compact.panel_bytes, expanded);
-            if (memcmp(expanded, plain.panels + i * plain.panel_bytes, plain.panel_bytes) != 0)
-                fail_msg("%s expands %s wrongly", set->name, form->name);
+        if (coded)
+            expect_same_expansion(set, &plain, &compact);
+        for (size_t i = 0; i < COUNT_OF(row_counts) && (!coded || row_counts[i] <= MAX_COMPACT_ROWS); i++) {
+            multiply(set, c, &plain, row_counts[i], want);
+            multiply(set, c, &compact, row_counts[i], got);
+            if (memcmp((void *)got, (void *)want, sizeof(float) * PANELS * PANEL * (size_t)row_counts[i]) != 0)
+                fail_msg("%s differs on %s, %d rows by %d", set->name, form->name, row_counts[i], columns);
         }
     }
     for (int row = 0; row < source.rows; row++) {
-        float want[MAX_COLUMNS], got[MAX_COLUMNS];
         packed_matrix_row(&plain, row, want);
         packed_matrix_row(&compact, row, got);
-        assert_memory_equal(got, want, sizeof want);
+        assert_memory_equal(got, want, (size_t)columns * sizeof(float));
     }
-    arena_free(&arena);
+    arena_free(&c->arena);
+    free(c);
     pool_free(pool);
 }
 
-static void compact_panels_expand_to_ordinary_ones(void **state)
+static void compact_panels_give_the_bits_of_ordinary_ones(void **state)
 {
     (void)state;
     for (const struct compact *form = compacts; form < compacts + COMPACT_COUNT; form++) {
         enum layout_id plain = form->offset ? LAYOUT_4_ZERO_256 : LAYOUT_4_MIN_32;
-        check_expansion(form, !form->grid ? plain : form->point_columns == 8 ? LAYOUT_4_IQ2_256 : LAYOUT_4_IQ3_256);
+        check_compact(form,
+                      !form->grid                ? plain
+                      : form->point_columns == 8 ? LAYOUT_4_IQ2_256
+                                                 : LAYOUT_4_IQ3_256,
+                      MAX_COLUMNS);
     }
-    check_expansion(&compacts[COMPACT_3], LAYOUT_4_MIN_64);
+    check_compact(&compacts[COMPACT_2], LAYOUT_4_MIN_32, SLAB + 32);
+    check_compact(&compacts[COMPACT_3], LAYOUT_4_MIN_64, SLAB + 64);
+    for (enum fp8_form form = 0; form < FP8_FORMS; form++) {
+        check_compact(&fp8_compacts[form], form == FP8_MX ? LAYOUT_BF16 : LAYOUT_F16, SLAB);
+        check_compact(&fp8_compacts[form], form == FP8_MX ? LAYOUT_BF16 : LAYOUT_F16,
+                      FP8_BLOCK + (form == FP8_MX ? 64 : 67));
+    }
 }
 
 struct row_results {
     float squares, highest, total;
     float scaled[LENGTH], blended[LENGTH], powers[LENGTH], sigmoids[LENGTH], silus[LENGTH], convolved[LENGTH];
-    float delivered[DELIVERIES][2 * PANEL], capped[LENGTH], normed[LENGTH];
+    float delivered[DELIVERIES][3 * PANEL], biased[3 * PANEL], capped[LENGTH], normed[LENGTH];
     uint16_t halves[LENGTH];
 };
 
@@ -260,8 +308,9 @@ static void run_row_kernels(const struct float_kernels *k, const float *x, const
     k->to_halves(r->halves, r->scaled, count);
     for (enum delivery how = DELIVER_STORE; how < DELIVERIES; how++) {
         memcpy(r->delivered[how], y + 1, sizeof r->delivered[how]);
-        k->deliver(how, x, y, 2, r->delivered[how], PANEL);
+        k->deliver(how, x, y, 3, r->delivered[how], PANEL);
     }
+    k->scale_and_bias(memcpy(r->biased, x, sizeof r->biased), 3, y, y + 1);
 }
 
 static double sigmoid(double x)
@@ -291,7 +340,8 @@ static void expect_true_rows(const float *x, const float *y, int count, const st
     expect_near(r->squares, squares, 1e-6 * squares);
     expect_near(r->highest, highest, 0);
     expect_near(r->total, total, 1e-6 * total);
-    for (int i = 0; i < 2 * PANEL; i++) {
+    for (int i = 0; i < 3 * PANEL; i++) {
+        expect_near(r->biased[i], x[i] * y[i % PANEL] + y[i % PANEL + 1], 0);
         expect_near(r->delivered[DELIVER_STORE][i], x[i], 0);
         expect_near(r->delivered[DELIVER_ADD][i], x[i] + y[i + 1], 0);
         expect_near(r->delivered[DELIVER_RELU_SQUARED][i], x[i] > 0 ? x[i] * x[i] : 0, 0);
@@ -317,6 +367,55 @@ static void row_kernels_are_exact_at_any_length(void **state)
         const struct kernel_set *set;
         FOR_EACH_SET (set) {
             run_row_kernels(set->floats, x, y, count, &got);
+            assert_memory_equal(&got, &want, sizeof want);
+        }
+    }
+}
+
+enum { SOFTMAX_KEYS = 23, SOFTMAX_COLUMNS = 3 };
+
+struct softmax_case {
+    struct running_softmax running;
+    float weights[SOFTMAX_KEYS + SOFTMAX_KEY_STEP][PANEL], sums[SOFTMAX_COLUMNS][PANEL];
+};
+
+/* The keys before the cut, and then the rest. */
+static struct softmax_case softmax_in_two(const struct float_kernels *k, const float *scores, int cut)
+{
+    struct softmax_case c = {0};
+    for (int lane = 0; lane < PANEL; lane++)
+        c.running.tops[lane] = -INFINITY;
+    for (int first = 0, end = cut; first < SOFTMAX_KEYS; first = end, end = SOFTMAX_KEYS) {
+        memcpy(c.weights[first], scores + first * PANEL, (size_t)(end - first) * sizeof *c.weights);
+        for (int i = 0; i < SOFTMAX_COLUMNS; i++)
+            memcpy(c.sums[i], c.weights[0], sizeof *c.sums);
+        k->lane_softmax(&c.running, c.weights[first], end - first, c.sums[0], first ? SOFTMAX_COLUMNS : 0);
+    }
+    return c;
+}
+
+static void a_softmax_goes_on_from_any_cut(void **state)
+{
+    (void)state;
+    for (int cut = 1; cut < SOFTMAX_KEYS; cut++) {
+        float scores[SOFTMAX_KEYS * PANEL];
+        fill(scores, SOFTMAX_KEYS * PANEL, cut, cut % 2 ? 200 : 3);
+        struct softmax_case want = softmax_in_two(kernel_set_at(0)->floats, scores, cut);
+        for (int lane = 0; lane < PANEL; lane++) {
+            double top = -INFINITY, total = 0;
+            for (int key = 0; key < SOFTMAX_KEYS; key++)
+                top = fmax(top, scores[key * PANEL + lane]);
+            for (int key = 0; key < SOFTMAX_KEYS; key++) {
+                double weight = exp(scores[key * PANEL + lane] - top);
+                total += weight;
+                if (key == 0 || key >= cut) /* the first key's weight is in the sums */
+                    expect_near(key ? want.weights[key][lane] : want.sums[SOFTMAX_COLUMNS - 1][lane], weight, 1e-6);
+            }
+            expect_near(want.running.totals[lane], total, 1e-6 * total);
+        }
+        const struct kernel_set *set;
+        FOR_EACH_SET (set) {
+            struct softmax_case got = softmax_in_two(set->floats, scores, cut);
             assert_memory_equal(&got, &want, sizeof want);
         }
     }
@@ -405,8 +504,9 @@ int main(void)
         print_message("kernels: %s\n", set->name);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(products_are_exact_in_every_layout),
-        cmocka_unit_test(compact_panels_expand_to_ordinary_ones),
+        cmocka_unit_test(compact_panels_give_the_bits_of_ordinary_ones),
         cmocka_unit_test(row_kernels_are_exact_at_any_length),
+        cmocka_unit_test(a_softmax_goes_on_from_any_cut),
         cmocka_unit_test(scans_are_exact_for_any_cut),
         cmocka_unit_test(elementary_functions_agree_with_libm),
     };

@@ -5,6 +5,7 @@ target_sources(roton_core PRIVATE
   cpu.c
   encoder_ops.c
   experts.c
+  fp8_panel.c
   history.c
   kernels.c
   kernels/scalar.c
@@ -41,6 +42,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
   add_kernel_set(avx_vnni ${avx2} -mavxvnni)
   add_kernel_set(avx512 ${avx512})
   add_kernel_set(avx512_vnni ${avx512} -mavx512vnni)
+  add_kernel_set(avx512_vbmi ${avx512} -mavx512vbmi -mgfni)
   add_kernel_set(amx ${avx512} -mavx512vnni -mamx-tile -mamx-int8)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   add_kernel_set(neon -march=armv8.2-a+dotprod)

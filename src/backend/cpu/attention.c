@@ -284,7 +284,7 @@ static void attend_segment(const struct job *job, const struct tile *tile, const
         uint8_t *head = page_head(job, tile->first_row, tile->kv_head, segment_start(tile, segment) + key);
         floats->multiply(&(struct float_product){a->page_layout, key_panel(a, head, key), a->head_size, queries,
                                                  w->queries.values, w->queries.stride, w->scores.values + key,
-                                                 w->scores.stride, false});
+                                                 w->scores.stride, .resume = false});
     }
     for (int query = 0; query < queries; query++) {
         struct partial *partial = partial_at(a, partials, query);
@@ -305,7 +305,7 @@ static void attend_segment(const struct job *job, const struct tile *tile, const
             floats->multiply(&(struct float_product){a->page_layout, read_values(a, w, head, column, tokens), tokens,
                                                      queries, w->scores.values + key, w->scores.stride,
                                                      partial_at(a, partials, 0)->values + column,
-                                                     partial_bytes(a) / sizeof(float), key > skipped});
+                                                     partial_bytes(a) / sizeof(float), .resume = key > skipped});
     }
 }
 

@@ -1,9 +1,8 @@
 #include "backend/cpu/compact_panel.h"
 
 #include <pthread.h>
-#include <stdalign.h>
 
-enum { MAX_POINTS = 2048, MAX_WORDS = 27 };
+enum { MAX_WORDS = 27 };
 
 /* Eight codes as an ordinary line holds them. */
 static inline uint32_t nibbles(const uint8_t *codes)
@@ -28,7 +27,7 @@ static void add_indices(const struct compact *form, const uint16_t *points, uint
         uint32_t indices = load_word(points + 2 * pair);
         words[pair / 2] |= (indices & 0x00ff00ff) << pair % 2 * 8;
         for (int bit = 0; bit < form->index_bits - 8; bit++)
-            words[high_index_line(form, bit, pair)] |= (indices >> (8 + bit) & 0x00010001) << pair % 16;
+            words[high_index_line(form, bit, pair)] |= (indices >> (8 + bit) & 0x00010001) << high_index_shift(pair);
     }
 }
 
@@ -72,24 +71,35 @@ void compact_pack_block(const struct compact *form, struct layout coding, const 
         put_word(block + HALVES_BYTES, line, lane, words[line]);
 }
 
-alignas(64) static uint16_t shuffled_grids[COMPACT_COUNT][MAX_POINTS + 32];
+static struct shuffled_grid shuffled_grids[COMPACT_COUNT];
 
-static void shuffle_grids(void)
+static uint16_t shuffle_point(const struct compact *form, int point)
 {
     /* The bit to which each column's size goes. */
     static const int of_eight[] = {0, 8, 2, 10, 4, 12, 6, 14}, of_four[] = {0, 8, 4, 12};
-    for (const struct compact *form = compacts; form < compacts + COMPACT_COUNT; form++)
-        for (int point = 0; form->grid && point < 1 << form->index_bits; point++)
-            for (int i = 0; i < form->point_columns; i++) {
-                int size = form->grid[point] >> i * form->size_bits & ((1 << form->size_bits) - 1);
-                shuffled_grids[form - compacts][point] |=
-                    (uint16_t)(size << (form->point_columns == 8 ? of_eight[i] : of_four[i % 4]));
-            }
+    int shuffled = 0;
+    for (int i = 0; i < form->point_columns; i++) {
+        int size = form->grid[point] >> i * form->size_bits & ((1 << form->size_bits) - 1);
+        shuffled |= size << (form->point_columns == 8 ? of_eight[i] : of_four[i % 4]);
+    }
+    return (uint16_t)shuffled;
 }
 
-const uint16_t *compact_shuffled_grid(const struct compact *form)
+static void shuffle_grids(void)
+{
+    for (const struct compact *form = compacts; form < compacts + COMPACT_COUNT; form++) {
+        struct shuffled_grid *grid = &shuffled_grids[form - compacts];
+        for (int point = 0; form->grid && point < 1 << form->index_bits; point++) {
+            grid->points[point] = shuffle_point(form, point);
+            grid->bytes[0][point] = (uint8_t)grid->points[point];
+            grid->bytes[1][point] = (uint8_t)(grid->points[point] >> 8);
+        }
+    }
+}
+
+const struct shuffled_grid *compact_shuffled_grid(const struct compact *form)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, shuffle_grids);
-    return shuffled_grids[form - compacts];
+    return &shuffled_grids[form - compacts];
 }

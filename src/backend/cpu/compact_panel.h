@@ -4,22 +4,29 @@
  * the second 2 bits up. With 3, the fourth ordinary line lies in the top bits of their nibbles.
  *
  * With a grid, the block's scales are followed by these lines. Points go in pairs, one to each half of a word.
- *   Indices     The low bytes of two pairs a line. Then each higher bit, for 16 pairs a line.
+ *   Indices     The low bytes of two pairs a line. Then each higher bit, for eight of those lines in one, and in the
+ *               same byte as the index.
  *   Signs       A line for each run: bit i of a nibble is for that nibble of the run's line i. Or a bit for each point.
  *   Sub-scales  (sub-scale - 1) / 2, a nibble for each run. With even signs, the first of a run takes the place of its
  *               top nibble of signs. With one sign for the run, that is the nibble's top bit. */
 #pragma once
+
+#include <stdalign.h>
 
 #include "backend/compact.h"
 #include "backend/cpu/packed.h"
 
 enum {
     EACH_NIBBLE = 0x11111111,
-    MAX_EXPANDED_BLOCK = HALVES_BYTES + (MAX_GROUPS / 4 + SLAB / 8) * LINE_BYTES,
+    MAX_POINTS = 2048,
+    MAX_EXPANDED_SLAB = (SLAB / RUN + SLAB / 8) * LINE_BYTES, /* blocks of 32 with mins take the most */
 };
 
-INLINE int compact_block_bytes(const struct compact *form, struct layout coding)
+/* Without a form, it is an ordinary block. */
+INLINE int stored_block_bytes(const struct compact *form, struct layout coding)
 {
+    if (!form)
+        return block_bytes(coding);
     if (form->grid)
         return HALVES_BYTES + compact_words(form) * LINE_BYTES;
     return codes_offset(coding) + block_runs(coding) * form->size_bits * LINE_BYTES;
@@ -28,6 +35,12 @@ INLINE int compact_block_bytes(const struct compact *form, struct layout coding)
 INLINE int point_pairs(const struct compact *form)
 {
     return SLAB / form->point_columns / 2;
+}
+
+/* Where in each half of a word a pair's higher bits lie. */
+INLINE int high_index_shift(int pair)
+{
+    return pair % 2 * 8 + pair / 2 % 8;
 }
 
 /* The line that holds bit 8 + `bit` of a pair's indices. */
@@ -40,5 +53,23 @@ INLINE int high_index_line(const struct compact *form, int bit, int pair)
 void compact_pack_block(const struct compact *form, struct layout coding, const struct matrix_row *row, int column,
                         uint8_t *block, int lane);
 
-/* The form's grid, with each point's sizes in the order from which expand.h reaches a line's nibbles soonest. */
-const uint16_t *compact_shuffled_grid(const struct compact *form);
+/* A grid with each point's sizes in the order from which expand.h reaches a line's nibbles soonest. */
+struct shuffled_grid {
+    alignas(64) uint16_t points[MAX_POINTS + 32];
+    uint8_t bytes[2][MAX_POINTS]; /* the low ones of the points, and the high */
+};
+
+const struct shuffled_grid *compact_shuffled_grid(const struct compact *form);
+
+/* Whole blocks of a panel, from a compact form to the ordinary one. */
+struct expansion {
+    const struct compact *form;
+    const struct shuffled_grid *grid;
+    enum layout_id layout;
+    const uint8_t *from;
+    uint8_t *to;
+    int blocks;
+    const uint8_t *ahead; /* as many bytes as it reads, which it prefetches on the side */
+};
+
+typedef void expand_function(const struct expansion *expansion);

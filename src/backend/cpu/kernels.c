@@ -13,19 +13,22 @@ enum {
     CPU_AMX = 1 << 4,
     CPU_DOTPROD = 1 << 5,
     CPU_I8MM = 1 << 6,
+    CPU_VBMI = 1 << 7, /* with GFNI */
+    UP_TO_VNNI = CPU_AVX2 | CPU_AVX512 | CPU_AVX512_VNNI,
 };
 
 static const struct kernel_set kernel_sets[] = {
-    {"scalar", 0, &scalar_floats, scalar_multiply, false},
+    {"scalar", 0, &scalar_floats, scalar_multiply, scalar_expand, false},
 #if defined(__x86_64__)
-    {"avx2", CPU_AVX2, &avx2_floats, avx2_multiply, true},
-    {"avx-vnni", CPU_AVX2 | CPU_AVX_VNNI, &avx2_floats, avx_vnni_multiply, false},
-    {"avx512", CPU_AVX2 | CPU_AVX512, &avx512_floats, avx512_multiply, true},
-    {"avx512-vnni", CPU_AVX2 | CPU_AVX512 | CPU_AVX512_VNNI, &avx512_floats, avx512_vnni_multiply, false},
-    {"amx", CPU_AVX2 | CPU_AVX512 | CPU_AVX512_VNNI | CPU_AMX, &avx512_floats, amx_multiply, false},
+    {"avx2", CPU_AVX2, &avx2_floats, avx2_multiply, avx2_expand, true},
+    {"avx-vnni", CPU_AVX2 | CPU_AVX_VNNI, &avx2_floats, avx_vnni_multiply, avx2_expand, false},
+    {"avx512", CPU_AVX2 | CPU_AVX512, &avx512_floats, avx512_multiply, avx512_expand, true},
+    {"avx512-vnni", UP_TO_VNNI, &avx512_floats, avx512_vnni_multiply, avx512_expand, false},
+    {"avx512-vbmi", UP_TO_VNNI | CPU_VBMI, &avx512_floats, avx512_vnni_multiply, avx512_vbmi_expand, false},
+    {"amx", UP_TO_VNNI | CPU_VBMI | CPU_AMX, &avx512_floats, amx_multiply, avx512_vbmi_expand, false},
 #elif defined(__aarch64__)
-    {"neon", CPU_DOTPROD, &neon_floats, neon_multiply, false},
-    {"i8mm", CPU_DOTPROD | CPU_I8MM, &neon_floats, i8mm_multiply, false},
+    {"neon", CPU_DOTPROD, &neon_floats, neon_multiply, neon_expand, false},
+    {"i8mm", CPU_DOTPROD | CPU_I8MM, &neon_floats, i8mm_multiply, neon_expand, false},
 #endif
 };
 
@@ -53,6 +56,8 @@ static unsigned detect_features(void)
         features |= CPU_AVX512;
     if (c & bit_AVX512VNNI)
         features |= CPU_AVX512_VNNI;
+    if (has_all(c, bit_AVX512VBMI | bit_GFNI))
+        features |= CPU_VBMI;
     if (has_all(saved, SAVES_TILES) && has_all(d, AMX_INT8_TILES) && system_enable_amx())
         features |= CPU_AMX;
     if (a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a & AVX_VNNI))

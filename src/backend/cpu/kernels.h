@@ -4,14 +4,18 @@
 #include <stdalign.h>
 
 #include "backend/activation.h"
-#include "backend/cpu/packed.h"
+#include "backend/cpu/compact_panel.h"
 
 enum {
     CACHE_LINE = 64,
     /* A kernel may read this many input rows past the last, and write as many rows of a coded product's sums. */
     SPARE_ROWS = 32,
+    MAX_COMPACT_ROWS = 6,
     EXP_LIMIT = 64, /* exp is 0 below minus this, which keeps slow subnormal numbers away; and level above it */
 };
+
+/* Weights stream from memory once, and the hardware alone does not ask for them early enough. */
+enum { PREFETCH_DISTANCE = 4096 };
 
 /* Up to 256 activations of one row as int8, in the blocks of the layout that they will meet. */
 struct input_slab {
@@ -36,12 +40,27 @@ struct coded_product {
     float *sums;                    /* [panels][rows][PANEL] */
     const float *destination;       /* where they go next, for the kernel to prefetch; or NULL */
     size_t destination_stride;
+    /* With up to MAX_COMPACT_ROWS, the panels may be in a compact form, which the kernel expands slab by slab. */
+    const struct compact *compact;
+    const struct shuffled_grid *grid;
+    expand_function *expand;
 };
+
+/* Some of the product's blocks in the ordinary form, for which `room` may be used. */
+INLINE const uint8_t *ordinary_blocks(const struct coded_product *p, const uint8_t *stored, int blocks,
+                                      const uint8_t *ahead, uint8_t *room)
+{
+    if (!p->compact)
+        return stored;
+    p->expand(&(struct expansion){p->compact, p->grid, p->layout, stored, room, blocks, ahead});
+    return room;
+}
 
 /* Take them in ascending order, since one's spare rows are the next one's first. */
 INLINE struct coded_product one_panel(struct layout coding, struct coded_product product, int i)
 {
-    product.panel += (size_t)i * (size_t)(product.columns / coding.block) * (size_t)block_bytes(coding);
+    product.panel +=
+        (size_t)i * (size_t)(product.columns / coding.block) * (size_t)stored_block_bytes(product.compact, coding);
     product.panels = 1;
     product.sums += i * product.rows * PANEL;
     if (product.destination)
@@ -60,7 +79,10 @@ struct float_product {
     size_t input_stride;
     float *sums;
     size_t sums_stride;
-    bool resume; /* the sums go on from what they hold */
+    bool resume;              /* the sums go on from what they hold */
+    const float *destination; /* as in a coded product */
+    size_t destination_stride;
+    const struct compact *compact; /* the panel's form of FP8 (fp8_panel.h), or NULL */
 };
 
 /* A part of consecutive rows, which a kernel that has no use for memory fetches on the side. */
@@ -98,9 +120,18 @@ enum delivery {
     DELIVERIES,
 };
 
+/* Of a panel of queries, over the keys so far: the highest score, and the sum of exp(score - that). */
+struct running_softmax {
+    float tops[PANEL], totals[PANEL];
+};
+
+enum { SOFTMAX_KEY_STEP = 4 };
+
 /* Kernels that depend only on the width of the vectors. `out` may be an input. */
 struct float_kernels {
     void (*multiply)(const struct float_product *product);
+    /* sums[row] = sums[row] * scales + biases, rounded twice. Each is a panel wide, or NULL. */
+    void (*scale_and_bias)(float *sums, int rows, const float *scales, const float *biases);
     void (*deliver)(enum delivery how, const float *sums, const float *second, int rows, float *out, size_t stride);
     /* `out_stride` is from slab to slab. */
     void (*quantize)(enum layout_id layout, bool narrow_sums, const float *x, int count, struct input_slab *out,
@@ -113,6 +144,9 @@ struct float_kernels {
     void (*blend)(float *out, float out_factor, const float *x, float factor, int count);
     /* out = exp((x - shift) / divisor), or 0 for NaN. Returns their sum. */
     float (*exponentiate)(float *out, const float *x, float shift, float divisor, int count);
+    /* Turns more scores, [key][PANEL], into weights, and brings the weighted sums so far, [column][PANEL], to the same
+     * scale. The scores have room for a multiple of SOFTMAX_KEY_STEP keys. */
+    void (*lane_softmax)(struct running_softmax *running, float *scores, int keys, float *sums, int columns);
     void (*times_sigmoid)(float *out, const float *x, const float *gate, int count);
     void (*times_silu)(float *out, const float *x, const float *gate, int count);
     void (*soft_cap)(float *x, float cap, int count); /* x = cap * tanh(x / cap) */
@@ -123,8 +157,6 @@ struct float_kernels {
     void (*to_halves)(uint16_t *out, const float *x, int count); /* saturates */
     float (*to_bytes)(int8_t *out, const float *x, int count);   /* of whole panels; returns their scale */
     void (*scan)(const struct state_scan *scan);
-    /* Turns a compact panel into one that `multiply_coded` reads. */
-    void (*expand)(const struct packed_matrix *matrix, const uint8_t *panel, uint8_t *out);
     bool quick_grids; /* as in struct capabilities */
 };
 
@@ -133,6 +165,7 @@ struct kernel_set {
     unsigned needs; /* CPU features */
     const struct float_kernels *floats;
     void (*multiply_coded)(const struct coded_product *product);
+    expand_function *expand;
     /* Its dot products gather in two int16 halves of a lane, so its sums for a zero are such halves too. */
     bool narrow_sums;
 };
@@ -142,9 +175,10 @@ const struct kernel_set *kernel_set_at(int index);
 
 /* Each is defined in kernels/, in a file compiled for its instruction set. */
 extern const struct float_kernels scalar_floats, avx2_floats, avx512_floats, neon_floats;
-/* `expand` for one output's share of one block. */
-void scalar_expand_lane(const struct compact *compact, enum layout_id layout, const uint8_t *block, uint8_t *out,
-                        int lane);
+expand_function scalar_expand, avx2_expand, avx512_expand, avx512_vbmi_expand, neon_expand;
+/* For single rows of a matrix: some lanes of an expansion, and one of an FP8 panel. */
+void scalar_expand_lanes(const struct expansion *expansion, int first, int end);
+void scalar_widen_lane(const struct compact *compact, const uint8_t *panel, int columns, int lane, float *values);
 void scalar_multiply(const struct coded_product *product);
 void avx2_multiply(const struct coded_product *product);
 void avx_vnni_multiply(const struct coded_product *product);

@@ -141,9 +141,9 @@ static void score(const struct cpu *cpu, const struct op *op, const struct tile_
         }
         gather_panel((uint8_t *)scratch.panel, sources, pages, op->pool->head_size,
                      page_groups(op) * (int)sizeof(uint16_t));
-        cpu->floats->multiply(&(struct float_product){LAYOUT_F16, scratch.panel, op->pool->head_size, tile.rows * heads,
-                                                      scratch.queries.values, scratch.queries.stride,
-                                                      scratch.products.values, scratch.products.stride, false});
+        cpu->floats->multiply(&(struct float_product){
+            LAYOUT_F16, scratch.panel, op->pool->head_size, tile.rows * heads, scratch.queries.values,
+            scratch.queries.stride, scratch.products.values, scratch.products.stride, .resume = false});
         for (int row = 0; row < tile.rows; row++) {
             float *sums = memset(row_at(part->scores, row) + panel * PANEL, 0, PANEL * sizeof(float));
             for (int head = 0; head < heads; head++)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "backend/cpu/compact_panel.h"
+#include "backend/cpu/fp8_panel.h"
 #include "backend/cpu/kernels.h"
 #include "base/alloc.h"
 #include "base/half.h"
@@ -84,7 +85,7 @@ static void unpack_sub_scales(struct layout coding, const uint8_t *lines, int la
 INLINE void pack_coded_row(struct layout coding, const struct compact *compact, const struct matrix_row *row,
                            int columns, uint8_t *block, int lane)
 {
-    int step = compact ? compact_block_bytes(compact, coding) : block_bytes(coding);
+    int step = stored_block_bytes(compact, coding);
     for (int i = 0; i < columns / coding.block; i++, block += step) {
         uint16_t *halves = (uint16_t *)block;
         if (has_short_scales(coding))
@@ -125,7 +126,10 @@ static void pack_row(const struct packed_matrix *matrix, const struct matrix_row
         pack_float_row(4, row->codes, matrix->columns, panel, index % PANEL);
         break;
     default:
-        pack_float_row(2, row->codes, matrix->columns, panel, index % PANEL);
+        if (matrix->compact)
+            fp8_pack_row(matrix->compact, row, matrix->columns, panel, index % PANEL);
+        else
+            pack_float_row(2, row->codes, matrix->columns, panel, index % PANEL);
     }
 }
 
@@ -141,20 +145,24 @@ void packed_matrix_fill(const struct packed_matrix *matrix, const struct matrix_
         source->release_rows(source, first, count);
 }
 
+static size_t panel_bytes(const struct matrix_source *source)
+{
+    struct layout layout = layouts[source->layout];
+    size_t columns = (size_t)source->columns;
+    if (!layout.block)
+        return source->compact ? fp8_panel_bytes(source->compact, source->columns)
+                               : columns * PANEL * (size_t)layout.bits / 8;
+    return columns / (size_t)layout.block * (size_t)stored_block_bytes(source->compact, layout);
+}
+
 struct packed_matrix packed_matrix_plan(const struct matrix_source *source, int stack)
 {
-    const struct layout *layout = &layouts[source->layout];
-    size_t columns = (size_t)source->columns;
-    size_t block = (size_t)(source->compact ? compact_block_bytes(source->compact, *layout)
-                            : layout->block ? block_bytes(*layout)
-                                            : 0);
     return (struct packed_matrix){
         .layout = source->layout,
         .rows = source->rows / stack,
         .columns = source->columns,
         .panel_count = DIVIDE_UP(source->rows / stack, PANEL),
-        .panel_bytes =
-            layout->block ? columns / (size_t)layout->block * block : columns * PANEL * (size_t)layout->bits / 8,
+        .panel_bytes = panel_bytes(source),
         .compact = source->compact,
     };
 }
@@ -227,9 +235,11 @@ static void coded_row(const struct packed_matrix *matrix, const uint8_t *block, 
     size_t step = matrix->panel_bytes / (size_t)(matrix->columns / coding.block);
     for (int first = 0; first < matrix->columns; first += coding.block, block += step) {
         struct unpacked_block unpacked;
-        alignas(CACHE_LINE) uint8_t expanded[MAX_EXPANDED_BLOCK];
+        alignas(CACHE_LINE) uint8_t expanded[MAX_EXPANDED_SLAB];
         if (matrix->compact)
-            scalar_expand_lane(matrix->compact, matrix->layout, block, expanded, lane);
+            scalar_expand_lanes(&(struct expansion){matrix->compact, compact_shuffled_grid(matrix->compact),
+                                                    matrix->layout, block, expanded, 1, block},
+                                lane, lane + 1);
         unpack_block(matrix->layout, matrix->compact ? expanded : block, lane, &unpacked);
         for (int i = 0; i < coding.block; i++) {
             uint8_t sub_min = unpacked.sub_mins[i / coding.group];
@@ -240,6 +250,10 @@ static void coded_row(const struct packed_matrix *matrix, const uint8_t *block, 
 
 static void float_row(const struct packed_matrix *matrix, const uint8_t *panel, int lane, float *values)
 {
+    if (matrix->compact) {
+        scalar_widen_lane(matrix->compact, panel, matrix->columns, lane, values);
+        return;
+    }
     const uint16_t *halves = (const uint16_t *)panel;
     for (size_t i = 0, at = (size_t)lane; i < (size_t)matrix->columns; i++, at += PANEL) {
         if (matrix->layout == LAYOUT_F32)

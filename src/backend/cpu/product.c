@@ -117,7 +117,7 @@ static uint8_t *carve_expanded(const struct weights *weights, struct carver *car
 {
     size_t most = 0;
     for (const struct matrix_source *m = weights->matrices; m < weights->matrices + weights->count; m++)
-        if (m->compact)
+        if (m->compact && layouts[m->layout].block)
             most = MAX(most, (size_t)(m->columns / layouts[m->layout].block) * (size_t)block_bytes(layouts[m->layout]));
     return carve(carver, most, 1);
 }
@@ -206,31 +206,45 @@ struct piece {
     uint8_t *expanded; /* the thread's room for a compact panel */
 };
 
+/* Many rows share each panel's expansion as a whole. */
+static void multiply_coded(const struct kernel_set *kernels, struct coded_product product, uint8_t *expanded)
+{
+    product.grid = product.compact ? compact_shuffled_grid(product.compact) : NULL;
+    product.expand = kernels->expand;
+    if (!product.compact || product.rows <= MAX_COMPACT_ROWS) {
+        kernels->multiply_coded(&product);
+        return;
+    }
+    struct layout coding = layouts[product.layout];
+    for (int i = 0; i < product.panels; i++) {
+        struct coded_product one = one_panel(coding, product, i);
+        one.panel =
+            ordinary_blocks(&one, one.panel, one.columns / coding.block, one.panel + PREFETCH_DISTANCE, expanded);
+        one.compact = NULL;
+        kernels->multiply_coded(&one);
+    }
+}
+
 static void multiply(const struct cpu *cpu, const struct packed_matrix *matrix, struct piece piece,
                      struct operand input, float *sums, struct rows out)
 {
     int rows = piece.chunk.rows;
     size_t index = (size_t)piece.chunk.expert * (size_t)matrix->panel_count + (size_t)piece.first_panel;
     const uint8_t *bytes = matrix->panels + index * matrix->panel_bytes;
-    struct coded_product coded = {matrix->layout,    bytes, piece.panels, matrix->columns, rows, input.slabs,
-                                  input.slab_stride, sums,  out.values,   out.stride};
-    if (input.slabs && !matrix->compact)
-        cpu->kernels->multiply_coded(&coded);
+    if (input.slabs)
+        multiply_coded(cpu->kernels,
+                       (struct coded_product){matrix->layout, bytes, piece.panels, matrix->columns, rows, input.slabs,
+                                              input.slab_stride, sums, out.values, out.stride,
+                                              .compact = matrix->compact},
+                       piece.expanded);
     for (int i = 0; i < piece.panels; i++, index++, bytes += matrix->panel_bytes, sums += rows * PANEL) {
-        if (matrix->compact) {
-            struct coded_product one = one_panel(layouts[matrix->layout], coded, i);
-            one.panel = piece.expanded;
-            cpu->floats->expand(matrix, bytes, piece.expanded);
-            cpu->kernels->multiply_coded(&one);
-        }
         if (!input.slabs)
-            cpu->floats->multiply(&(struct float_product){matrix->layout, bytes, matrix->columns, rows,
-                                                          input.floats.values, input.floats.stride, sums, PANEL,
-                                                          false});
-        for (int row = 0; matrix->row_scales && row < rows; row++)
-            cpu->floats->scale(sums + row * PANEL, sums + row * PANEL, 1, matrix->row_scales + index * PANEL, PANEL);
-        for (int row = 0; matrix->biases && row < rows; row++)
-            cpu->floats->blend(sums + row * PANEL, 1, matrix->biases + index * PANEL, 1, PANEL);
+            cpu->floats->multiply(&(struct float_product){
+                matrix->layout, bytes, matrix->columns, rows, input.floats.values, input.floats.stride, sums, PANEL,
+                false, out.values ? out.values + i * PANEL : NULL, out.stride, matrix->compact});
+        if (matrix->row_scales || matrix->biases)
+            cpu->floats->scale_and_bias(sums, rows, matrix->row_scales ? matrix->row_scales + index * PANEL : NULL,
+                                        matrix->biases ? matrix->biases + index * PANEL : NULL);
     }
 }
 

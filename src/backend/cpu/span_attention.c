@@ -1,16 +1,20 @@
 /* Attention over whole spans, in float32 and with no KV cache.
  *
- * A task is one head for a block of a span's rows. It lays the span's keys and values out as float panels, so that both
- * products are the kernel that multiplies weights. */
+ * A task is one head for a block of a span's rows. A lane owns a query, so a softmax needs no sum across lanes, and any
+ * head size fills the vectors. Both products are the kernel that multiplies weights: the keys times a panel of queries
+ * give a panel of scores, and the values' columns times that give a panel of results. Keys are taken in segments, each
+ * of which serves the whole block from the cache. */
 #include <math.h>
 #include <string.h>
 
 #include "backend/cpu/internal.h"
 #include "backend/cpu/rope.h"
+#include "backend/cpu/transpose.h"
 
 enum {
-    BLOCK_ROWS = 256, /* enough that laying out the panels again for each block costs little */
-    SCORED_ROWS = 32, /* whose scores are held at once */
+    BLOCK_ROWS = 1024, /* enough that fetching and transposing a segment again for each block costs little */
+    SEGMENT = 128,     /* keys. The results' bits depend on it */
+    VALUES_STRIDE = SEGMENT + CACHE_LINE / sizeof(float),
 };
 
 struct block {
@@ -18,9 +22,11 @@ struct block {
 };
 
 struct thread_room {
-    float *keys;   /* [key / PANEL][head_size][PANEL] */
-    float *values; /* [column / PANEL][key][PANEL] */
-    float *scores, *sums;
+    float *queries, *sums; /* [row / PANEL][head_size][PANEL] */
+    struct running_softmax *running;
+    float *keys;   /* [key][head_size] */
+    float *values; /* [head_size][VALUES_STRIDE] */
+    float *scores; /* [key][PANEL] */
     struct angles angles;
 };
 
@@ -35,11 +41,13 @@ struct job {
 
 static struct thread_room carve_room(const struct job *job, struct carver *carver)
 {
-    size_t keys = (size_t)whole_panels(job->longest), width = (size_t)whole_panels(job->op->span_attend.head_size);
-    struct thread_room room = {.keys = carve(carver, keys * width, sizeof(float))};
-    room.values = carve(carver, keys * width, sizeof(float));
-    room.scores = carve_rows(carver, SCORED_ROWS, job->longest).values;
-    room.sums = carve(carver, SCORED_ROWS * width, sizeof(float));
+    size_t rows = (size_t)whole_panels(MIN(job->longest, BLOCK_ROWS)), size = (size_t)job->op->span_attend.head_size;
+    struct thread_room room = {.queries = carve(carver, rows * size, sizeof(float))};
+    room.sums = carve(carver, rows * size, sizeof(float));
+    room.running = carve(carver, rows / PANEL, sizeof *room.running);
+    room.keys = carve(carver, SEGMENT * size, sizeof(float));
+    room.values = carve(carver, size * VALUES_STRIDE, sizeof(float));
+    room.scores = carve(carver, (size_t)SEGMENT * PANEL, sizeof(float));
     room.angles = carve_angles(&job->op->span_attend.rope, carver);
     return room;
 }
@@ -85,51 +93,46 @@ static void rotate_task(void *context, int row, int thread)
                                 head_rows(job->cpu, job->op, parts[part], head, row).values + 2 * pair);
 }
 
-/* The scale goes into the keys. Lanes past the last key are zeros. */
-static void lay_out_keys(float *panels, struct rows keys, int count, int head_size, float scale)
+/* The scale goes into the queries. Lanes past the last are zeros. */
+static void start_panel(const struct float_kernels *floats, const struct span_attend_op *attend,
+                        const struct thread_room *room, int row, struct rows queries, int count)
 {
-    memset(panels + (count - 1) / PANEL * head_size * PANEL, 0, (size_t)head_size * PANEL * sizeof(float));
-    for (int key = 0; key < count; key++) {
-        const float *from = row_at(keys, key);
-        float *to = panels + key / PANEL * head_size * PANEL + key % PANEL;
-        for (int i = 0; i < head_size; i++)
-            to[i * PANEL] = from[i] * scale;
-    }
+    int size = attend->head_size;
+    float *panel = room->queries + row * size;
+    if (count < PANEL)
+        memset(panel, 0, (size_t)size * PANEL * sizeof(float));
+    transpose_floats(panel, PANEL, row_at(queries, row), queries.stride, (size_t)count, (size_t)size);
+    floats->scale(panel, panel, attend->scale, NULL, size * PANEL);
+    for (int lane = 0; lane < PANEL; lane++)
+        room->running[row / PANEL].tops[lane] = -INFINITY, room->running[row / PANEL].totals[lane] = 0;
 }
 
-static void lay_out_values(float *panels, struct rows values, int count, int head_size)
+static void lay_out_segment(const struct thread_room *room, struct rows keys, struct rows values, int count, int size)
 {
-    for (int first = 0; first < head_size; first += PANEL) {
-        size_t width = (size_t)MIN(PANEL, head_size - first);
-        for (int key = 0; key < count; key++, panels += PANEL) {
-            memcpy(panels, row_at(values, key) + first, width * sizeof(float));
-            memset(panels + width, 0, (PANEL - width) * sizeof(float));
-        }
-    }
+    for (int key = 0; key < count; key++)
+        memcpy(room->keys + key * size, row_at(keys, key), (size_t)size * sizeof(float));
+    transpose_floats(room->values, VALUES_STRIDE, values.values, values.stride, (size_t)count, (size_t)size);
 }
 
-static void attend_rows(const struct float_kernels *floats, const struct thread_room *room, int keys, int head_size,
-                        struct rows queries, struct rows out, int rows)
+static void attend_segment(const struct float_kernels *floats, const struct thread_room *room, int row, int keys,
+                           int size, bool resume)
 {
-    struct rows scores = {room->scores, stride_for(keys)}, sums = {room->sums, (size_t)whole_panels(head_size)};
-    for (int first = 0; first < keys; first += PANEL)
-        floats->multiply(&(struct float_product){LAYOUT_F32, room->keys + first * head_size, head_size, rows,
-                                                 queries.values, queries.stride, scores.values + first, scores.stride,
-                                                 false});
-    float tops[SCORED_ROWS], totals[SCORED_ROWS];
-    int padded = ROUND_UP(keys, PANEL / 2); /* whole vectors are faster, and the padding weighs nothing */
-    for (int row = 0; row < rows; row++)
-        for (int key = keys; key < padded; key++)
-            row_at(scores, row)[key] = -INFINITY;
-    for (int row = 0; row < rows; row++)
-        tops[row] = floats->highest(row_at(scores, row), padded);
-    for (int row = 0; row < rows; row++)
-        totals[row] = floats->exponentiate(row_at(scores, row), row_at(scores, row), tops[row], 1, padded);
-    for (int first = 0; first < head_size; first += PANEL)
-        floats->multiply(&(struct float_product){LAYOUT_F32, room->values + first * keys, keys, rows, scores.values,
-                                                 scores.stride, sums.values + first, sums.stride, false});
-    for (int row = 0; row < rows; row++)
-        floats->scale(row_at(out, row), row_at(sums, row), 1 / totals[row], NULL, head_size);
+    float *sums = room->sums + row * size;
+    floats->multiply(&(struct float_product){LAYOUT_F32, room->queries + row * size, size, keys, room->keys,
+                                             (size_t)size, room->scores, PANEL, .resume = false});
+    floats->lane_softmax(&room->running[row / PANEL], room->scores, keys, sums, resume ? size : 0);
+    floats->multiply(&(struct float_product){LAYOUT_F32, room->scores, keys, size, room->values, VALUES_STRIDE, sums,
+                                             PANEL, .resume = resume});
+}
+
+static void finish_panel(const struct float_kernels *floats, const struct thread_room *room, int row, int size,
+                         struct rows out, int count)
+{
+    float *sums = room->sums + row * size, inverses[PANEL];
+    for (int lane = 0; lane < PANEL; lane++)
+        inverses[lane] = 1 / room->running[row / PANEL].totals[lane];
+    floats->scale_and_bias(sums, size, inverses, NULL);
+    transpose_floats(row_at(out, row), out.stride, sums, PANEL, (size_t)size, (size_t)count);
 }
 
 static void attend_task(void *context, int task, int thread)
@@ -140,14 +143,21 @@ static void attend_task(void *context, int task, int thread)
     const struct span_attend_op *attend = &op->span_attend;
     struct block block = job->blocks[task / attend->heads];
     int head = task % attend->heads, size = attend->head_size;
-    int first_key = cpu->index.first_rows[block.span], keys = cpu->step->spans[block.span].row_count;
+    int first_key = cpu->index.first_rows[block.span], end_key = first_key + cpu->step->spans[block.span].row_count;
     struct thread_room room = room_of(job, thread);
-    lay_out_keys(room.keys, head_rows(cpu, op, attend->key, head, first_key), keys, size, attend->scale);
-    lay_out_values(room.values, head_rows(cpu, op, attend->value, head, first_key), keys, size);
-    struct rows out = columns_from(rows_of(cpu, op->out), head * size);
-    for (int row = block.first_row, end = row + block.rows; row < end; row += SCORED_ROWS)
-        attend_rows(cpu->floats, &room, keys, size, head_rows(cpu, op, attend->query, head, row),
-                    (struct rows){row_at(out, row), out.stride}, MIN(SCORED_ROWS, end - row));
+    struct rows queries = head_rows(cpu, op, attend->query, head, block.first_row), out = rows_of(cpu, op->out);
+    out.values = row_at(out, block.first_row) + head * size;
+    for (int row = 0; row < block.rows; row += PANEL)
+        start_panel(cpu->floats, attend, &room, row, queries, MIN(PANEL, block.rows - row));
+    for (int key = first_key; key < end_key; key += SEGMENT) {
+        int keys = MIN(SEGMENT, end_key - key);
+        lay_out_segment(&room, head_rows(cpu, op, attend->key, head, key), head_rows(cpu, op, attend->value, head, key),
+                        keys, size);
+        for (int row = 0; row < block.rows; row += PANEL)
+            attend_segment(cpu->floats, &room, row, keys, size, key > first_key);
+    }
+    for (int row = 0; row < block.rows; row += PANEL)
+        finish_panel(cpu->floats, &room, row, size, out, MIN(PANEL, block.rows - row));
 }
 
 static void run(struct cpu *cpu, const struct op *op)

@@ -182,9 +182,9 @@ static void score(const struct cpu *cpu, const struct op *op, const struct tile_
         gather_panel(scratch.panel, scratch.groups + i * count, count, s.head_size, unit);
         if (i + 1 < panels)
             prefetch_groups(scratch.groups + (i + 1) * count, count, 0, MIN(s.head_size * unit, 4 * CACHE_LINE));
-        cpu->floats->multiply(&(struct float_product){s.layout, scratch.panel, s.head_size, queries,
-                                                      scratch.queries.values, scratch.queries.stride,
-                                                      part->scores.values + i * PANEL, part->scores.stride, false});
+        cpu->floats->multiply(&(struct float_product){
+            s.layout, scratch.panel, s.head_size, queries, scratch.queries.values, scratch.queries.stride,
+            part->scores.values + i * PANEL, part->scores.stride, .resume = false});
     }
 }
 
@@ -245,9 +245,10 @@ static void weigh_values(const struct cpu *cpu, const struct op *op, const struc
                 memcpy(scratch.panel + i * unit, groups[i] + offset, (size_t)unit);
             if (panel + 1 < end)
                 prefetch_groups(groups, group_count, offset + unit, unit);
-            cpu->floats->multiply(&(struct float_product){
-                s.layout, scratch.panel, count, part->tile.rows * s.sharing, part->scores.values + key,
-                part->scores.stride, scratch.queries.values + panel * PANEL, scratch.queries.stride, key > 0});
+            cpu->floats->multiply(&(struct float_product){s.layout, scratch.panel, count, part->tile.rows * s.sharing,
+                                                          part->scores.values + key, part->scores.stride,
+                                                          scratch.queries.values + panel * PANEL,
+                                                          scratch.queries.stride, .resume = key > 0});
         }
     }
     write_results(cpu, op, &s, part->tile, scratch.queries, first * PANEL,

@@ -5,6 +5,7 @@
 
 /* With fewer, VNNI keeps up with memory as well as tiles do. */
 enum { LARGE_BLOCKS_FROM_ROWS = 7, SMALL_BLOCKS_FROM_ROWS = 12 };
+_Static_assert((int)MAX_COMPACT_ROWS < (int)LARGE_BLOCKS_FROM_ROWS, "tiles read only ordinary panels");
 
 INLINE void multiply_panels(enum layout_id layout, const struct coded_product *p)
 {

@@ -89,18 +89,23 @@ INLINE void run_round(struct layout coding, const struct slab *slab, const struc
     _tile_stored(3, round->results[1][1], sizeof(ivec));
 }
 
-INLINE void multiply_slab(struct layout coding, const struct slab *slab, int blocks, const struct input_slab *input,
-                          int rows, float *sums, const uint8_t *ahead)
+INLINE void multiply_slab(struct layout coding, const struct slab *slab, int blocks, const struct coded_product *p,
+                          int index, const uint8_t *ahead)
 {
+    const struct input_slab *input = p->input + (size_t)index * p->input_stride;
+    const float *destination = index ? NULL : p->destination;
+    int rows = p->rows, round_rows = DIVIDE_UP(TILE_ROWS, MAX(DIVIDE_UP(blocks, 2), 1));
     ivec results[2][2][PANEL_VECTORS][TILE_ROWS];
     int rounds = MAX(DIVIDE_UP(rows, TILE_ROWS) * DIVIDE_UP(blocks, 2), 1), turn = 0;
     int ahead_lines = DIVIDE_UP(slab_bytes(coding) / CACHE_LINE, rounds);
     struct round last = {0};
     for (int row = 0; row < rows; row += TILE_ROWS) {
         for (int block = 0; block < blocks; block += 2, turn ^= 1) {
-            struct round round = {input + row, sums + row * PANEL, block, MIN(blocks - block, 2), results[turn]};
+            struct round round = {input + row, p->sums + row * PANEL, block, MIN(blocks - block, 2), results[turn]};
             for (int line = 0; line < ahead_lines; line++, ahead += CACHE_LINE)
                 prefetch(ahead, CACHE_LINE);
+            for (int i = 0; destination && i < round_rows; i++)
+                prefetch(destination + (size_t)(row + block / 2 * round_rows + i) * p->destination_stride, LINE_BYTES);
             run_round(coding, slab, &round, &last);
             last = round;
         }
@@ -121,7 +126,6 @@ INLINE void multiply_small_blocks(enum layout_id layout, const struct coded_prod
         int blocks = MIN(SLAB, p->columns - i * SLAB) / coding.block;
         read_scales(coding, true, bytes, blocks, &slab.scales);
         expand(coding, bytes, blocks * block_runs(coding), &slab);
-        multiply_slab(coding, &slab, blocks, p->input + (size_t)i * p->input_stride, p->rows, p->sums,
-                      bytes + slab_bytes(coding));
+        multiply_slab(coding, &slab, blocks, p, i, bytes + slab_bytes(coding));
     }
 }

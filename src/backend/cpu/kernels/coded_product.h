@@ -259,40 +259,45 @@ INLINE void multiply_slab(struct layout coding, int rows, struct slab *slab, con
         multiply_rows(coding, 1, false, slab, input, sums);
 }
 
-/* Other cores have read those lines, and the next task cannot be claimed until the stores to them are done. */
 INLINE void claim_destination(const struct coded_product *p, int panel, int first_row, int rows)
 {
     for (int row = first_row; p->destination && row < MIN(first_row + rows, p->rows); row++)
-        UNROLLED (line, LINE_BYTES / CACHE_LINE)
-            __builtin_prefetch((const char *)(p->destination + (size_t)row * p->destination_stride + panel * PANEL) +
-                                   line * CACHE_LINE,
-                               1);
+        claim_row(p->destination + (size_t)row * p->destination_stride + panel * PANEL);
 }
 
 /* Each stream has `length` panels, and follows the one before. */
 INLINE void multiply_streams(struct layout coding, const struct coded_product *p, int streams, int length,
                              struct slab *slab)
 {
-    size_t panel_bytes = (size_t)(p->columns / coding.block) * (size_t)block_bytes(coding),
-           gap = (size_t)length * panel_bytes;
+    alignas(CACHE_LINE) uint8_t room[MAX_EXPANDED_SLAB];
+    bool compact = coding.bits == 4 && p->compact;
+    int stored_block = stored_block_bytes(compact ? p->compact : NULL, coding);
+    size_t stored_slab = (size_t)(SLAB / coding.block) * (size_t)stored_block;
+    size_t panel_bytes = (size_t)(p->columns / coding.block) * (size_t)stored_block, gap = (size_t)length * panel_bytes;
     int slabs = DIVIDE_UP(p->columns, SLAB), claimed_rows = DIVIDE_UP(p->rows, slabs);
     int tiles = DIVIDE_UP(p->rows, TILE_ROWS) * (PANEL_VECTORS / tile_vectors(p->rows));
-    int step = DIVIDE_UP(block_bytes(coding), tiles * block_runs(coding));
+    int step = DIVIDE_UP(stored_block, tiles * block_runs(coding));
     slab->ahead_step = DIVIDE_UP(step, streams);
     slab->ahead.near_gap = streams == STREAMS ? 2 * gap : (size_t)step / STREAMS;
     slab->ahead.far_gap = streams > 1 ? gap : (size_t)step / 2;
     memset(p->sums, 0, (size_t)(streams * length * p->rows) * PANEL * sizeof(float));
     for (int turn = 0; turn < length; turn++) {
         for (int i = 0; i < slabs; i++) {
-            size_t at = (size_t)turn * panel_bytes + (size_t)i * (size_t)slab_bytes(coding);
+            size_t at = (size_t)turn * panel_bytes + (size_t)i * stored_slab;
             /* The distance is from the slab's end, since small blocks' scales are all read first. Past their own ends,
              * the streams go on to where those of a next product would begin. */
-            size_t ahead = at + (size_t)slab_bytes(coding) + (size_t)(PREFETCH_DISTANCE / streams);
-            slab->ahead.first = p->panel + ahead + (ahead < gap ? 0 : (size_t)(streams - 1) * gap);
+            size_t ahead = at + stored_slab + (size_t)(PREFETCH_DISTANCE / streams);
+            const uint8_t *first_ahead = slab->ahead.first =
+                p->panel + ahead + (ahead < gap ? 0 : (size_t)(streams - 1) * gap);
             slab->blocks = coding.block == SLAB ? 1 : MIN(SLAB, p->columns - i * SLAB) / coding.block;
 #pragma GCC unroll 1
             for (int stream = 0, panel = turn; stream < streams; stream++, panel += length) {
                 slab->bytes = p->panel + (size_t)stream * gap + at;
+                /* Without a grid an expansion is so short that its prefetches would come as a burst. */
+                if (compact)
+                    slab->bytes =
+                        ordinary_blocks(p, slab->bytes, slab->blocks,
+                                        p->compact->grid ? first_ahead + (size_t)stream * gap : slab->bytes, room);
                 claim_destination(p, panel, i * claimed_rows, claimed_rows);
                 multiply_slab(coding, p->rows, slab, p->input + (size_t)i * p->input_stride,
                               p->sums + panel * p->rows * PANEL);

@@ -3,7 +3,6 @@
 
 #include <math.h>
 
-#include "backend/cpu/kernels/gelu.h"
 #include "backend/cpu/kernels/vector.h"
 
 /* Whatever the vector width, value i of a sum goes to partial sum i % 16, and those are then added by halves. */
@@ -120,43 +119,5 @@ static void to_halves(uint16_t *out, const float *x, int count)
         vec_store_f16(left >= LANES ? out + i : rest, value);
         for (int lane = 0; left < LANES && lane < left; lane++)
             out[i + lane] = rest[lane];
-    }
-}
-
-INLINE vec tanh_gelu(vec x)
-{
-    return vec_over_one_plus_exp(x, x * vec_fma(x * x, vec_splat(GELU_CUBIC), vec_splat(GELU_LINEAR)));
-}
-
-INLINE vec clamped_swiglu(vec gate, vec up)
-{
-    gate = vec_min(vec_splat(SWIGLU_LIMIT), gate);
-    up = vec_max(vec_splat(-SWIGLU_LIMIT), vec_min(vec_splat(SWIGLU_LIMIT), up));
-    return vec_over_one_plus_exp(gate, gate * SWIGLU_SLOPE) * (up + 1.0f);
-}
-
-static void deliver(enum delivery how, const float *sums, const float *second, int rows, float *out, size_t stride)
-{
-    for (int row = 0; row < rows; row++, out += stride) {
-        for (int i = 0; i < PANEL; i += LANES) {
-            vec value = vec_load(sums + row * PANEL + i);
-            if (how == DELIVER_ADD)
-                value += vec_load(out + i);
-            else if (how == DELIVER_RELU_SQUARED)
-                value = vec_zero_if_less(value * value, value, vec_splat(0));
-            else if (how == DELIVER_SILU)
-                value = vec_silu(value);
-            else if (how == DELIVER_GATED)
-                value = vec_silu(value) * vec_load(second + row * PANEL + i);
-            else if (how == DELIVER_TANH_GELU)
-                value = tanh_gelu(value);
-            else if (how == DELIVER_EXACT_GELU)
-                value = vec_exact_gelu(value);
-            else if (how == DELIVER_GEGLU)
-                value = tanh_gelu(value) * vec_load(second + row * PANEL + i);
-            else if (how == DELIVER_CLAMPED_SWIGLU)
-                value = clamped_swiglu(value, vec_load(second + row * PANEL + i));
-            vec_store(out + i, value);
-        }
     }
 }

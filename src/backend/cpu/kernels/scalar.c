@@ -1,14 +1,29 @@
 /* The kernels that define the arithmetic, and that run on any CPU. */
 #include "backend/cpu/kernels/vector_scalar.h"
 
+#include "backend/cpu/kernels/expand.h"
 #include "backend/cpu/kernels/float_kernels.h"
 
 const struct float_kernels scalar_floats = FLOAT_KERNELS;
 
-void scalar_expand_lane(const struct compact *compact, enum layout_id layout, const uint8_t *block, uint8_t *out,
-                        int lane)
+void scalar_expand_lanes(const struct expansion *expansion, int first, int end)
 {
-    expand_blocks(compact, layout, (struct expansion){block, out, .blocks = 1, .first = lane, .end = lane + 1});
+    expand_vectors(expansion, first, end);
+}
+
+void scalar_expand(const struct expansion *expansion)
+{
+    scalar_expand_lanes(expansion, 0, PANEL);
+}
+
+void scalar_widen_lane(const struct compact *compact, const uint8_t *panel, int columns, int lane, float *values)
+{
+    enum fp8_form form = (enum fp8_form)(compact - fp8_compacts);
+    for (int i = 0; i < columns; i++) {
+        const uint8_t *slab = panel + fp8_panel_bytes(compact, i - i % FP8_SLAB);
+        values[i] = fp8_weights(form, slab + fp8_scale_bytes(compact) + i % FP8_SLAB * PANEL + lane,
+                                fp8_scale(form, slab, i % FP8_SLAB, lane));
+    }
 }
 
 static float block_term(struct layout coding, const struct unpacked_block *block, const int8_t *codes)
@@ -29,8 +44,11 @@ static float block_term(struct layout coding, const struct unpacked_block *block
 static void multiply_panel(struct layout coding, const struct coded_product *product)
 {
     memset(product->sums, 0, (size_t)product->rows * PANEL * sizeof(float));
-    const uint8_t *bytes = product->panel;
-    for (int column = 0; column < product->columns; column += coding.block, bytes += block_bytes(coding)) {
+    const uint8_t *stored = product->panel;
+    for (int column = 0; column < product->columns;
+         column += coding.block, stored += stored_block_bytes(product->compact, coding)) {
+        alignas(CACHE_LINE) uint8_t expanded[MAX_EXPANDED_SLAB];
+        const uint8_t *bytes = ordinary_blocks(product, stored, 1, stored, expanded);
         const struct input_slab *input = product->input + (size_t)(column / SLAB) * product->input_stride;
         int first = column % SLAB;
         for (int lane = 0; lane < PANEL; lane++) {

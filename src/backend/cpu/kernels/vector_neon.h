@@ -62,6 +62,17 @@ INLINE vec vec_load_bytes(const void *bytes)
     return (vec){four[0], four[1], four[2], four[3]};
 }
 
+INLINE vec vec_load_e4m3(const uint8_t *codes)
+{
+    uint16x4_t extended = (uint16x4_t)vget_low_s16(vmovl_s8(vcreate_s8(load_word(codes))));
+    return vcvt_f32_f16(vreinterpret_f16_u16(extended << 7 & 0xbf80));
+}
+
+INLINE vec vec_round_to_f16(vec x)
+{
+    return vcvt_f32_f16(vcvt_f16_f32(x));
+}
+
 INLINE void vec_store_f16(uint16_t *halves, vec x)
 {
     vst1_u16(halves, vreinterpret_u16_f16(vcvt_f16_f32(x)));

@@ -67,6 +67,17 @@ INLINE vec vec_load_bytes(const void *bytes)
     return *(const int8_t *)bytes;
 }
 
+/* Gives a 256th of their values. */
+INLINE vec vec_load_e4m3(const uint8_t *codes)
+{
+    return f16_to_float(e4m3_over_256(*codes));
+}
+
+INLINE vec vec_round_to_f16(vec x)
+{
+    return round_to_f16(x);
+}
+
 INLINE void vec_store_f16(uint16_t *halves, vec x)
 {
     *halves = float_to_f16(x);

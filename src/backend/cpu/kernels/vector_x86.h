@@ -98,6 +98,23 @@ INLINE vec vec_load_bytes(const void *bytes)
     return MM(cvtepi32_ps)(MM(cvtepi8_epi32)(LANES == 16 ? _mm_loadu_si128(bytes) : _mm_loadl_epi64(bytes)));
 }
 
+INLINE vec vec_load_e4m3(const uint8_t *codes)
+{
+    typedef uint16_t halves __attribute__((vector_size(LANES * 2)));
+#ifdef __AVX512F__
+    halves extended = (halves)_mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)codes));
+#else
+    halves extended = (halves)_mm_cvtepi8_epi16(_mm_loadl_epi64((const __m128i *)codes));
+#endif
+    halves bits = extended << 7 & 0xbf80;
+    return vec_load_f16(&bits);
+}
+
+INLINE vec vec_round_to_f16(vec x)
+{
+    return MM(cvtph_ps)(MM(cvtps_ph)(x, _MM_FROUND_TO_NEAREST_INT));
+}
+
 INLINE void vec_store_f16(uint16_t *halves, vec x)
 {
     STORE_HALVES(halves, MM(cvtps_ph)(x, _MM_FROUND_TO_NEAREST_INT));
