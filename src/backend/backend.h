@@ -25,9 +25,14 @@ struct backend_options {
     int threads;         /* 0 picks from the affinity mask and the cgroup's quota */
     size_t gpu_memory;   /* a cap on each card's memory; 0 is what is free */
     struct card_list cards;
-    bool kv_bytes; /* keys and values are kept in 8 bits */
-    bool shared;   /* it takes turns with the process's other shared back ends */
+    int kv_bits; /* of each key and value: 8 or 4, or 0 for 16 */
+    bool shared; /* it takes turns with the process's other shared back ends */
 };
+
+static inline int kv_bits_of(const struct backend_options *options)
+{
+    return options->kv_bits ? options->kv_bits : 16;
+}
 
 /* The largest step, and the pools that sequences and the cache share. */
 struct memory_plan {

@@ -183,7 +183,7 @@ static bool run_eval(const struct command *command, int argc, char **argv, struc
     ok = ok && open_subject(&evaluation.tested, arguments.operands[0], &model.options, buffer_str(&text),
                             evaluation.window, err);
     model.options.quantize = QUANTIZE_NONE;
-    model.options.backend.kv_bytes = false;
+    model.options.backend.kv_bits = 0;
     if (ok && reference)
         ok =
             open_subject(&evaluation.reference, reference, &model.options, buffer_str(&text), evaluation.window, err) &&

@@ -47,7 +47,7 @@ static struct model_facts facts_of_files(const char *path, const struct descript
                                          const struct loader_options *options)
 {
     struct graph graph = description_lower(description, (struct capabilities){.step_rows = CPU_STEP_ROWS});
-    struct demand demand = placement_demand(&graph, options->model.backend.kv_bytes);
+    struct demand demand = placement_demand(&graph, options->model.backend.kv_bits);
     graph_free(&graph);
     struct stat status = {0};
     stat(path, &status);

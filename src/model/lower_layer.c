@@ -314,7 +314,8 @@ static int add_settled_product(struct lowering *l, const char *name, int in, str
 static int add_experts(struct lowering *l, int x, int normed)
 {
     const struct experts_spec *spec = &lowered_spec(l)->experts;
-    int latent = spec->to_latent.rows ? add_settled_product(l, "experts: to latent", normed, spec->to_latent) : NO_VALUE;
+    int latent =
+        spec->to_latent.rows ? add_settled_product(l, "experts: to latent", normed, spec->to_latent) : NO_VALUE;
     struct weights inputs = activated_weights(&spec->shared, 0);
     inputs.matrices[inputs.count++] = spec->router;
     inputs.dot = spec->shared_gate;

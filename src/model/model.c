@@ -54,7 +54,7 @@ static bool open_backend(struct model *model, struct description *description, c
         .host_bytes = options->host_memory ? options->host_memory : system_available_memory(),
         .context = options->context,
         .max_context = description->max_context,
-        .kv_bytes = options->backend.kv_bytes,
+        .kv_bits = options->backend.kv_bits,
         .spills = options->spills,
     };
     if (!(device = device_fit(device, &graph, &options->backend, &limits, err))) {

@@ -1,7 +1,6 @@
 /* Puts a graph on its devices, and names the result. */
 #include <stdio.h>
 #include <string.h>
-#include <xxhash.h>
 
 #include "runtime/internal.h"
 #include "runtime/moves.h"
@@ -114,11 +113,12 @@ static void describe_cards(struct backend *backend, const struct graph *graph)
     uint64_t split = 0;
     for (const struct device *card = main->next_card; card; card = card->next_card) {
         differs |= strcmp(card->arithmetic, main->arithmetic) != 0;
-        split = XXH3_64bits_withSeed(card->arithmetic, strlen(card->arithmetic), split);
+        for (const char *letter = card->arithmetic; *letter; letter++)
+            split = sample_mix(split + (uint64_t)*letter);
         backend->weight_bytes += card->weight_bytes;
     }
     for (int i = 0; i < graph->op_count; i++)
-        split = XXH3_64bits_withSeed(&graph->ops[i].device, sizeof graph->ops->device, split);
+        split = sample_mix(split + (uint64_t)graph->ops[i].device);
     if (differs)
         snprintf(backend->arithmetic + strlen(backend->arithmetic), 16, "+cards%08x", (unsigned)split);
     snprintf(backend->description, sizeof backend->description, "%.80s, on %d cards", main->description,

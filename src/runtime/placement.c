@@ -38,9 +38,10 @@ struct planner {
     double cached[MAX_CARDS];
 };
 
-static void count_pool(struct layer_needs *layer, const struct state_pool *pool, bool kv_bytes)
+static void count_pool(struct layer_needs *layer, const struct state_pool *pool, int kv_bits)
 {
-    size_t token = (size_t)pool->kv_heads * (size_t)pool->head_size * (kv_bytes ? 1 : 2) * (pool->latent_size ? 1 : 2);
+    size_t token = (size_t)pool->kv_heads * (size_t)pool->head_size * (size_t)(kv_bits ? kv_bits : 16) /
+                   (pool->latent_size ? 8 : 4);
     if (pool->kind == POOL_KV)
         layer->token += token;
     else if (pool->kind == POOL_WINDOW_KV)
@@ -74,7 +75,7 @@ static struct planner planner_for(const struct graph *graph, struct placement_li
     for (int i = 0; i < graph->weights_count; i++)
         p.layers[graph->weights[i]->layer].weights += weights_bytes(graph->weights[i], !limits.gpu_bytes[MAIN_DEVICE]);
     for (int i = 0; i < graph->pool_count; i++)
-        count_pool(&p.layers[graph->pools[i]->layer], graph->pools[i], limits.kv_bytes);
+        count_pool(&p.layers[graph->pools[i]->layer], graph->pools[i], limits.kv_bits);
     for (const struct op *op = graph->ops; op < graph->ops + graph->op_count; op++)
         count_op(&p, graph, op);
     return p;
@@ -119,9 +120,9 @@ static struct demand gpu_demand(const struct planner *p)
     return demand;
 }
 
-struct demand placement_demand(const struct graph *graph, bool kv_bytes)
+struct demand placement_demand(const struct graph *graph, int kv_bits)
 {
-    struct planner p = planner_for(graph, (struct placement_limits){.gpu_bytes = {SIZE_MAX}, .kv_bytes = kv_bytes});
+    struct planner p = planner_for(graph, (struct placement_limits){.gpu_bytes = {SIZE_MAX}, .kv_bits = kv_bits});
     struct demand demand = gpu_demand(&p);
     free(p.layers);
     for (int i = 0; i < graph->weights_count; i++)

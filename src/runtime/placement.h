@@ -16,13 +16,13 @@ struct placement_limits {
     size_t gpu_bytes[MAX_CARDS]; /* free on each card, and then 0 */
     size_t host_bytes;
     int context, max_context; /* the tokens to leave room for, of which 0 is the usual; and the model's most */
-    bool kv_bytes;
-    bool spills;                             /* as in struct model_options */
+    int kv_bits;              /* as in struct backend_options */
+    bool spills;              /* as in struct model_options */
     bool quick_grids, cpu_products, unified; /* as in struct capabilities */
 };
 
 /* With all of it on one device. */
-struct demand placement_demand(const struct graph *graph, bool kv_bytes);
+struct demand placement_demand(const struct graph *graph, int kv_bits);
 
 /* Whether the cards alone can run it. */
 bool placement_fits(const struct graph *graph, struct placement_limits limits);

@@ -160,8 +160,7 @@ static bool open_host(struct runtime *runtime, const struct backend_options *opt
         needed |= runtime->graph.ops[i].device == host_device(&runtime->graph);
     if (!needed)
         return true;
-    struct backend_options own = {
-        .threads = options->threads, .kv_bytes = options->kv_bytes, .shared = options->shared};
+    struct backend_options own = {.threads = options->threads, .kv_bits = options->kv_bits, .shared = options->shared};
     struct device *host = cpu_open(&own, err);
     for (struct device *card = runtime->backend.device; card; card = card->next_card)
         card->host = host;

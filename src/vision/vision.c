@@ -77,7 +77,7 @@ static bool load(struct vision *vision, const struct model *model, const struct 
     if (tower->bidirectional && !model->backend->can.sees_ahead)
         return failure(err, "its image tokens attend both ways, which needs --backend cpu");
     struct backend_options own = *options;
-    own.kv_bytes = false;
+    own.kv_bits = 0;
     size_t room = model->backend->ops->free_bytes(model->backend);
     bool on_gpu = !model->backend->can.host_memory;
     bool needs_cpu = tower->family->cpu_only || strcmp(model->backend->name, "cuda") != 0;

@@ -32,7 +32,7 @@ static bool parse_option(const char *name, const char *value, struct model_optio
     else if (!strcmp(name, "--quantize"))
         options->quantize = options->drafter_quantize = strcmp(value, "q4") ? QUANTIZE_Q8 : QUANTIZE_Q4;
     else if (!strcmp(name, "--kv"))
-        options->backend.kv_bytes = !strcmp(value, "8");
+        options->backend.kv_bits = (int)strtol(value, NULL, 10);
     else if (!strcmp(name, "--draft") && !strcmp(value, "mtp"))
         options->mtp = true;
     else if (!strcmp(name, "--draft"))

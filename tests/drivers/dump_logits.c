@@ -30,7 +30,7 @@ static bool parse_option(const char *name, const char *value, struct request *re
     else if (!strcmp(name, "--quantize"))
         request->options.quantize = strcmp(value, "q4") ? QUANTIZE_Q8 : QUANTIZE_Q4;
     else if (!strcmp(name, "--kv"))
-        request->options.backend.kv_bytes = number == 8;
+        request->options.backend.kv_bits = number;
     else if (!strcmp(name, "--host-memory"))
         request->options.host_memory = (size_t)number;
     else if (!strcmp(name, "--draft"))

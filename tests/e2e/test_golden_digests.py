@@ -33,6 +33,7 @@ CASES = [
     "flash-next,draft=mtp,quantize=q4,kv=8",
     "qwen3.5,draft=mtp",
     "qwen3.5,draft=mtp,kv=8",
+    "qwen3.5,draft=mtp,kv=4",
     "qwen3.5-moe,draft=mtp",
     "qwen3.5-moe,draft=mtp,quantize=q4",
     *(f"{name}-BF16.gguf" for name in SHAPES),

@@ -1,4 +1,4 @@
-"""Models that are larger than the GPU or than main memory, and keys in 8 bits."""
+"""Models that are larger than the GPU or than main memory, and keys in 8 or 4 bits."""
 
 import json
 import re
@@ -105,7 +105,9 @@ def test_experts_read_on_demand_give_the_same_bits(build, mixture, quantize):
     assert paged.weight_bytes < resident.weight_bytes / 4
 
 
-def test_keys_in_8_bits_stay_close_and_exact(build, roton, tiny_model):
-    divergence = mean_kl(*(run_roton(build, tiny_model, TOKENS, kv=bits).logits for bits in (16, 8)))
-    assert 0 < divergence < 0.01
-    subprocess.run([roton, "check", tiny_model, "--kv", "8", "--quick", "--threads", "1"], check=True)
+@pytest.mark.parametrize(("bits", "bound"), [(8, 0.01), (4, 0.5)])
+def test_narrow_keys_stay_close_and_exact(build, roton, tiny_model, bits, bound):
+    divergence = mean_kl(*(run_roton(build, tiny_model, TOKENS, kv=own).logits for own in (16, bits)))
+    print(divergence)
+    assert 0 < divergence < bound
+    subprocess.run([roton, "check", tiny_model, "--kv", str(bits), "--quick", "--threads", "1"], check=True)

@@ -110,6 +110,14 @@ def test_trained_with_keys_in_8_bits(build, trained, bound):
     assert kl < bound
 
 
+def test_trained_with_keys_in_4_bits(build, trained):
+    ours = mean_kl(trained.reference, run_roton(build, trained.folder, trained.tokens, kv=4).logits)
+    peer_logits = trained.peer.logits(trained.gguf(), trained.tokens, cache_type=int(gguf.GGMLQuantizationType.Q4_0))
+    theirs = mean_kl(trained.reference, peer_logits)
+    print(f"KL {ours:.2e}, llama.cpp's q4_0 cache {theirs:.2e}")
+    assert ours <= PEER_MARGIN * theirs
+
+
 @pytest.mark.parametrize("mode, kind", [("q4", "Q4_K_M"), ("q8", "Q8_0")])
 def test_quantising_at_load_matches_the_peers_quantiser(build, trained, mode, kind):
     path = trained.gguf(kind)

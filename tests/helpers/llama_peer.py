@@ -79,9 +79,10 @@ class _Batch(ctypes.Structure):
 
 
 _USE_EXTRA_BUFTS = 74  # its offset in llama_model_params
+_KEY_TYPE, _VALUE_TYPE = 104, 108  # theirs in llama_context_params
 
 
-def _logits(source, path, tokens, repacks):
+def _logits(source, path, tokens, repacks, cache_type):
     library = ctypes.CDLL(str(source / "build/bin/libllama.so"))
 
     def call(name, result, *arguments):
@@ -98,6 +99,8 @@ def _logits(source, path, tokens, repacks):
     parameters = call("context_default_params", _Parameters)
     parameters.context = parameters.batch = len(tokens)
     parameters.threads = parameters.batch_threads = 1
+    for offset in (_KEY_TYPE, _VALUE_TYPE) if cache_type else ():
+        ctypes.c_int32.from_buffer(parameters, offset).value = cache_type
     context = call("init_from_model", ctypes.c_void_p, model, parameters)
     ids, wanted = np.asarray(tokens, np.int32), np.ones(len(tokens), np.int8)
     batch = _Batch(count=len(ids), tokens=ids.ctypes.data, wanted=wanted.ctypes.data)
@@ -130,8 +133,8 @@ class LlamaPeer:
             )
         return result
 
-    def logits(self, path, tokens, repacks=True):
-        return self.worker.submit(_logits, self.source, path, tokens, repacks).result()
+    def logits(self, path, tokens, repacks=True, cache_type=None):
+        return self.worker.submit(_logits, self.source, path, tokens, repacks, cache_type).result()
 
     def close(self):
         self.worker.shutdown()

@@ -552,7 +552,7 @@ static struct backend *load_layers(const struct builder *b, struct device *devic
     }
     if (!device->can.host_memory)
         move_look_ups(&graph);
-    return runtime_open(device, &graph, &(struct backend_options){.threads = 2, .kv_bytes = b->shape->kv_bytes}, err);
+    return runtime_open(device, &graph, &(struct backend_options){.threads = 2, .kv_bits = b->shape->kv_bits}, err);
 }
 
 static bool run(struct test_model *base, struct step *step, bool drafting, struct error *err)

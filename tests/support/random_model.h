@@ -39,7 +39,7 @@ struct random_shape {
     bool no_rope, row_scales, biases;
     bool images; /* RoPE has three streams and a scale, and some rows come as embeddings with positions of their own */
     bool float_embedding;             /* in float16, whatever `layout` is */
-    bool kv_bytes;                    /* the back end must have been opened with the same */
+    int kv_bits;                      /* the back end must have been opened with the same */
     bool host_experts, paged_experts; /* the latter with the least room */
     bool host_products;               /* all coded ones that can be, of which a GPU caches half of any experts */
     int card_layers;                  /* each of a device's next cards takes so many letters of `layers` */

@@ -31,7 +31,7 @@ struct model_case {
 static struct test_model *open_model(const struct random_shape *shape, const char *kernels, int threads)
 {
     struct error err;
-    struct backend_options options = {.kernels = kernels, .threads = threads, .kv_bytes = shape->kv_bytes};
+    struct backend_options options = {.kernels = kernels, .threads = threads, .kv_bits = shape->kv_bits};
     struct test_model *model = random_model_load(cpu_open(&options, &err), shape, &err);
     if (!model) {
         fail_msg("%s", err.message);
@@ -87,11 +87,27 @@ static void odd_sizes_and_long_contexts(void **state)
         {"odd-hybrid",
          {600, 257, 9},
          .shape = {"daf", LAYOUT_F32, LAYOUT_F16, VOCABULARY, .hidden = 27, .ffn = 37, .heads = 6, .kv_heads = 2,
-                   .head_size = 10, ODD_DELTA_NET, .delta_taps = 7, .heads_tiled = true, .kv_bytes = true}},
+                   .head_size = 10, ODD_DELTA_NET, .delta_taps = 7, .heads_tiled = true, .kv_bits = 8}},
         {"odd-llama",
          {300, 257, 9},
          .shape = {"daa", LAYOUT_BF16, LAYOUT_F32, VOCABULARY, .hidden = 19, .heads = 2, .kv_heads = 2, .head_size = 34,
                    .plain_attention = true, ODD_DELTA_NET, .delta_taps = 1, .tied = true}},
+    };
+    check_cases(cases, COUNT_OF(cases));
+}
+
+static void keys_and_values_of_four_bits(void **state)
+{
+    (void)state;
+    struct model_case cases[] = {
+        {"odd-heads",
+         {300, 70, 9},
+         .shape = {"aw", LAYOUT_F32, LAYOUT_F16, VOCABULARY, .hidden = 27, .heads = 2, .kv_heads = 2, .head_size = 10,
+                   .window = 65, .window_heads = 2, .window_kv_heads = 1, .window_head_size = 72, .kv_bits = 4}},
+        {"latent",
+         {100, 70, 9},
+         .shape = {"l", LAYOUT_F32, LAYOUT_F32, VOCABULARY, .hidden = 19, .heads = 2, .head_size = 32, .latent = 64,
+                   .kv_bits = 4}},
     };
     check_cases(cases, COUNT_OF(cases));
 }
@@ -177,7 +193,7 @@ static void streams_ngrams_and_sparse_attention(void **state)
         {"sparse-images",
          {200, 30},
          {"sfs", LAYOUT_8_ZERO_32, LAYOUT_4_ZERO_32, VOCABULARY, .hidden = 32, .ffn = 32, .heads = 1, .kv_heads = 1,
-          .head_size = 96, .images = true, .kv_bytes = true, .streams = 2, .key_group = 4, .budget = 12},
+          .head_size = 96, .images = true, .kv_bits = 8, .streams = 2, .key_group = 4, .budget = 12},
          .seeds = 2},
         {"sparse-pairs",
          {150, 3},
@@ -200,7 +216,7 @@ static void drafters(void **state)
          {70, 30, 9},
          .shape = {"ax", LAYOUT_4_MIN_32, LAYOUT_8_ZERO_32, VOCABULARY, .hidden = 64, .ffn = 32, .heads = 2,
                    .kv_heads = 1, .head_size = 32, .tied = true, .experts = 5, .experts_used = 2, .shared_ffn = 32,
-                   .kv_bytes = true, .drafter = "iax"}},
+                   .kv_bits = 8, .drafter = "iax"}},
         {"dflash",
          {140, 70, 30, 9},
          {"dfFafF", LAYOUT_F16, LAYOUT_F32, VOCABULARY, .hidden = 27, .ffn = 37, .heads = 4, .kv_heads = 2,
@@ -209,7 +225,7 @@ static void drafters(void **state)
         {"dflash-causal-window",
          {200, 30},
          .shape = {"aFf", LAYOUT_F16, LAYOUT_F16, VOCABULARY, .hidden = 32, .ffn = 16, .heads = 2, .kv_heads = 2,
-                   .head_size = 16, .kv_bytes = true, .drafter = "Mbcbc", .block_rows = 16, .window = 20}},
+                   .head_size = 16, .kv_bits = 8, .drafter = "Mbcbc", .block_rows = 16, .window = 20}},
         {"dflash2",
          {200, 70, 30},
          .shape = {"afFfF", LAYOUT_8_ZERO_32, LAYOUT_4_ZERO_32, VOCABULARY, .hidden = 64, .ffn = 32, .heads = 2,
@@ -232,7 +248,7 @@ static void windows(void **state)
             {*window + 500, 257, 9},
             {*window % 2 ? "waw" : "dwf", LAYOUT_F32, LAYOUT_F16, VOCABULARY, .hidden = 16, .ffn = 8, .heads = 2,
              .kv_heads = 2, .head_size = 8, ODD_DELTA_NET, .window = *window, .window_heads = 3, .window_kv_heads = 1,
-             .window_head_size = 16, .kv_bytes = *window == 65},
+             .window_head_size = 16, .kv_bits = *window == 65 ? 8 : 0},
             .seeds = 2,
         });
     }
@@ -266,8 +282,7 @@ static void kinds_of_attention(void **state)
         {"shared-keys",
          {600, 70, 9},
          {"waWfA", LAYOUT_F32, LAYOUT_F16, VOCABULARY, .hidden = 16, .ffn = 8, .heads = 2, .kv_heads = 1,
-          .head_size = 8, .window = 20, .window_heads = 2, .window_kv_heads = 2, .window_head_size = 16,
-          .kv_bytes = true},
+          .head_size = 8, .window = 20, .window_heads = 2, .window_kv_heads = 2, .window_head_size = 16, .kv_bits = 8},
          .unscored = 6},
         {"gpt-oss-growth",
          {300, 70, 9},
@@ -298,7 +313,7 @@ static void kinds_of_attention(void **state)
         {"latent",
          {100, 70, 9},
          .shape = {"ll", LAYOUT_F32, LAYOUT_8_ZERO_32, VOCABULARY, .hidden = 19, .heads = 2, .head_size = 32,
-                   .latent = 32, .kv_bytes = true}},
+                   .latent = 32, .kv_bits = 8}},
     };
     check_cases(cases, COUNT_OF(cases));
 }
@@ -370,6 +385,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(odd_sizes_and_long_contexts),
+        cmocka_unit_test(keys_and_values_of_four_bits),
         cmocka_unit_test(long_spans_are_cut_anywhere),
         cmocka_unit_test(every_coded_layout),
         cmocka_unit_test(experts_and_mamba),

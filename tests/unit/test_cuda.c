@@ -45,7 +45,7 @@ static struct test_model *open_model(const struct random_shape *shape, const cha
 {
     struct error err;
     struct backend_options options = {
-        .name = backend, .kernels = kernels, .threads = SIZE(1, 0), .kv_bytes = shape->kv_bytes};
+        .name = backend, .kernels = kernels, .threads = SIZE(1, 0), .kv_bits = shape->kv_bits};
     struct device *device = device_open(&options, &err), *last = device;
     for (int i = 0; last && shape->card_layers && (i + 1) * shape->card_layers < (int)strlen(shape->layers); i++)
         last = last->next_card = device_open(&options, &err);
@@ -62,6 +62,7 @@ static struct test_model *open_reference(struct random_shape shape, int stop_at_
 {
     shape.dequantised = true;
     shape.paged_experts = false, shape.card_layers = 0;
+    shape.kv_bits = shape.kv_bits == 4 ? 0 : shape.kv_bits;
     shape.stop_at_router = stop_at_router;
     return open_model(&shape, "cpu", NULL);
 }
@@ -343,12 +344,28 @@ static void attention_over_bytes_agrees(void **state)
     const struct gpu_case cases[] = {
         {"kv8-attention-256", 0.035,
          .shape = {"a", LAYOUT_F16, LAYOUT_F16, 100, 64, .heads = SIZE(2, 12), .kv_heads = SIZE(1, 2), .head_size = 256,
-                   .kv_bytes = true}},
+                   .kv_bits = 8}},
         {"kv8-attention-64", 0.008,
-         .shape = {"a", LAYOUT_F16, LAYOUT_F16, 100, 100, .heads = 6, .kv_heads = 2, .head_size = 64,
-                   .kv_bytes = true}},
+         .shape = {"a", LAYOUT_F16, LAYOUT_F16, 100, 100, .heads = 6, .kv_heads = 2, .head_size = 64, .kv_bits = 8}},
     };
     check_cases(cases, COUNT_OF(cases), (struct emulated_work){.lengths = {150}});
+}
+
+/* The CPU's scales are for whole heads, so its errors are others, and the reference keeps 16 bits. */
+static void attention_over_nibbles_agrees(void **state)
+{
+    (void)state;
+    const struct gpu_case cases[] = {
+        {"kv4-attention-256", 0.5,
+         .shape = {"a", LAYOUT_F16, LAYOUT_F16, 100, 64, .heads = SIZE(2, 12), .kv_heads = SIZE(1, 2), .head_size = 256,
+                   .kv_bits = 4}},
+        {"kv4-attention-64", 0.5,
+         .shape = {"a", LAYOUT_F16, LAYOUT_F16, 100, 100, .heads = 6, .kv_heads = 2, .head_size = 64,
+                   .plain_attention = true, .kv_bits = 4}},
+        {"kv4-latent", 0.5,
+         .shape = {"l", LAYOUT_F16, LAYOUT_F16, 100, 64, .heads = 1, .head_size = 32, .latent = 512, .kv_bits = 4}},
+    };
+    check_cases(cases, COUNT_OF(cases), (struct emulated_work){{100}, .scored_rows = 20, .random_spans = true});
 }
 
 static void recurrence_agrees(void **state)
@@ -417,7 +434,7 @@ static void whole_models_agree(void **state)
                    .value_heads = 2, .drafter = "iaf", .draft_vocabulary = 256}},
         {"kv8-experts-mtp", SIZE(0.018, 0.051),
          .shape = {"ax", LAYOUT_4_MIN_32, LAYOUT_8_ZERO_32, 100, 64, 32, 2, 1, SIZE(64, 256), .tied = true,
-                   .experts = 2, .experts_used = 2, .shared_ffn = 32, .kv_bytes = true, .drafter = "iax"}},
+                   .experts = 2, .experts_used = 2, .shared_ffn = 32, .kv_bits = 8, .drafter = "iax"}},
         {"mamba-host-experts", SIZE(0.0017, 0.0024),
          .shape = {"mn", LAYOUT_F16, LAYOUT_F16, 100, 64, 32, .experts = 2, .experts_used = 2, .mamba_heads = 2,
                    .mamba_head_size = 64, .mamba_groups = 1, .host_experts = true}},
@@ -462,7 +479,7 @@ static void sparse_and_latent_attention_agree(void **state)
          .shape = {"l", LAYOUT_F16, LAYOUT_BF16, 100, 64, 32, SIZE(2, 20), .head_size = SIZE(32, 192), .latent = 512,
                    .drafter = "ilf"}},
         {"kv8-latent", 0.044,
-         .shape = {"l", LAYOUT_F16, LAYOUT_F16, 100, 64, .heads = 1, .head_size = 32, .latent = 512, .kv_bytes = true}},
+         .shape = {"l", LAYOUT_F16, LAYOUT_F16, 100, 64, .heads = 1, .head_size = 32, .latent = 512, .kv_bits = 8}},
         {"latent-experts", 0.0012,
          .shape = {"n", LAYOUT_F16, LAYOUT_F16, 100, SIZE(100, 1100), 40, .experts = 2, .experts_used = 2,
                    .shared_ffn = 32, .expert_latent = 36}},
@@ -500,7 +517,7 @@ static void windows_agree(void **state)
                    .window_heads = 2, .window_kv_heads = 1, .window_head_size = 128, .cpu_layers = 1}},
         {"kv8-window", SIZE(0.008, 0.0083),
          .shape = {"w", LAYOUT_F16, LAYOUT_F16, 100, 64, .window = SIZE(70, 333), .window_heads = 4,
-                   .window_kv_heads = 1, .window_head_size = 64, .kv_bytes = true}},
+                   .window_kv_heads = 1, .window_head_size = 64, .kv_bits = 8}},
     };
     check_cases(cases, COUNT_OF(cases), (struct emulated_work){{270, 24}, .scored_rows = 30, .random_spans = true});
 }
@@ -549,7 +566,7 @@ static void kinds_of_attention_agree(void **state)
                    .plain_attention = true, .as_gemma = true}},
         {"kv8-attention-512", SIZE(0.021, 0.023),
          .shape = {"a", LAYOUT_F16, LAYOUT_F16, 100, 64, .heads = 1, .kv_heads = 1, .head_size = 512,
-                   .plain_attention = true, .kv_bytes = true}},
+                   .plain_attention = true, .kv_bits = 8}},
         {"gpt-oss-growth", SIZE(0.0009, 0.0018),
          .shape = {"wax", LAYOUT_F16, LAYOUT_F16, 100, 64, 32, 2, 1, 64, .plain_attention = true, .experts = 2,
                    .experts_used = 2, .window = 20, .window_heads = 2, .window_kv_heads = 1, .window_head_size = 64,
@@ -686,6 +703,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(sampling_agrees),
         cmocka_unit_test(attention_over_bytes_agrees),
         cmocka_unit_test(sparse_and_latent_attention_agree),
+        cmocka_unit_test(attention_over_nibbles_agrees),
         cmocka_unit_test(block_drafters_agree),
         cmocka_unit_test(convolutions_and_streams_agree),
         cmocka_unit_test(experts_in_main_memory_agree),

@@ -11,6 +11,7 @@ target_sources(roton_core PRIVATE
   kernels/scalar.c
   key_groups.c
   key_selection.c
+  kv_nibbles.c
   maths.c
   ngrams.c
   offload.c

@@ -1,4 +1,4 @@
-/* Attention over paged keys and values: float16, or bytes with a scale for each head of each token.
+/* Attention over paged keys and values: float16, or 8 or 4 bits with a scale for each head of each token.
  *
  * Keys are taken in segments that absolute position fixes. Each segment has a softmax of its own, and a query's
  * segments are merged in ascending order: as they are made when there are many queries, or afterwards when there are
@@ -6,18 +6,21 @@
  *
  * In a page, a head's keys are float panels with a token to a lane, and its values are panels with a column to a
  * lane. So both products run on the kernel that float weights use. A latent pool has only the keys, which
- * are transposed as they are read to serve as values. */
+ * are transposed as they are read to serve as values. With 4 bits, a byte also holds the column that is half a head on,
+ * and panels are widened to bytes as they are read. */
 #include <math.h>
 #include <string.h>
 
 #include "backend/cpu/internal.h"
+#include "backend/cpu/kv_nibbles.h"
 #include "backend/cpu/maths.h"
 #include "backend/cpu/rope.h"
 #include "backend/cpu/transpose.h"
 
 enum {
     SEGMENT = 4 * PAGE_TOKENS,
-    TILE_QUERIES = 96,  /* that share one read of the keys */
+    TILE_QUERIES = 96, /* that share one read of the keys */
+    MOST_ROTATED = 256,
     SPLIT_QUERIES = 32, /* a tile with no more than these has its segments shared out */
 };
 
@@ -30,6 +33,7 @@ struct attention {
     const struct state_pool *pool;
     int head_size, value_size, group;
     enum layout_id page_layout;
+    int half, rotated; /* with 4 bits: the columns in the low nibbles, and those that rotate together. Otherwise 0 */
 };
 
 /* One query's softmax over some keys: the sum of exp(score - highest), and the values weighted likewise. */
@@ -66,6 +70,7 @@ struct workspace {
     float *padded;       /* one head, in whole panels */
     uint8_t *coded;      /* likewise, as a page has it */
     uint8_t *transposed; /* a panel of a page's values, from a latent pool */
+    uint8_t *widened;    /* a panel of keys or values of 4 bits */
 };
 
 static size_t partial_bytes(const struct attention *a)
@@ -99,6 +104,7 @@ static struct workspace carve_workspace(const struct attention *a, struct carver
     w.angles = carve_angles(&a->op->rope, carver);
     w.padded = carve(carver, (size_t)whole_panels(a->head_size), sizeof(float));
     w.coded = carve(carver, (size_t)whole_panels(a->head_size), sizeof(uint16_t));
+    w.widened = carve(carver, (size_t)a->half, 2 * PANEL);
     w.transposed = carve(carver, a->pool->latent_size ? PAGE_TOKENS * PANEL : 0, sizeof(uint16_t));
     return w;
 }
@@ -113,9 +119,15 @@ static int value_bytes(const struct attention *a)
     return a->page_layout == PLAIN_BYTES ? 1 : 2;
 }
 
+static int stored_key_columns(const struct attention *a)
+{
+    return a->half ? a->half : a->head_size;
+}
+
 static int panels_bytes(const struct attention *a)
 {
-    return PAGE_TOKENS * (a->head_size + (a->pool->latent_size ? 0 : whole_panels(a->head_size))) * value_bytes(a);
+    int value_columns = a->pool->latent_size ? 0 : whole_panels(stored_key_columns(a));
+    return PAGE_TOKENS * (stored_key_columns(a) + value_columns) * value_bytes(a);
 }
 
 static int head_bytes(const struct attention *a)
@@ -135,12 +147,12 @@ static uint8_t *page_head(const struct job *job, int row, int kv_head, int posit
 
 static uint8_t *key_panel(const struct attention *a, uint8_t *head, int position)
 {
-    return head + position % PAGE_TOKENS / PANEL * a->head_size * PANEL * value_bytes(a);
+    return head + position % PAGE_TOKENS / PANEL * stored_key_columns(a) * PANEL * value_bytes(a);
 }
 
 static uint8_t *value_panel(const struct attention *a, uint8_t *head, int column)
 {
-    return head + (a->head_size + column) * PAGE_TOKENS * value_bytes(a);
+    return head + (stored_key_columns(a) + column) * PAGE_TOKENS * value_bytes(a);
 }
 
 static float *page_scales(const struct attention *a, uint8_t *head, bool of_values)
@@ -148,17 +160,36 @@ static float *page_scales(const struct attention *a, uint8_t *head, bool of_valu
     return (float *)(head + panels_bytes(a)) + (of_values && !a->pool->latent_size) * PAGE_TOKENS;
 }
 
+/* A panel of keys, of which only the columns from `first` to `end` need be there. */
+static const uint8_t *read_keys(const struct job *job, const struct workspace *w, uint8_t *head, int position,
+                                int first, int end)
+{
+    const struct attention *a = job->sizes;
+    const uint8_t *panel = key_panel(a, head, position);
+    for (int column = first; a->half && column < end; column += PANEL)
+        job->cpu->floats->widen_nibbles(w->widened + column * PANEL, panel + column % a->half * PANEL,
+                                        column / a->half * 4, PANEL * PANEL);
+    return a->half ? w->widened : panel;
+}
+
 /* The values of a page's first `tokens`, from `column` on. */
-static const uint8_t *read_values(const struct attention *a, const struct workspace *w, uint8_t *head, int column,
+static const uint8_t *read_values(const struct job *job, const struct workspace *w, uint8_t *head, int column,
                                   int tokens)
 {
-    if (!a->pool->latent_size)
-        return value_panel(a, head, column);
+    const struct attention *a = job->sizes;
     int line = PANEL * value_bytes(a);
-    for (int token = 0; token < tokens; token += PANEL)
-        transpose_square(w->transposed + token * line, key_panel(a, head, token) + column * line,
-                         (size_t)value_bytes(a));
-    return w->transposed;
+    if (a->pool->latent_size) {
+        for (int token = 0; token < tokens; token += PANEL)
+            transpose_square(w->transposed + token * line,
+                             read_keys(job, w, head, token, column, column + PANEL) + column * line,
+                             (size_t)value_bytes(a));
+        return w->transposed;
+    }
+    if (!a->half)
+        return value_panel(a, head, column);
+    job->cpu->floats->widen_nibbles(w->widened, value_panel(a, head, column % a->half), column / a->half * 4,
+                                    PAGE_TOKENS * PANEL);
+    return w->widened;
 }
 
 static int step_row_of(const struct job *job, int own_row)
@@ -180,10 +211,16 @@ static void encode_head(const struct job *job, const struct workspace *w, const 
     memset(w->padded + a->head_size, 0, (size_t)(width - a->head_size) * sizeof *x);
     if (normed)
         rms_norm(job->cpu->floats, w->padded, w->padded, NULL, a->head_size, a->op->epsilon);
-    if (a->page_layout == PLAIN_BYTES)
+    if (a->half) {
+        spread_outliers(w->padded, a->head_size, a->rotated);
+        *scale = to_nibbles(memset(w->coded, 0, 2 * (size_t)a->half), w->padded, a->head_size);
+        for (int i = 0; i < a->half; i++)
+            w->coded[i] |= (uint8_t)(w->coded[a->half + i] << 4);
+    } else if (a->page_layout == PLAIN_BYTES) {
         *scale = job->cpu->floats->to_bytes((int8_t *)w->coded, w->padded, width);
-    else
+    } else {
         job->cpu->floats->to_halves((uint16_t *)w->coded, w->padded, width);
+    }
 }
 
 /* The value goes first, since it may be the very floats that then become the key. */
@@ -195,13 +232,13 @@ static void store_head(const struct job *job, const struct workspace *w, int row
     if (!a->pool->latent_size) {
         const float *value = row_at(job->values, row) + kv_head * a->head_size;
         encode_head(job, w, value, a->op->norms_values, page_scales(a, head, true) + token);
-        for (int first = 0; first < a->head_size; first += PANEL)
+        for (int first = 0; first < stored_key_columns(a); first += PANEL)
             memcpy(value_panel(a, head, first) + token * line, w->coded + first * value_bytes(a), (size_t)line);
     }
     float *key = row_at(job->keys, row) + kv_head * a->head_size;
     norm_and_rotate(job->cpu, a->op->key_norm, a->op->epsilon, w->angles, key);
     encode_head(job, w, key, false, page_scales(a, head, false) + token);
-    for (int i = 0, at = position % PANEL; i < a->head_size; i++, at += PANEL) {
+    for (int i = 0, at = position % PANEL; i < stored_key_columns(a); i++, at += PANEL) {
         if (a->page_layout == PLAIN_BYTES)
             keys[at] = w->coded[i];
         else
@@ -282,9 +319,9 @@ static void attend_segment(const struct job *job, const struct tile *tile, const
     int skipped = skipped_keys(tile, segment);
     for (int key = skipped; key < keys; key += PANEL) {
         uint8_t *head = page_head(job, tile->first_row, tile->kv_head, segment_start(tile, segment) + key);
-        floats->multiply(&(struct float_product){a->page_layout, key_panel(a, head, key), a->head_size, queries,
-                                                 w->queries.values, w->queries.stride, w->scores.values + key,
-                                                 w->scores.stride, .resume = false});
+        floats->multiply(&(struct float_product){a->page_layout, read_keys(job, w, head, key, 0, a->head_size),
+                                                 a->head_size, queries, w->queries.values, w->queries.stride,
+                                                 w->scores.values + key, w->scores.stride, .resume = false});
     }
     for (int query = 0; query < queries; query++) {
         struct partial *partial = partial_at(a, partials, query);
@@ -302,7 +339,7 @@ static void attend_segment(const struct job *job, const struct tile *tile, const
     for (int key = skipped; key < keys; key += PAGE_TOKENS) {
         uint8_t *head = page_head(job, tile->first_row, tile->kv_head, segment_start(tile, segment) + key);
         for (int column = 0, tokens = MIN(PAGE_TOKENS, keys - key); column < a->value_size; column += PANEL)
-            floats->multiply(&(struct float_product){a->page_layout, read_values(a, w, head, column, tokens), tokens,
+            floats->multiply(&(struct float_product){a->page_layout, read_values(job, w, head, column, tokens), tokens,
                                                      queries, w->scores.values + key, w->scores.stride,
                                                      partial_at(a, partials, 0)->values + column,
                                                      partial_bytes(a) / sizeof(float), .resume = key > skipped});
@@ -333,6 +370,8 @@ static void finish_query(const struct job *job, const struct tile *tile, int que
     if (a->op->sinks.values)
         total += (float)exact_exp(MIN(a->op->sinks.values[head] - sum->highest, (float)EXP_LIMIT));
     job->cpu->floats->scale(out, sum->values, 1 / total, NULL, a->value_size);
+    if (a->half)
+        spread_outliers(out, a->value_size, a->rotated);
     if (a->op->gated)
         job->cpu->floats->times_sigmoid(out, out, query_at(job, row, head) + a->head_size, a->head_size);
 }
@@ -369,6 +408,8 @@ static void attend_task(void *context, int task, int thread)
             query_at(job, tile->own_row + query / a->group, tile->kv_head * a->group + query % a->group);
         float scale = query_scale(a->op, job->cpu->index.positions[tile->first_row + query / a->group]);
         job->cpu->floats->scale(row_at(w.queries, query), source, scale, NULL, a->head_size);
+        if (a->half)
+            spread_outliers(row_at(w.queries, query), a->head_size, a->rotated);
     }
     if (tile->partials) {
         int segment = task - tile->first_task;
@@ -465,7 +506,9 @@ static struct attention sizes_of(const struct cpu *cpu, const struct op *op)
                               op->pool->head_size,
                               value_size,
                               op->attend.heads / op->pool->kv_heads,
-                              cpu->kv_bytes ? PLAIN_BYTES : LAYOUT_F16};
+                              cpu->kv_bits < 16 ? PLAIN_BYTES : LAYOUT_F16,
+                              cpu->kv_bits == 4 ? whole_panels(DIVIDE_UP(op->pool->head_size, 2)) : 0,
+                              1 << __builtin_ctz((unsigned)(op->pool->head_size | value_size | MOST_ROTATED))};
 }
 
 static bool compile(struct cpu *cpu, const struct op *op, struct error *err)

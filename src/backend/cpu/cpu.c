@@ -327,9 +327,9 @@ struct device *cpu_open(const struct backend_options *options, struct error *err
         .kernels = kernels,
         .floats = kernels->floats,
         .pool = pool,
-        .kv_bytes = options->kv_bytes,
+        .kv_bits = kv_bits_of(options),
     };
-    snprintf(cpu->device.arithmetic, sizeof cpu->device.arithmetic, ARITHMETIC "%s", cpu->kv_bytes ? "-kv8" : "");
+    snprintf(cpu->device.arithmetic, sizeof cpu->device.arithmetic, ARITHMETIC "%s", kv_suffix(cpu->kv_bits));
     int threads = pool_threads(pool);
     snprintf(cpu->device.description, sizeof cpu->device.description, "CPU, %s kernels, %d thread%s", kernels->name,
              threads, threads == 1 ? "" : "s");

@@ -57,7 +57,7 @@ struct cpu {
     struct pool *pool;
     struct arena weights;
     struct pager *pager; /* or NULL */
-    bool kv_bytes;
+    int kv_bits;
     const float *zeros; /* what a convolution reads before a sequence's start */
     int zero_count;
 

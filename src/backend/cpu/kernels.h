@@ -156,6 +156,8 @@ struct float_kernels {
     void (*layer_norm)(float *out, const float *x, const float *weights, const float *biases, float epsilon, int count);
     void (*to_halves)(uint16_t *out, const float *x, int count); /* saturates */
     float (*to_bytes)(int8_t *out, const float *x, int count);   /* of whole panels; returns their scale */
+    /* The IQ4 levels of the bytes' low nibbles, or with a `shift` of 4 their high ones. `count` is a multiple of 64. */
+    void (*widen_nibbles)(uint8_t *out, const uint8_t *bytes, int shift, int count);
     void (*scan)(const struct state_scan *scan);
     bool quick_grids; /* as in struct capabilities */
 };

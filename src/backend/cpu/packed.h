@@ -1,22 +1,14 @@
-/* Weights in the order that every CPU kernel reads. docs/cpu.md draws it.
- *
- * A panel is 32 outputs, one to a SIMD lane. A float panel is [column][32]. A coded panel is a list of blocks:
- * 32 float16 scales, 32 mins if the layout has them, lines of sub-scales, then `bits` lines for each run of 32 columns.
- * A line is one 32-bit word for each output, and a word's four bytes are four neighbouring columns: a quad. */
+/* Packing matrices into panels (backend/panel_format.h), and reading them back. */
 #pragma once
 
 #include <assert.h>
 #include <string.h>
 
 #include "backend/cpu/arena.h"
-#include "backend/layout.h"
+#include "backend/panel_format.h"
 #include "base/pool.h"
 
 enum {
-    PANEL = 32,
-    LINE_BYTES = PANEL * 4,
-    HALVES_BYTES = PANEL * 2,
-    RUN = 32,
     SLAB = 256, /* the columns that a kernel takes at a time: one large block, or several small ones */
     SLAB_QUADS = SLAB / 4,
     MAX_GROUPS = 16, /* in a slab */
@@ -43,64 +35,6 @@ INLINE struct layout coding_of(enum layout_id layout)
     struct layout coding = codings[layout];
     assert(coding.block);
     return coding;
-}
-
-/* Then a block's scales are the bytes that hold bits 7 to 14 of their float16s. */
-INLINE bool has_short_scales(struct layout coding)
-{
-    return coding.scale_bits == 8;
-}
-
-/* Whether a sub-scale is the low nibble of a byte, and its sub-min the high one. */
-INLINE bool has_nibble_subs(struct layout coding)
-{
-    return coding.has_min && coding.sub_bits == 4;
-}
-
-INLINE bool has_six_bit_subs(struct layout coding)
-{
-    return coding.has_min && coding.sub_bits == 6;
-}
-
-/* Sub-scales are a byte each. But sixteen 6-bit sub-scales and sub-mins share three lines: the last four are spread
- * over the top two bits of the other twelve. */
-INLINE int sub_scale_lines(struct layout coding)
-{
-    if (coding.group == coding.block)
-        return 0;
-    return has_six_bit_subs(coding) ? 3 : coding.block / coding.group / 4;
-}
-
-INLINE int sub_scales_offset(struct layout coding)
-{
-    return coding.has_min ? 2 * HALVES_BYTES : has_short_scales(coding) ? PANEL : HALVES_BYTES;
-}
-
-INLINE int codes_offset(struct layout coding)
-{
-    return sub_scales_offset(coding) + sub_scale_lines(coding) * LINE_BYTES;
-}
-
-INLINE int run_columns(struct layout coding)
-{
-    return coding.block < RUN ? coding.block : RUN;
-}
-
-INLINE int block_runs(struct layout coding)
-{
-    return coding.block < RUN ? 1 : coding.block / RUN;
-}
-
-/* Of a run's lines, with 8 bits each holds a quad, and with 2 four. Otherwise the first four hold the low nibbles of
- * two quads each, and the rest hold the quads' high bits side by side. */
-INLINE int run_bytes(struct layout coding)
-{
-    return coding.bits * run_columns(coding) * PANEL / 8;
-}
-
-INLINE int block_bytes(struct layout coding)
-{
-    return codes_offset(coding) + block_runs(coding) * run_bytes(coding);
 }
 
 static inline uint32_t load_word(const void *bytes)

@@ -32,11 +32,12 @@ static struct sizes sizes_of(const struct cpu *cpu, const struct op *op)
         .sharing = op->attend.heads / pool->kv_heads,
         .group = pool->key_group,
         .chosen = value_of(cpu, op->second)->width,
-        .value_bytes = cpu->kv_bytes ? 1 : 2,
-        .layout = cpu->kv_bytes ? PLAIN_BYTES : LAYOUT_F16,
+        .value_bytes = cpu->kv_bits < 16 ? 1 : 2,
+        .layout = cpu->kv_bits < 16 ? PLAIN_BYTES : LAYOUT_F16,
     };
     s.group_bytes = s.group * (s.head_size + s.padded_size) * s.value_bytes;
-    s.head_bytes = PAGE_TOKENS / s.group * s.group_bytes + (cpu->kv_bytes ? 2 * PAGE_TOKENS * (int)sizeof(float) : 0);
+    s.head_bytes =
+        PAGE_TOKENS / s.group * s.group_bytes + (cpu->kv_bits < 16 ? 2 * PAGE_TOKENS * (int)sizeof(float) : 0);
     s.tile_rows = MAX(TILE_QUERIES / s.sharing, 1);
     return s;
 }
@@ -81,7 +82,7 @@ static void encode(const struct cpu *cpu, const struct sizes *s, const struct sc
 {
     float *padded = memset(scratch->queries.values, 0, (size_t)s->padded_size * sizeof(float));
     memcpy(padded, head, (size_t)s->head_size * sizeof(float));
-    if (cpu->kv_bytes)
+    if (cpu->kv_bits < 16)
         *scale = cpu->floats->to_bytes((int8_t *)scratch->panel, padded, s->padded_size);
     else
         cpu->floats->to_halves((uint16_t *)scratch->panel, padded, s->padded_size);
@@ -92,10 +93,10 @@ static void store_head(const struct cpu *cpu, const struct op *op, const struct 
 {
     int position = cpu->index.positions[at.first_row], token = position % s->group, line = PANEL * s->value_bytes;
     uint8_t *keys = group_at(cpu, op, s, at, position), *values = keys + s->head_size * s->group * s->value_bytes;
-    float *scales = cpu->kv_bytes ? scale_at(cpu, op, s, at, position) : NULL;
+    float *scales = cpu->kv_bits < 16 ? scale_at(cpu, op, s, at, position) : NULL;
     encode(cpu, s, scratch, head_at(cpu, op, at.first_row, op->attend.key, at.kv_head), scales);
     for (int i = 0; i < s->head_size; i++) {
-        if (cpu->kv_bytes)
+        if (cpu->kv_bits < 16)
             keys[i * s->group + token] = scratch->panel[i];
         else
             ((uint16_t *)keys)[i * s->group + token] = ((const uint16_t *)scratch->panel)[i];
@@ -205,15 +206,15 @@ static void take_softmax(const struct cpu *cpu, const struct op *op, const struc
     struct row_tile tile = part->tile;
     int queries = tile.rows * s.sharing, keys = visible_keys(cpu, &s, tile.first_row + tile.rows - 1);
     struct rows scales = carve_rows(&(struct carver){.base = part->scratch}, 2, (s.chosen + 1) * s.group);
-    if (cpu->kv_bytes)
+    if (cpu->kv_bits < 16)
         gather_scales(cpu, op, &s, tile, keys, scales);
     for (int i = part_first(part, queries); i < part_end(part, queries); i++) {
         float *scores = row_at(part->scores, i);
         int visible = visible_keys(cpu, &s, tile.first_row + i / s.sharing);
-        if (cpu->kv_bytes)
+        if (cpu->kv_bits < 16)
             cpu->floats->scale(scores, scores, 1, row_at(scales, 0), visible);
         float total = cpu->floats->exponentiate(scores, scores, cpu->floats->highest(scores, visible), 1, visible);
-        cpu->floats->scale(scores, scores, 1 / total, cpu->kv_bytes ? row_at(scales, 1) : NULL, visible);
+        cpu->floats->scale(scores, scores, 1 / total, cpu->kv_bits < 16 ? row_at(scales, 1) : NULL, visible);
         memset(scores + visible, 0, (size_t)(keys - visible) * sizeof(float));
     }
 }

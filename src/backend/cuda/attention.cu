@@ -42,8 +42,8 @@ static DEVICE int nearest_code(float value)
     return code;
 }
 
-// As store_bytes, with the levels of TABLE_NONLINEAR. The largest value starts at the longer end of those, and the scale
-// is then fitted to the codes.
+// As store_bytes, with the levels of TABLE_NONLINEAR. The largest value starts at the longer end of those, and the
+// scale is then fitted to the codes.
 template <int SIZE>
 static DEVICE void store_nibbles(uint8_t *tile, int token, int column, float2 x)
 {
@@ -250,7 +250,8 @@ static void start_tiles(const struct launch *launch, const attention_args *args)
     const auto &shape = launch->shape.tilings[args->tiling];
     if (shape.tiles[0])
         start_attention_portable(launch, *args, false);
-    if (shape.tiles[1] && has_hopper_tiles(launch->hopper, args->kv_bits, args->whole_span || args->seen.bits, args->head_size))
+    if (shape.tiles[1] &&
+        has_hopper_tiles(launch->hopper, args->kv_bits, args->whole_span || args->seen.bits, args->head_size))
         start_attention_hopper(launch, *args);
     else if (shape.tiles[1])
         start_attention_portable(launch, *args, true);

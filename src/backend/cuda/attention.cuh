@@ -16,8 +16,7 @@ constexpr int ROW_BYTES = 2 * SLICE_COLUMNS, PAGE_SLICE_BYTES = PAGE_TOKENS * RO
 // Keys, or with `values` set the values, of one head in one page.
 DEVICE uint8_t *page_tile(const attention_args &args, int page, int kv_head, int values)
 {
-    return args.pages + page * args.page_bytes +
-           (2 * kv_head + values) * page_tile_bytes(args.head_size, args.kv_bits);
+    return args.pages + page * args.page_bytes + (2 * kv_head + values) * page_tile_bytes(args.head_size, args.kv_bits);
 }
 
 DEVICE key_range keys_of(const attention_args &args, int position, span_ends span)

@@ -32,7 +32,8 @@ struct page_stream {
             if (LATENT && part == PARTS && i >= PAGE_SLICE_BYTES / 16 / THREADS)
                 break;
             int piece = i * THREADS + threadIdx.x;
-            copy_async(buffer(next) + 16 * piece, from + part * TILE_BYTES + 16 * piece, piece / 8 % PAGE_TOKENS < keys);
+            copy_async(buffer(next) + 16 * piece, from + part * TILE_BYTES + 16 * piece,
+                       piece / 8 % PAGE_TOKENS < keys);
         }
     }
 
@@ -50,7 +51,8 @@ struct page_stream {
             copy_async(buffer(next) + 32 * piece, from + 16 * ((part * PAGE_TOKENS * SIZE / 16 + piece) >> halving),
                        visible);
             copy_async(buffer(next) + 32 * piece + 16,
-                       from + (PAGE_TOKENS * HEAD_SIZE >> halving) + part * PAGE_TOKENS * SIZE / 32 + piece / 32 * 16, visible);
+                       from + (PAGE_TOKENS * HEAD_SIZE >> halving) + part * PAGE_TOKENS * SIZE / 32 + piece / 32 * 16,
+                       visible);
         }
     }
 
@@ -234,13 +236,15 @@ template <int SIZE, bool WIDE, bool SINKS, bool SPARSE>
 __global__ void __launch_bounds__(THREADS, 1)
     attend_kernel(context ctx, const __grid_constant__ attention_args args, int buffers)
 {
-    using worker_type = tile_worker<SIZE, WIDE ? wide_tile_pairs(false, page_stream<SIZE>::VALUE_SIZE) : NARROW_TILE_PAIRS, SPARSE>;
+    using worker_type =
+        tile_worker<SIZE, WIDE ? wide_tile_pairs(false, page_stream<SIZE>::VALUE_SIZE) : NARROW_TILE_PAIRS, SPARSE>;
     __shared__ typename worker_type::exchange exchange;
     release_next_kernel();
     tile_task task;
     if (!task.find(ctx.batch, args, WIDE))
         return leave_idle(ctx);
-    page_stream<SIZE> stream = {args, task, aligned_shared_memory(), buffers, page_stream<SIZE>::PAGE_FETCHES * task.first_page};
+    page_stream<SIZE> stream = {args, task, aligned_shared_memory(), buffers,
+                                page_stream<SIZE>::PAGE_FETCHES * task.first_page};
     worker_type worker = {exchange};
 
     await_inputs(ctx);
@@ -273,10 +277,10 @@ static void start_tiles(const struct launch *launch, const attention_args &args,
     const dim3 grid = tile_grid(launch, args, wide);
     if (wide)
         start_kernel<attend_kernel<SIZE, true, SINKS, SPARSE>>(launch, {"attention: wide"}, grid, THREADS, shared, args,
-                                                       buffers);
+                                                               buffers);
     else
-        start_kernel<attend_kernel<SIZE, false, SINKS, SPARSE>>(launch, {"attention: narrow"}, grid, THREADS, shared, args,
-                                                        buffers);
+        start_kernel<attend_kernel<SIZE, false, SINKS, SPARSE>>(launch, {"attention: narrow"}, grid, THREADS, shared,
+                                                                args, buffers);
 }
 
 void start_attention_portable(const struct launch *launch, const attention_args &args, bool wide)

@@ -39,8 +39,8 @@ DEVICE void store_quad(const coded_rows &to, int row, int column, float4 x, floa
         at<float>(chunk + coded_sums_offset(to.block) + 4 * block) = float(sum);
 }
 
-// By all threads of a block, which together hold whole blocks of one row, and at most MAX_HIDDEN columns. A warp has 128
-// consecutive columns in each of its parts. Those from `end` on, which is a multiple of 128, are left out.
+// By all threads of a block, which together hold whole blocks of one row, and at most MAX_HIDDEN columns. A warp has
+// 128 consecutive columns in each of its parts. Those from `end` on, which is a multiple of 128, are left out.
 template <int PARTS>
 DEVICE void store_coded(const coded_rows &to, int row, const int *columns, const float4 (&x)[PARTS], int end)
 {

@@ -146,7 +146,7 @@ struct device *cuda_open(const struct backend_options *options, int index, struc
     gpu->device = (struct device){.ops = &operations, .name = "cuda", .can.step_rows = GPU_STEP_ROWS};
     gpu->device.can.unified = card.properties.integrated;
     gpu->card = card.ordinal, gpu->capability = 10 * card.properties.major + card.properties.minor;
-    gpu->kv_bits = options->kv_bytes ? 8 : 16;
+    gpu->kv_bits = kv_bits_of(options);
     gpu->threads = options->threads;
     gpu->spared_bytes = options->gpu_memory       ? 0
                         : gpu->device.can.unified ? system_available_memory() / 8

@@ -34,11 +34,10 @@ __global__ void join_heads_kernel(context ctx, const __grid_constant__ head_rows
     const int head = column / (args.outputs + args.carried), own = column % (args.outputs + args.carried);
     if (row >= ctx.batch->row_count || column >= args.stride)
         return;
-    const float *from =
-        own < args.outputs
-            ? args.results + size_t(head * args.head_rows + row) * args.results_stride + own
-            : args.input + size_t(row) * args.input_stride + head * (args.columns + args.carried) + args.columns +
-                  (own - args.outputs);
+    const float *from = own < args.outputs
+                            ? args.results + size_t(head * args.head_rows + row) * args.results_stride + own
+                            : args.input + size_t(row) * args.input_stride + head * (args.columns + args.carried) +
+                                  args.columns + (own - args.outputs);
     at<float4>(args.output + size_t(row) * args.stride + column) = head < args.heads ? at<float4>(from) : float4{};
 }
 

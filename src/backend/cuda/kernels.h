@@ -26,7 +26,7 @@ enum {
     NARROW_TILE_PAIRS = 16, /* an attention tile takes (row, query head) pairs */
     LARGE_HEAD_SIZE = 512,  /* all its tiles have that many pairs, and read keys and values in two parts */
     LATENT_KEY_SIZE = LARGE_HEAD_SIZE + 64, /* a latent, which is also the value, and then what RoPE turns */
-    SINK_HEAD_SIZE = 64,    /* the only one whose kernels take sinks */
+    SINK_HEAD_SIZE = 64,                    /* the only one whose kernels take sinks */
 
     PARTIAL_EXTRA = 4, /* floats after a split's sums: its highest score and total weight */
     SCORE_RUN = 256,   /* sampling keeps the highest score of each such run of tokens */

@@ -107,7 +107,8 @@ __global__ void __launch_bounds__(THREADS)
     const int groups = (tile.position + end) / args.group, g = lane_index() / 4, held = tile.first_row - first_held;
     if (first >= end || groups <= args.wanted || held + end <= 0 || held + first >= SELECTED_ROWS)
         return;
-    const uint16_t *query = args.queries + size_t(tile.first_row + min(first + g, end - 1)) * args.heads * args.head_size;
+    const uint16_t *query =
+        args.queries + size_t(tile.first_row + min(first + g, end - 1)) * args.heads * args.head_size;
     auto key = [&](int group) {
         const int position = (min(group, groups - 1) + 1) * args.group - 1;
         return token_row(args, tile.pages[position / PAGE_TOKENS], position);

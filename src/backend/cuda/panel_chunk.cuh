@@ -100,7 +100,8 @@ class panel_chunk
                 copy_async(to + offset, from + offset, offset < available);
     }
 
-    // Calls use(block, octet, terms) for each block in order. The CPU's sum is the chain of fma(term, row's scale, sum).
+    // Calls use(block, octet, terms) for each block in order. The CPU's sum is the chain of fma(term, row's scale,
+    // sum).
     template <int OCTETS, typename Use>
     DEVICE void multiply(const octet_rows &rows, Use use) const
     {
@@ -236,7 +237,8 @@ class panel_chunk
         return {low.x, low.y, high.x, high.y};
     }
 
-    // Without sub-scales, totals are small enough to count in the low bits of ROUNDING_BIAS, which saves converting them.
+    // Without sub-scales, totals are small enough to count in the low bits of ROUNDING_BIAS, which saves converting
+    // them.
     DEVICE void add_step(octet_sums<int> &totals, int piece, const four_words &low, const four_words &high,
                          const uint32_t *inputs) const
     {
@@ -253,7 +255,8 @@ class panel_chunk
                                    inputs[1]);
 #pragma unroll
             for (int i = 0; i < 4; i++)
-                own[i] = SUB_BITS ? (piece ? own[i] : 0) + dots[i] * sub_scale(piece * 16 / GROUP, pair + i / 2) : dots[i];
+                own[i] =
+                    SUB_BITS ? (piece ? own[i] : 0) + dots[i] * sub_scale(piece * 16 / GROUP, pair + i / 2) : dots[i];
         }
     }
 

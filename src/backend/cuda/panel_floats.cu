@@ -26,7 +26,7 @@ __global__ void panel_embed_kernel(context ctx, const __grid_constant__ panel_st
             const int column = blockIdx.y * chunk.COLUMNS + 16 * i + lane_index() % 4 * 4;
             at<float4>(output + size_t(row) * stride + column) = column >= columns ? float4{}
                                                                  : given           ? at<float4>(given + column)
-                                                                                   : chunk.weights(i, token % 4) * scale;
+                                                                         : chunk.weights(i, token % 4) * scale;
         }
     });
 }
@@ -35,8 +35,8 @@ void launch_panel_embed(const struct launch *launch, const panel_stack *table, i
                         float scale, bool by_token)
 {
     const dim3 grid(launch->shape.rows, DIVIDE_UP(columns, coded_columns(layouts[table->layout].block)));
-    start_kernel<panel_embed_kernel>(launch, {"embed"}, grid, 32, stage_bytes({*table}), *table, columns, output, stride,
-                                     scale, by_token);
+    start_kernel<panel_embed_kernel>(launch, {"embed"}, grid, 32, stage_bytes({*table}), *table, columns, output,
+                                     stride, scale, by_token);
 }
 
 // A lane takes one output, and a warp eight rows.

@@ -1,5 +1,5 @@
-/* The kernels that repeat the CPU's arithmetic (docs/cpu.md) on its panels. Integer sums are exact in any order, and each
- * float operation is the CPU's own, so a row has the same bits wherever its matrix lives. */
+/* The kernels that repeat the CPU's arithmetic (docs/cpu.md) on its panels. Integer sums are exact in any order, and
+ * each float operation is the CPU's own, so a row has the same bits wherever its matrix lives. */
 #pragma once
 
 #include "backend/cuda/kernels.h"

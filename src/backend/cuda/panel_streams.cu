@@ -99,8 +99,9 @@ __global__ void __launch_bounds__(32 * MAX_WARPS, RESIDENT_WARPS / MAX_WARPS)
     if (task.is_padding())
         await_inputs(ctx);
     else
-        with_chunk(task.part->stack.layout,
-                   [&](auto chunk) INLINED { finished = stream_panel<decltype(chunk)>(ctx, args, task, relay, sums[0]); });
+        with_chunk(task.part->stack.layout, [&](auto chunk) INLINED {
+            finished = stream_panel<decltype(chunk)>(ctx, args, task, relay, sums[0]);
+        });
     if (finished)
         task.store(args, 0, sums);
 }

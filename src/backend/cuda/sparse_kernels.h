@@ -26,8 +26,8 @@ struct select_args {
     int stride, query_offset, key_offset;
     uint8_t *pages;
     size_t page_bytes;
-    uint16_t *queries; /* [rows][heads][head_size] */
-    float *scores;     /* [SELECTED_ROWS][32 * seen.words] */
+    uint16_t *queries;       /* [rows][heads][head_size] */
+    float *scores;           /* [SELECTED_ROWS][32 * seen.words] */
     struct seen_groups seen; /* with no bits, keys are only stored */
 };
 

@@ -22,7 +22,7 @@ void model_flags_offer(struct model_flags *model, struct flag_table *table)
          0, 0},
         {"draft-depth", FLAG_INT, &model->drafts.depth, "N", "always guess this many (default: as many as pay)", 1,
          MAX_DRAFTS},
-        {"kv", FLAG_CHOICE, &model->kv, "16|8", "bits of each cached key and value", 0, 0},
+        {"kv", FLAG_CHOICE, &model->kv, "16|8|4", "bits of each cached key and value", 0, 0},
         {0},
     };
     flag_table_add(table, flags);
@@ -69,7 +69,7 @@ bool model_flags_finish(struct model_flags *model, struct error *err)
 {
     if (model->quantize)
         model->options.quantize = strcasecmp(model->quantize, "q4") ? QUANTIZE_Q8 : QUANTIZE_Q4;
-    model->options.backend.kv_bytes = model->kv && !strcmp(model->kv, "8");
+    model->options.backend.kv_bits = model->kv ? (int)strtol(model->kv, NULL, 10) : 0;
     model->options.context = model->context;
     if (model->devices && !read_devices(model->devices, &model->options.backend.cards, err))
         return false;

@@ -15,5 +15,5 @@
         .scale = scale, .blend = blend, .exponentiate = exponentiate, .times_sigmoid = times_sigmoid,                  \
         .times_silu = times_silu, .convolve = convolve, .to_halves = to_halves, .to_bytes = to_bytes,                  \
         .scan = scan_state, .layer_norm = layer_norm, .soft_cap = soft_cap, .scale_and_bias = scale_and_bias,          \
-        .lane_softmax = lane_softmax, .quick_grids = LANES == 16,                                                      \
+        .lane_softmax = lane_softmax, .widen_nibbles = widen_nibbles, .quick_grids = LANES == 16,                      \
     }

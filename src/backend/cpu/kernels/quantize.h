@@ -22,6 +22,14 @@ static float to_bytes(int8_t *out, const float *x, int count)
     return quantize_block(x, count, out);
 }
 
+static void widen_nibbles(uint8_t *out, const uint8_t *bytes, int shift, int count)
+{
+    for (int i = 0; i < count; i += 4 * LANES) {
+        ivec levels = ivec_look_up(code_tables[TABLE_NONLINEAR], ivec_load(bytes + i) >> shift & 0x0f0f0f0f);
+        memcpy(out + i, &levels, sizeof levels);
+    }
+}
+
 /* Of the first two codes of each quad, and of the last two. */
 struct half_sums {
     int first, second;

@@ -19,6 +19,15 @@ INLINE ivec ivec_look_up_halves(const uint16_t *table, int count, ivec indices)
     return table[indices & 0xffff] | (uint32_t)table[indices >> 16] << 16;
 }
 
+/* Each byte of `indices` picks one of 16. */
+INLINE ivec ivec_look_up(const void *table, ivec indices)
+{
+    ivec found = 0;
+    UNROLLED (i, 4)
+        found |= (uint32_t)((const uint8_t *)table)[indices >> 8 * i & 15] << 8 * i;
+    return found;
+}
+
 INLINE vec vec_splat(float x)
 {
     return x;
