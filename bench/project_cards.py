@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Projects the 27b's speed onto GeForce cards, which it has never run on, from what its kernels execute on a Hopper card.
+"""Projects the 27b's speed onto GeForce cards, from what its kernels execute on a Hopper card.
 
 The counts in kernel_counts.json are of the code that those cards run (`--kernels portable-integer`). `--count` takes
 them again, which needs Nsight Compute. The Hopper rows show how far the same formula is from the times measured there.
@@ -113,7 +113,9 @@ def project() -> None:
 
     def print_row(label: str, card: Card, seconds: dict[str, float]) -> None:
         share = step_bytes / seconds["Decode"] / (card.gigabytes_a_second * 1e9)
-        print(f"| {label} | " + " | ".join(f"{STEPS[name][1] / seconds[name]:,.0f}" for name in STEPS), f"| {share:.0%} |")
+        print(
+            f"| {label} | " + " | ".join(f"{STEPS[name][1] / seconds[name]:,.0f}" for name in STEPS), f"| {share:.0%} |"
+        )
 
     print(f"| Tokens a second | {' | '.join(STEPS)} | Decode's share of the nominal bandwidth |\n|---|---|---|---|---|")
     for name, card in CARDS.items():

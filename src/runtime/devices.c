@@ -119,7 +119,8 @@ bool device_is_gpu(const struct backend_options *options)
 {
     if (!is_automatic(options))
         return !strcasecmp(options->name, "cuda");
-    return !(options->kernels && is_cpu_kernel_set(options->kernels)) && cuda_usable(&(struct error){0});
+    return !(options->kernels && is_cpu_kernel_set(options->kernels)) &&
+           (options->cards.count || cuda_usable(&(struct error){0}));
 }
 
 size_t device_free_bytes(const struct backend_options *options)

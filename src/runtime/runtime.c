@@ -179,8 +179,9 @@ struct backend *runtime_open(struct device *device, struct graph *graph, const s
     runtime->graph = *graph;
     runtime->holders = xcalloc((size_t)graph->value_count, sizeof *runtime->holders);
     *graph = (struct graph){0};
-    for (; device; device = device->next_card)
-        add_member(runtime, device);
+    add_member(runtime, device);
+    for (struct device *card = device->next_card; card; card = card->next_card)
+        add_member(runtime, card);
     assert(runtime->member_count == host_device(&runtime->graph));
     if (open_host(runtime, options, err) && runtime_load(runtime, err))
         return &runtime->backend;

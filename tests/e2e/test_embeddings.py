@@ -81,6 +81,15 @@ def test_the_emulated_gpu_agrees_with_the_cpu_and_with_itself(roton_emulated, se
     assert abs(together - expected).max() < 2.5e-3 * abs(expected).max()
 
 
+def test_a_quantised_encoder_runs_on_the_integer_path(roton, roton_emulated, folders):
+    texts, options = ["a", LONG[:90]], [folders("bert-mean"), "--quantize", "q8", "--context", 256]
+    with Server(roton_emulated, *options, "--kernels", "integer") as gpu, Server(roton, *options) as cpu:
+        got, expected = embed(gpu, texts), embed(cpu, texts)
+        assert np.array_equal(embed(gpu, texts[1:]), got[1:])
+    print(abs(got - expected).max() / abs(expected).max())
+    assert abs(got - expected).max() < 0.02 * abs(expected).max()
+
+
 def test_wordpiece_gives_the_ids_of_the_tokenizers_library(roton, tmp_path):
     source = json.loads(Path(hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", "tokenizer.json")).read_text())
     source |= {"truncation": None, "padding": None}

@@ -84,7 +84,11 @@ def folder(tmp_path_factory):
 def test_bits_are_the_golden_ones(build, folder, case):
     backend = os.environ.get("ROTON_TEST_BACKEND", "cpu")
     command = [build / "tests/check_digests", *arguments(folder, case), "--backend", backend]
-    assert subprocess.run(command, cwd=ROOT).returncode == 0
+    done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)
+    print(done.stdout, end="")
+    if done.stdout.startswith("the CUDA back end takes"):
+        pytest.skip(done.stdout)
+    assert done.returncode == 0
 
 
 @pytest.mark.parametrize("case", EMULATED_CASES)

@@ -48,7 +48,9 @@ def plan(build, model, *gpu_mib, host_mib=4096, kernels="float", quantize="none"
 def test_experts_leave_the_gpu_first(build, mixture):
     assert not plan(build, mixture, 4096)
     assert plan(build, mixture, 100) == {"cpu_layers": 2 * BLOCKS}
-    assert plan(build, mixture, 100, host_mib=40)["pages_experts"] and plan(build, mixture, host_mib=40)["pages_experts"]
+    assert (
+        plan(build, mixture, 100, host_mib=40)["pages_experts"] and plan(build, mixture, host_mib=40)["pages_experts"]
+    )
     assert set(next(p for mib in range(700, 500, -4) if (p := plan(build, mixture, mib)))) == {"experts"}
 
 
@@ -105,9 +107,8 @@ def test_experts_read_on_demand_give_the_same_bits(build, mixture, quantize):
     assert paged.weight_bytes < resident.weight_bytes / 4
 
 
-@pytest.mark.parametrize(("bits", "bound"), [(8, 0.01), (4, 0.5)])
+@pytest.mark.parametrize(("bits", "bound"), [(8, 0.01), (4, 0.035)])
 def test_narrow_keys_stay_close_and_exact(build, roton, tiny_model, bits, bound):
     divergence = mean_kl(*(run_roton(build, tiny_model, TOKENS, kv=own).logits for own in (16, bits)))
-    print(divergence)
     assert 0 < divergence < bound
     subprocess.run([roton, "check", tiny_model, "--kv", str(bits), "--quick", "--threads", "1"], check=True)

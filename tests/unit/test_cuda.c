@@ -356,13 +356,13 @@ static void attention_over_nibbles_agrees(void **state)
 {
     (void)state;
     const struct gpu_case cases[] = {
-        {"kv4-attention-256", 0.5,
+        {"kv4-attention-256", 0.25,
          .shape = {"a", LAYOUT_F16, LAYOUT_F16, 100, 64, .heads = SIZE(2, 12), .kv_heads = SIZE(1, 2), .head_size = 256,
                    .kv_bits = 4}},
-        {"kv4-attention-64", 0.5,
+        {"kv4-attention-64", 0.19,
          .shape = {"a", LAYOUT_F16, LAYOUT_F16, 100, 100, .heads = 6, .kv_heads = 2, .head_size = 64,
                    .plain_attention = true, .kv_bits = 4}},
-        {"kv4-latent", 0.5,
+        {"kv4-latent", 0.28,
          .shape = {"l", LAYOUT_F16, LAYOUT_F16, 100, 64, .heads = 1, .head_size = 32, .latent = 512, .kv_bits = 4}},
     };
     check_cases(cases, COUNT_OF(cases), (struct emulated_work){{100}, .scored_rows = 20, .random_spans = true});

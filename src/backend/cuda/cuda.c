@@ -79,7 +79,7 @@ static void close_gpu(struct device *device)
     for (int i = 0; device->graph && i < device->graph->weights_count; i++)
         if (device->graph->weights[i]->device == device->index)
             free(device->graph->weights[i]->loaded);
-    for (int i = 0; gpu->ops && i < device->graph->op_count; i++)
+    for (int i = 0; device->graph && gpu->ops && i < device->graph->op_count; i++)
         free(gpu->ops[i].hosted);
     cudaFree(gpu->batch_memory);
     if (gpu->launch.stream)

@@ -161,7 +161,7 @@ bool upload_fragments(struct gpu *gpu, const struct weights *weights, int first,
                       struct error *err)
 {
     struct packed_matrix *matrix = &loaded->runs[loaded->run_count].matrix;
-    struct part_job jobs[MAX_PARTS];
+    struct part_job jobs[MAX_PARTS] = {0};
     plan_parts(weights, first, count, jobs, loaded);
     loaded->runs[loaded->run_count++].first_column = loaded->width;
     loaded->width += matrix->rows;
