@@ -86,8 +86,7 @@ def test_a_quantised_encoder_runs_on_the_integer_path(roton, roton_emulated, fol
     with Server(roton_emulated, *options, "--kernels", "integer") as gpu, Server(roton, *options) as cpu:
         got, expected = embed(gpu, texts), embed(cpu, texts)
         assert np.array_equal(embed(gpu, texts[1:]), got[1:])
-    print(abs(got - expected).max() / abs(expected).max())
-    assert abs(got - expected).max() < 0.02 * abs(expected).max()
+    assert abs(got - expected).max() < 0.008 * abs(expected).max()
 
 
 def test_wordpiece_gives_the_ids_of_the_tokenizers_library(roton, tmp_path):

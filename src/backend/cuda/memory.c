@@ -179,7 +179,7 @@ static void plan_op(struct gpu *gpu, struct op *op, const struct memory_plan *pl
         attention_args_of(gpu, op, plan, &measure);
     else if (op->kind == OP_SELECT_KEYS)
         plan_selection(gpu, op, plan, scratch, &measure);
-    else if (op->weights && op->weights->heads)
+    else if (op->kind == OP_PRODUCT && op->weights->heads)
         plan_heads(gpu, op, plan, scratch, &measure);
     else if (op->kind == OP_SCAN)
         recurrent_args_of(op, plan, &measure);

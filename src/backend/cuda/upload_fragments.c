@@ -108,25 +108,23 @@ static void send_part(struct gpu *gpu, struct part_job *job, uint8_t *tiles)
     }
 }
 
-/* Fills in the jobs and all of the matrix but its memory. */
-static void plan_parts(const struct weights *weights, int first, int count, struct part_job *jobs,
-                       struct gpu_weights *loaded)
+/* Fills in the jobs, and returns all of the matrix but its memory. */
+static struct packed_matrix plan_parts(const struct weights *weights, int first, int count, struct part_job *jobs,
+                                       struct gpu_weights *loaded)
 {
     const struct matrix_source *sources = weights->matrices;
-    struct packed_matrix *matrix = &loaded->runs[loaded->run_count].matrix;
     bool whole = count == weights->count;
     int columns = ROUND_UP(sources->columns, BLOCK_COLUMNS), activated = activated_matrices(weights->activation);
     if (!whole || !is_fused_activation(weights->activation) ||
         (activated == 2 && sources[0].layout != sources[1].layout))
         activated = 0;
-    *matrix = (struct packed_matrix){.blocks = columns / BLOCK_COLUMNS, .stack = stack_of(weights)};
+    struct packed_matrix matrix = {.blocks = columns / BLOCK_COLUMNS, .stack = stack_of(weights)};
     /* A product with few rows and few outputs would leave most of the device idle, unless its sums are cut. */
-    matrix->segments =
-        whole && weights->split_sums && !sources->bias ? MAX(1, MIN(matrix->blocks / 2, MAX_SEGMENTS)) : 1;
+    matrix.segments = whole && weights->split_sums && !sources->bias ? MAX(1, MIN(matrix.blocks / 2, MAX_SEGMENTS)) : 1;
     for (int i = first; i < first + count;) {
         enum layout_id layout = sources[i].layout;
-        struct part_job *job = &jobs[matrix->part_count];
-        *job = (struct part_job){.sources = &sources[i], .stack = matrix->stack, .layout = layout};
+        struct part_job *job = &jobs[matrix.part_count];
+        *job = (struct part_job){.sources = &sources[i], .stack = matrix.stack, .layout = layout};
         job->paired = i == 0 && activated == 2;
         job->padded_columns = columns;
         job->tile_bytes = tile_bytes(layout, columns);
@@ -136,15 +134,16 @@ static void plan_parts(const struct weights *weights, int first, int count, stru
                        : i < activated ? activated
                                        : count;
              i < end && sources[i].layout == layout; i++) {
-            loaded->parts[i] = loaded->width + matrix->rows + job->rows;
+            loaded->parts[i] = loaded->width + matrix.rows + job->rows;
             job->rows += source_rows(job, job->source_count++);
         }
         size_t bytes = (size_t)(padded_rows(job) / TILE_ROWS) * job->tile_bytes;
-        matrix->parts[matrix->part_count++] = (struct matrix_part){NULL, bytes, layout, matrix->rows};
-        matrix->rows += padded_rows(job);
-        matrix->bytes += (size_t)matrix->stack * bytes;
-        matrix->largest_chunk = MAX(matrix->largest_chunk, chunk_bytes(format_of(layout)));
+        matrix.parts[matrix.part_count++] = (struct matrix_part){NULL, bytes, layout, matrix.rows};
+        matrix.rows += padded_rows(job);
+        matrix.bytes += (size_t)matrix.stack * bytes;
+        matrix.largest_chunk = MAX(matrix.largest_chunk, chunk_bytes(format_of(layout)));
     }
+    return matrix;
 }
 
 static void gather_biases(const struct part_job *job)
@@ -161,8 +160,8 @@ bool upload_fragments(struct gpu *gpu, const struct weights *weights, int first,
                       struct error *err)
 {
     struct packed_matrix *matrix = &loaded->runs[loaded->run_count].matrix;
-    struct part_job jobs[MAX_PARTS] = {0};
-    plan_parts(weights, first, count, jobs, loaded);
+    struct part_job jobs[MAX_PARTS];
+    *matrix = plan_parts(weights, first, count, jobs, loaded);
     loaded->runs[loaded->run_count++].first_column = loaded->width;
     loaded->width += matrix->rows;
     size_t pairs = (size_t)matrix->stack * (size_t)matrix->rows / 2, finish_bytes = pairs * sizeof *matrix->finishes;
