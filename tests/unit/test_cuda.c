@@ -351,7 +351,8 @@ static void attention_over_bytes_agrees(void **state)
     check_cases(cases, COUNT_OF(cases), (struct emulated_work){.lengths = {150}});
 }
 
-/* The CPU's scales are for whole heads, so its errors are others, and the reference keeps 16 bits. */
+/* The CPU's scales are for whole heads, so its errors are others, and the reference keeps 16 bits.
+ * No card has run these, so the bounds are the emulator's. */
 static void attention_over_nibbles_agrees(void **state)
 {
     (void)state;
