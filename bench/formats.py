@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Compare the bytes a second that decoding reads from a GGUF file, an MLX folder and an NVFP4 folder.
+"""Compare the bytes a second that decoding reads from a GGUF file, and from MLX, NVFP4 and FP8 folders.
 
 The GGUF file must have Qwen3.5-4B's shape, whose head is tied, so that a token reads the whole file. The folders are
 written here with that shape and random weights. Other options go to `roton bench`.
@@ -55,6 +55,11 @@ def as_mlx(name: str, rows: int, columns: int) -> list[Tensor]:
 def as_nvfp4(name: str, rows: int, columns: int) -> list[Tensor]:
     scales = (f"{name}.weight_scale", "F8_E4M3", (rows, columns // 16), b"\x38" * 4096)
     return [(f"{name}.weight", "U8", (rows, columns // 2), NOISE), scales, floats(f"{name}.weight_scale_2", (), 0.007)]
+
+
+def as_fp8(name: str, rows: int, columns: int) -> list[Tensor]:
+    scales = floats(f"{name}.weight_scale_inv", (math.ceil(rows / 128), columns // 128), 0.0002)
+    return [(f"{name}.weight", "F8_E4M3", (rows, columns), NOISE), scales]
 
 
 def mixer(scope: str, attends: bool, matrix: Encoder) -> Iterator[Tensor]:
@@ -119,7 +124,7 @@ def main() -> None:
             print(f"| {name} | {backend} | {rate:.1f} tokens/s | {speed:.1f} GB/s | {share:.0%} |", flush=True)
 
     measure("Q4_K_M", args.gguf, args.gguf)
-    for name, matrix in ("MLX, 4 bits", as_mlx), ("NVFP4", as_nvfp4):
+    for name, matrix in ("MLX, 4 bits", as_mlx), ("NVFP4", as_nvfp4), ("FP8", as_fp8):
         with tempfile.TemporaryDirectory() as folder:
             measure(name, Path(folder), write_folder(Path(folder), matrix))
 

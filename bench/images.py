@@ -76,19 +76,30 @@ def timed(client: Client, messages: list[dict[str, Any]]) -> tuple[float, int]:
     return time.perf_counter() - start, tokens
 
 
+def two_turns(client: Client, subject: dict[str, Any]) -> tuple[tuple[float, int], float]:
+    """The first turn's seconds and tokens, and the next turn's seconds."""
+    question = {"type": "text", "text": "What is wrong on this screen?"}
+    messages: list[dict[str, Any]] = [{"role": "user", "content": [subject, question]}]
+    first = timed(client, messages)
+    messages += [{"role": "assistant", "content": "A button."}, {"role": "user", "content": "Which?"}]
+    return first, timed(client, messages)[0]
+
+
 def measure(name: str, command: list[object], args: argparse.Namespace) -> None:
-    firsts, nexts = [], []
+    """A text of as many tokens shows how much of the next turn's time is the screenshot's."""
+    firsts, nexts, controls = [], [], []
     with serving(command) as client:
         for seed in range(args.rounds):
             image = {"type": "image_url", "image_url": {"url": screenshot(args.width, args.height, seed)}}
-            messages: list[dict[str, Any]] = [
-                {"role": "user", "content": [image, {"type": "text", "text": "What is wrong on this screen?"}]}
-            ]
-            firsts.append(timed(client, messages))
-            messages += [{"role": "assistant", "content": "A button."}, {"role": "user", "content": "Which?"}]
-            nexts.append(timed(client, messages))
-    (first, tokens), (later, _) = min(firsts), min(nexts)
-    print(f"| {name} | {tokens} | {first:.3f} | {later:.3f} | {later / first:.1%} |", flush=True)
+            first, later = two_turns(client, image)
+            firsts.append(first)
+            nexts.append(later)
+            controls.append(two_turns(client, {"type": "text", "text": str(seed) + " screen" * first[1]})[1])
+    (seconds, tokens), later, control = min(firsts), min(nexts), min(controls)
+    print(
+        f"| {name} | {tokens} | {seconds:.3f} | {later:.4f} | {control:.4f} | {(later - control) / seconds:.1%} |",
+        flush=True,
+    )
 
 
 def main() -> None:
@@ -109,7 +120,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         tower = Path(folder) / "tower.gguf"
         write_tower(tower, args.tower, text_width, gguf.GGMLQuantizationType[args.type])
-        print("| Engine | Prompt tokens | First token, s | On the next turn, s | Its share |\n|---|---|---|---|---|")
+        print("| Engine | Prompt tokens | First token, s | Next turn, s | After text, s | The difference's share |")
+        print("|---|---|---|---|---|---|")
         shared = ["--mmproj", tower, "--threads", args.threads]
         measure("Roton", [args.roton, "serve", args.model, *shared, "--context", 8192, "--cache-disk", 0], args)
         if args.llama_server:

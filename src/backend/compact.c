@@ -1,4 +1,4 @@
-#include "backend/compact.h"
+#include "backend/compact_format.h"
 
 #define COMPACT_ENTRY(id, ...) [id] = {__VA_ARGS__},
 const struct compact compacts[COMPACT_COUNT] = {COMPACT_FORMS(COMPACT_ENTRY)};
@@ -13,7 +13,7 @@ size_t compact_bytes(const struct matrix_source *source)
 {
     const struct compact *form = source->compact;
     size_t weights = (size_t)source->rows * (size_t)source->columns;
-    if (form && !layouts[source->layout].block)
+    if (fp8_form_of(source))
         return weights + (form == &fp8_compacts[FP8_PLAIN] ? 0 : weights / MX_BLOCK);
     if (form && form->grid)
         return weights / 256 * (size_t)(2 + 4 * compact_words(form));

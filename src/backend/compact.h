@@ -70,27 +70,10 @@ static inline uint16_t e4m3_over_256(uint8_t code)
     return (uint16_t)((code & 0x80) << 8 | (code & 0x7f) << 7);
 }
 
+static inline const struct compact *fp8_form_of(const struct matrix_source *source)
+{
+    return layouts[source->layout].block ? NULL : source->compact;
+}
+
 /* What a device that keeps the compact form needs for a matrix, if it has one; as layout_bytes otherwise. */
 size_t compact_bytes(const struct matrix_source *source);
-
-/* Of the 256 columns of a form with a grid, as words of 32 bits: */
-static inline int compact_index_words(const struct compact *form)
-{
-    return 256 / form->point_columns * form->index_bits / 32;
-}
-
-static inline int compact_sign_words(const struct compact *form)
-{
-    return form->signs == SIGNS_BY_RUN ? 0 : form->signs == SIGNS_BY_POINT ? 1 : 8;
-}
-
-/* A sub-scale takes 4 bits, and even signs leave room for one in each run. */
-static inline int compact_sub_words(const struct compact *form)
-{
-    return form->run_subs - (form->signs == SIGNS_EVEN);
-}
-
-static inline int compact_words(const struct compact *form)
-{
-    return compact_index_words(form) + compact_sign_words(form) + compact_sub_words(form);
-}

@@ -23,6 +23,7 @@ static inline int ngram_heads(const struct ngram_hash *hash)
 struct ngram_table {
     struct ngram_hash hash;
     int columns;
-    void (*prefetch)(const struct ngram_table *table, int row);      /* from any thread; it does not wait */
-    void (*read)(struct ngram_table *table, int row, float *values); /* from one thread at a time */
+    /* From any thread. The first does not wait, and the second lays the rows side by side. */
+    void (*prefetch)(struct ngram_table *table, int row);
+    void (*read)(const struct ngram_table *table, const int *rows, int count, float *values);
 };

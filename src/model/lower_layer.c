@@ -340,8 +340,7 @@ static int add_expert_branches(struct lowering *l, int x, int normed)
     const struct experts_spec *spec = &lowered_spec(l)->experts;
     const struct branch_norms *norms = &spec->branch_norms;
     int routed_input = add_norm(l, x, norms->routed_input);
-    struct weights *router = layer_weights(l, NULL, (struct weights){{spec->router}, .count = 1});
-    int logits = add_product(l, "experts: router", add_norm(l, x, norms->router), router);
+    int logits = add_settled_product(l, "experts: router", add_norm(l, x, norms->router), spec->router);
     /* After the router, so that a GPU can run it while the CPU runs experts. */
     int shared = add_norm(l, add_ffn(l, &spec->shared, normed), norms->shared_output);
     struct op combine = add_routed(l, logits, 0, routed_input);

@@ -15,8 +15,10 @@ int add_stream_mix(struct lowering *l, int x, int *gates)
     const struct streams_spec *streams = &spec->streams;
     struct shared_parts *shared = &l->shared[l->layer];
     int normed = add_stream_norm(l, x, spec->norm);
-    struct weights narrow = {
-        {streams->down, streams->inject}, streams->inject.rows ? 2 : 1, .activation = ACTIVATION_SILU};
+    struct weights narrow = {{streams->down, streams->inject},
+                             streams->inject.rows ? 2 : 1,
+                             .activation = ACTIVATION_SILU,
+                             .split_sums = true};
     struct op down = product_of(l, "streams: down", normed, NO_VALUE, layer_weights(l, &shared->streams_down, narrow));
     *gates = add_op(l, down);
     struct weights *up = layer_weights(l, &shared->streams_up, (struct weights){{streams->up}, .count = 1});

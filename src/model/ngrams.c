@@ -1,6 +1,7 @@
 #include "model/ngrams.h"
 
 #include <limits.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
@@ -8,6 +9,8 @@
 
 /* Hashing the whole table would read tens of gigabytes at every start, so the fingerprint takes only so many rows. */
 enum { FINGERPRINT_ROWS = 256 };
+
+enum { ASKED_BYTES = 4096, ASKED_PAGES = 1 << 18 }; /* the last gibibyte, which the page cache probably still has */
 
 struct shard {
     struct stored_weights weights;
@@ -19,7 +22,7 @@ struct stored_table {
     struct shard *shards;
     int shard_count, rows;
     float scale;
-    struct matrix_row unpacked;
+    _Atomic uint32_t asked[ASKED_PAGES];
 };
 
 static const struct name key_name = {"ple.key_proj.weight", "ple_key.weight"};
@@ -35,28 +38,44 @@ static const struct shard *shard_of(const struct stored_table *stored, int row)
     return &stored->shards[low];
 }
 
-static void prefetch_row(const struct ngram_table *table, int row)
+/* Asking takes a system call, which for a page that is in memory costs more than reading its row. */
+static bool was_asked_for(struct stored_table *stored, const void *bytes)
 {
-    const struct shard *shard = shard_of((const struct stored_table *)table, row);
-    for (enum part_role role = 0; role < MAX_PARTS && shard->weights.parts[role].tensor; role++)
-        if (shard->weights.parts[role].sharing_rows == 1)
-            file_prefetch(stored_row(&shard->weights, role, row - shard->first_row),
-                          shard->weights.parts[role].row_bytes);
+    uint32_t page = (uint32_t)((uintptr_t)bytes / ASKED_BYTES);
+    _Atomic uint32_t *slot = &stored->asked[page % ASKED_PAGES];
+    return *slot == page || atomic_exchange(slot, page) == page;
 }
 
-static void read_row(struct ngram_table *table, int row, float *values)
+static void prefetch_row(struct ngram_table *table, int row)
 {
     struct stored_table *stored = (struct stored_table *)table;
     const struct shard *shard = shard_of(stored, row);
-    shard->weights.unpack(&shard->weights, row - shard->first_row, &stored->unpacked);
-    stored->unpacked.row_scale *= stored->scale;
-    matrix_row_values(&stored->unpacked, shard->weights.layout, table->columns, values);
+    for (enum part_role role = 0; role < MAX_PARTS && shard->weights.parts[role].tensor; role++) {
+        const uint8_t *bytes = stored_row(&shard->weights, role, row - shard->first_row);
+        size_t size = shard->weights.parts[role].row_bytes;
+        if (shard->weights.parts[role].sharing_rows == 1 &&
+            was_asked_for(stored, bytes) + was_asked_for(stored, bytes + size - 1) < 2)
+            file_prefetch(bytes, size);
+    }
+}
+
+static void read_rows(const struct ngram_table *table, const int *rows, int count, float *values)
+{
+    const struct stored_table *stored = (const struct stored_table *)table;
+    struct matrix_row unpacked = matrix_row_new(table->columns);
+    for (int i = 0; i < count; i++, values += table->columns) {
+        const struct shard *shard = shard_of(stored, rows[i]);
+        unpacked.row_scale = 1;
+        shard->weights.unpack(&shard->weights, rows[i] - shard->first_row, &unpacked);
+        unpacked.row_scale *= stored->scale;
+        matrix_row_values(&unpacked, shard->weights.layout, table->columns, values);
+    }
+    matrix_row_free(&unpacked);
 }
 
 void ngram_table_free(struct ngram_table *table)
 {
     struct stored_table *stored = (struct stored_table *)table;
-    matrix_row_free(&stored->unpacked);
     free(stored->shards);
     free(stored);
 }
@@ -176,20 +195,19 @@ static void sample_for_fingerprint(struct reader *reader, struct stored_table *s
     struct ngram_table *table = &stored->table;
     memcpy(new_vector(reader, sizeof table->hash / sizeof(float)), &table->hash, sizeof table->hash);
     float *values = new_vector(reader, FINGERPRINT_ROWS * (size_t)table->columns);
+    int rows[FINGERPRINT_ROWS];
     for (int64_t i = 0; i < FINGERPRINT_ROWS; i++)
-        prefetch_row(table, (int)(i * stored->rows / FINGERPRINT_ROWS));
-    for (int64_t i = 0; i < FINGERPRINT_ROWS; i++)
-        read_row(table, (int)(i * stored->rows / FINGERPRINT_ROWS), values + i * table->columns);
+        prefetch_row(table, rows[i] = (int)(i * stored->rows / FINGERPRINT_ROWS));
+    read_rows(table, rows, FINGERPRINT_ROWS, values);
 }
 
 static struct ngram_table *take_table(struct reader *reader)
 {
     struct stored_table *stored = xcalloc(1, sizeof *stored);
     struct ngram_table *table = &stored->table;
-    table->prefetch = prefetch_row, table->read = read_row;
+    table->prefetch = prefetch_row, table->read = read_rows;
     read_hash(reader, &table->hash);
     table->columns = read_columns(reader, MAX(ngram_heads(&table->hash), 1));
-    stored->unpacked = matrix_row_new(table->columns);
     take_shards(reader, stored);
     check_hash(reader, &table->hash, (uint64_t)stored->rows);
     if (!reader->failed)

@@ -8,8 +8,8 @@ enum { LEAST_CONTEXT = 8192, USUAL_CONTEXT = 65536 };
 
 /* In bytes. */
 struct demand {
-    size_t weights, routed; /* the first includes the second, the routed experts */
-    size_t compact;         /* the weights, where a CPU that is short of memory keeps them in compact forms */
+    size_t weights;         /* where types of under 4 bits are held in 4 */
+    size_t compact, routed; /* the same in their compact forms; and of that, the routed experts */
     size_t token, state;
     size_t scratch; /* on a GPU. An estimate: the device knows its own only after loading */
 };

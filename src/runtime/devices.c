@@ -106,7 +106,7 @@ struct device *device_fit(struct device *device, const struct graph *graph, cons
         if (!(device = cuda_open(&own, 0, err)))
             return NULL;
     }
-    limits->quick_grids = device->can.quick_grids;
+    limits->quick_grids = device->can.host_memory ? device->can.quick_grids : cpu_has_quick_grids();
     limits->cpu_products = device->can.cpu_products;
     limits->unified = device->can.unified;
     if (!splits || add_cards(device, graph, &own, limits, err))

@@ -10,11 +10,22 @@ bool weights_are_coded(const struct weights *weights)
     return !weights->dot;
 }
 
-size_t weights_bytes(const struct weights *weights, bool compact)
+static bool is_kept(const struct matrix_source *m, enum kept_forms kept)
+{
+    return m->compact && kept >= (fp8_form_of(m) ? KEEPS_FP8 : m->compact->grid ? KEEPS_ALL : KEEPS_GRIDLESS);
+}
+
+void expand_forms(struct weights *weights, enum kept_forms kept)
+{
+    for (struct matrix_source *m = weights->matrices; m < weights->matrices + weights->count; m++)
+        m->compact = is_kept(m, kept) ? m->compact : NULL;
+}
+
+size_t weights_bytes(const struct weights *weights, enum kept_forms kept)
 {
     size_t bytes = 0;
     for (const struct matrix_source *m = weights->matrices; m < weights->matrices + weights->count; m++)
-        bytes += compact ? compact_bytes(m) : layout_bytes(m->layout, (size_t)m->rows * (size_t)m->columns);
+        bytes += is_kept(m, kept) ? compact_bytes(m) : layout_bytes(m->layout, (size_t)m->rows * (size_t)m->columns);
     return bytes / 64 * 65; /* with padding */
 }
 
@@ -84,13 +95,9 @@ static void route_early(struct graph *graph, int layer)
 
 void offload_layer(struct graph *graph, int layer, enum offload_kind kind)
 {
-    for (const struct op *op = graph->ops; op < graph->ops + graph->op_count; op++) {
-        if (op->layer != layer || offload_kind_of(graph, op) != kind)
-            continue;
-        op->weights->device = host_device(graph), op->weights->offloaded = true;
-        for (int i = 0; i < op->weights->count; i++)
-            op->weights->matrices[i].compact = NULL; /* the GPU reads these panels too */
-    }
+    for (const struct op *op = graph->ops; op < graph->ops + graph->op_count; op++)
+        if (op->layer == layer && offload_kind_of(graph, op) == kind)
+            op->weights->device = host_device(graph), op->weights->offloaded = true;
     if (kind == OFFLOAD_EXPERTS)
         route_early(graph, layer);
 }
@@ -106,5 +113,5 @@ void page_experts(struct graph *graph, int layer, double share)
 {
     for (int i = 0; i < graph->weights_count; i++)
         if (graph->weights[i]->layer == layer && graph->weights[i]->experts)
-            graph->weights[i]->paging_bytes = (size_t)((double)weights_bytes(graph->weights[i], true) * share) + 1;
+            graph->weights[i]->paging_bytes = (size_t)((double)weights_bytes(graph->weights[i], KEEPS_ALL) * share) + 1;
 }

@@ -16,8 +16,13 @@ enum offload_kind offload_kind_of(const struct graph *graph, const struct op *op
 
 bool weights_are_coded(const struct weights *weights);
 
-/* Only the CPU keeps compact forms. */
-size_t weights_bytes(const struct weights *weights, bool compact);
+/* Which compact forms (backend/compact.h) a device keeps. Every device keeps FP8's. */
+enum kept_forms { KEEPS_FP8, KEEPS_GRIDLESS, KEEPS_ALL };
+
+size_t weights_bytes(const struct weights *weights, enum kept_forms kept);
+
+/* So that the weights are loaded in their layouts, unless their forms are kept. */
+void expand_forms(struct weights *weights, enum kept_forms kept);
 
 /* Weights that another layer also uses, such as a tied embedding, are loaded on both devices. */
 void move_layer(struct graph *graph, int layer, int device);

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "backend/compact.h"
 #include "base/log.h"
 #include "runtime/moves.h"
 
@@ -18,7 +17,9 @@ enum { LEAST_STATES = 2, USUAL_STATES = 8 };
 
 /* What a layer needs, in bytes, and what has been decided for it. */
 struct layer_needs {
-    size_t weights, offloadable[OFFLOAD_KINDS]; /* the first includes the others */
+    struct weight_bytes {
+        size_t all, offloadable[OFFLOAD_KINDS];
+    } gpu, host; /* as each would hold them */
     size_t token, state;
     int experts_used;
     bool float_experts;
@@ -34,14 +35,15 @@ struct planner {
     int count, hidden;
     size_t shared_table; /* an embedding that the first card needs as well as the main one */
     struct placement_limits limits;
+    enum kept_forms gpu_keeps, host_keeps;
     int card; /* that is being planned */
     double cached[MAX_CARDS];
 };
 
 static void count_pool(struct layer_needs *layer, const struct state_pool *pool, int kv_bits)
 {
-    size_t token = (size_t)pool->kv_heads * (size_t)pool->head_size * (size_t)(kv_bits ? kv_bits : 16) /
-                   (pool->latent_size ? 8 : 4);
+    int bits = kv_bits ? MAX(kv_bits, pool->key_group ? 8 : 0) : 16; /* sparse attention may take no fewer */
+    size_t token = (size_t)pool->kv_heads * (size_t)pool->head_size * (size_t)bits / (pool->latent_size ? 8 : 4);
     if (pool->kind == POOL_KV)
         layer->token += token;
     else if (pool->kind == POOL_WINDOW_KV)
@@ -54,10 +56,11 @@ static void count_op(struct planner *p, const struct graph *graph, const struct 
 {
     struct layer_needs *layer = &p->layers[op->layer];
     enum offload_kind kind = offload_kind_of(graph, op);
-    bool on_gpu = p->limits.gpu_bytes[MAIN_DEVICE];
     layer->movable |= op->movable;
-    if (kind != OFFLOAD_NEVER)
-        layer->offloadable[kind] += weights_bytes(op->weights, !on_gpu);
+    if (kind != OFFLOAD_NEVER) {
+        layer->gpu.offloadable[kind] += weights_bytes(op->weights, p->gpu_keeps);
+        layer->host.offloadable[kind] += weights_bytes(op->weights, p->host_keeps);
+    }
     layer->float_experts |= kind == OFFLOAD_EXPERTS && !weights_are_coded(op->weights);
     if (op->pool && op->pool->layer != op->layer)
         p->layers[op->pool->layer].stays_on_main = true;
@@ -66,14 +69,33 @@ static void count_op(struct planner *p, const struct graph *graph, const struct 
     if (op->kind == OP_EMBED && !op->embed.by_token)
         p->hidden = graph->values[op->out].width;
     if (op > graph->ops && op->weights && op->weights == graph->ops->weights)
-        p->shared_table = weights_bytes(op->weights, false);
+        p->shared_table = weights_bytes(op->weights, p->gpu_keeps);
+}
+
+static size_t graph_bytes(const struct graph *graph, enum kept_forms kept)
+{
+    size_t bytes = 0;
+    for (int i = 0; i < graph->weights_count; i++)
+        bytes += weights_bytes(graph->weights[i], kept);
+    return bytes;
+}
+
+/* Looking grids up in memory makes a CPU's decoding several times slower, which is worth it only when memory is short.
+ */
+static enum kept_forms forms_for_host(const struct graph *graph, struct placement_limits limits)
+{
+    bool is_short = graph_bytes(graph, KEEPS_FP8) > limits.gpu_bytes[MAIN_DEVICE] + limits.host_bytes / 2;
+    return limits.quick_grids || is_short ? KEEPS_ALL : KEEPS_GRIDLESS;
 }
 
 static struct planner planner_for(const struct graph *graph, struct placement_limits limits)
 {
     struct planner p = {xcalloc((size_t)graph->layer_count, sizeof *p.layers), graph->layer_count, .limits = limits};
-    for (int i = 0; i < graph->weights_count; i++)
-        p.layers[graph->weights[i]->layer].weights += weights_bytes(graph->weights[i], !limits.gpu_bytes[MAIN_DEVICE]);
+    p.gpu_keeps = limits.cpu_products ? KEEPS_ALL : KEEPS_FP8, p.host_keeps = forms_for_host(graph, limits);
+    for (int i = 0; i < graph->weights_count; i++) {
+        p.layers[graph->weights[i]->layer].gpu.all += weights_bytes(graph->weights[i], p.gpu_keeps);
+        p.layers[graph->weights[i]->layer].host.all += weights_bytes(graph->weights[i], p.host_keeps);
+    }
     for (int i = 0; i < graph->pool_count; i++)
         count_pool(&p.layers[graph->pools[i]->layer], graph->pools[i], limits.kv_bits);
     for (const struct op *op = graph->ops; op < graph->ops + graph->op_count; op++)
@@ -81,11 +103,11 @@ static struct planner planner_for(const struct graph *graph, struct placement_li
     return p;
 }
 
-static size_t offloaded_bytes(const struct layer_needs *layer)
+static size_t offloaded_bytes(const struct layer_needs *layer, const struct weight_bytes *held)
 {
     size_t bytes = 0;
     for (int kind = 0; kind < OFFLOAD_KINDS; kind++)
-        bytes += layer->offloaded[kind] ? layer->offloadable[kind] : 0;
+        bytes += layer->offloaded[kind] ? held->offloadable[kind] : 0;
     return bytes;
 }
 
@@ -103,12 +125,11 @@ static struct demand gpu_demand(const struct planner *p)
     for (const struct layer_needs *layer = p->layers; layer < p->layers + p->count; layer++) {
         if (layer->moved || layer->card != p->card)
             continue;
-        size_t routed = layer->offloadable[OFFLOAD_EXPERTS];
-        demand.weights += layer->weights - offloaded_bytes(layer) + (size_t)((double)routed * cached_share(p, layer));
-        demand.routed += layer->offloaded[OFFLOAD_EXPERTS] ? 0 : routed;
+        double cached = (double)layer->host.offloadable[OFFLOAD_EXPERTS] * cached_share(p, layer);
+        demand.weights += layer->gpu.all - offloaded_bytes(layer, &layer->gpu) + (size_t)cached;
         demand.token += layer->token;
         demand.state += layer->state;
-        streamed = MAX(streamed, offloaded_bytes(layer));
+        streamed = MAX(streamed, offloaded_bytes(layer, &layer->host));
         streams_experts |= layer->offloaded[OFFLOAD_EXPERTS];
         experts_used = MAX(experts_used, (size_t)layer->experts_used);
     }
@@ -122,11 +143,12 @@ static struct demand gpu_demand(const struct planner *p)
 
 struct demand placement_demand(const struct graph *graph, int kv_bits)
 {
-    struct planner p = planner_for(graph, (struct placement_limits){.gpu_bytes = {SIZE_MAX}, .kv_bits = kv_bits});
+    struct planner p =
+        planner_for(graph, (struct placement_limits){.gpu_bytes = {SIZE_MAX}, .kv_bits = kv_bits, .quick_grids = true});
     struct demand demand = gpu_demand(&p);
+    for (int i = 0; i < p.count; i++)
+        demand.compact += p.layers[i].host.all, demand.routed += p.layers[i].host.offloadable[OFFLOAD_EXPERTS];
     free(p.layers);
-    for (int i = 0; i < graph->weights_count; i++)
-        demand.compact += weights_bytes(graph->weights[i], true);
     return demand;
 }
 
@@ -152,7 +174,7 @@ static void split_over_cards(struct planner *p, int cards)
     double *sizes = xcalloc((size_t)p->count, sizeof *sizes);
     for (int i = 0; i < p->count; i++)
         total += sizes[i] =
-            (double)(p->layers[i].weights + p->layers[i].state * USUAL_STATES) + (double)p->layers[i].token * context;
+            (double)(p->layers[i].gpu.all + p->layers[i].state * USUAL_STATES) + (double)p->layers[i].token * context;
     total += (double)p->shared_table;
     int last_movable = p->count - 1, layer = 0;
     while (last_movable && !p->layers[last_movable].movable)
@@ -173,7 +195,7 @@ static bool offload_until_it_fits(struct planner *p, enum offload_kind kind, boo
 {
     bool any = false;
     for (struct layer_needs *layer = p->layers; layer < p->layers + p->count && !fits(p, usual); layer++)
-        if (layer->card == p->card && layer->offloadable[kind])
+        if (layer->card == p->card && layer->gpu.offloadable[kind])
             any = layer->offloaded[kind] = true;
     return any;
 }
@@ -197,7 +219,7 @@ static void move_off_gpu(struct planner *p, bool caches)
 
 static size_t host_bytes(const struct planner *p, const struct layer_needs *layer)
 {
-    return !p->limits.gpu_bytes[MAIN_DEVICE] || layer->moved ? layer->weights : offloaded_bytes(layer);
+    return !p->limits.gpu_bytes[MAIN_DEVICE] || layer->moved ? layer->host.all : offloaded_bytes(layer, &layer->host);
 }
 
 static bool host_holds(const struct planner *p)
@@ -240,7 +262,8 @@ static void spill(struct planner *p)
     for (struct layer_needs *layer = p->layers; layer < p->layers + p->count; layer++) {
         struct layer_needs before = *layer;
         for (int kind = 0; kind < OFFLOAD_KINDS; kind++)
-            layer->offloaded[kind] |= layer->offloadable[kind] && !(kind == OFFLOAD_EXPERTS && layer->float_experts);
+            layer->offloaded[kind] |=
+                layer->gpu.offloadable[kind] && !(kind == OFFLOAD_EXPERTS && layer->float_experts);
         if (!host_holds(p))
             *layer = before;
     }
@@ -263,7 +286,7 @@ static struct planner decide(const struct graph *graph, struct placement_limits 
 static size_t host_experts(const struct planner *p, const struct layer_needs *layer)
 {
     bool on_host = !p->limits.gpu_bytes[MAIN_DEVICE] || layer->moved || layer->offloaded[OFFLOAD_EXPERTS];
-    return on_host ? layer->offloadable[OFFLOAD_EXPERTS] : 0;
+    return on_host ? layer->host.offloadable[OFFLOAD_EXPERTS] : 0;
 }
 
 /* Contexts, the prefix cache and other programs keep the rest of what is free. Returns whether there are any. */
@@ -282,19 +305,6 @@ static bool page_host_experts(struct graph *graph, const struct planner *p)
                 "from disk when needed, which is slow",
                 GIB(routed), GIB(routed) * kept);
     return true;
-}
-
-/* Looking grids up in memory makes decoding several times slower, which is worth it only when memory is short. */
-static void expand_slow_grids(struct graph *graph, struct placement_limits limits)
-{
-    size_t expanded = 0;
-    for (int i = 0; i < graph->weights_count; i++)
-        expanded += weights_bytes(graph->weights[i], false);
-    if (limits.quick_grids || expanded > limits.gpu_bytes[MAIN_DEVICE] + limits.host_bytes / 2)
-        return;
-    for (int i = 0; i < graph->weights_count; i++)
-        for (struct matrix_source *m = graph->weights[i]->matrices, *end = m + graph->weights[i]->count; m < end; m++)
-            m->compact = m->compact && m->compact->grid ? NULL : m->compact;
 }
 
 static void mark_layer(struct graph *graph, const struct planner *p, int index, struct placement *placement)
@@ -338,7 +348,6 @@ static void explain(const struct planner *p, const struct placement *placement)
 
 struct placement placement_plan(struct graph *graph, struct placement_limits limits)
 {
-    expand_slow_grids(graph, limits);
     graph->other_cards = MAX(card_count(limits) - 1, 0);
     struct planner p = decide(graph, limits, limits.cpu_products);
     struct placement placement = {0};
@@ -348,6 +357,9 @@ struct placement placement_plan(struct graph *graph, struct placement_limits lim
         move_look_ups(graph);
         explain(&p, &placement);
     }
+    for (int i = 0; i < graph->weights_count; i++)
+        if (!limits.gpu_bytes[MAIN_DEVICE] || graph->weights[i]->device == host_device(graph))
+            expand_forms(graph->weights[i], p.host_keeps);
     placement.pages_experts = !host_holds(&p) && page_host_experts(graph, &p);
     free(p.layers);
     return placement;

@@ -80,6 +80,26 @@ void runtime_carry_inputs(struct runtime *runtime, struct program stretch, int r
     }
 }
 
+static bool start_stretch(struct runtime *runtime, struct program stretch, struct error *err)
+{
+    struct member *member = &runtime->members[runtime->graph.ops[stretch.first].device];
+    runtime_carry_inputs(runtime, stretch, runtime->step->row_count);
+    encode_on(runtime, member, stretch);
+    return member->device->ops->submit(member->device, err);
+}
+
+static bool await_stretch(const struct runtime *runtime, struct program stretch, struct error *err)
+{
+    struct device *device = runtime->members[runtime->graph.ops[stretch.first].device].device;
+    return device->ops->await(device, err);
+}
+
+/* A look-up of n-grams reads only tokens, so the host does it while a GPU runs the stretch before. */
+static bool is_look_up(const struct graph *graph, struct program stretch)
+{
+    return stretch.end == stretch.first + 1 && graph->ops[stretch.first].kind == OP_NGRAMS;
+}
+
 /* Each stretch needs the one before, so the whole step runs here. */
 static bool run_stretches(struct runtime *runtime, struct error *err)
 {
@@ -92,11 +112,14 @@ static bool run_stretches(struct runtime *runtime, struct error *err)
         if (stretch.end && runtime->graph.ops[stretch.end - 1].pauses && tenant_is_wanted(runtime->backend.tenant))
             tenant_yield(runtime->backend.tenant);
         stretch = runtime_stretch(&runtime->graph, program, stretch.end);
-        struct member *member = &runtime->members[runtime->graph.ops[stretch.first].device];
-        runtime_carry_inputs(runtime, stretch, runtime->step->row_count);
-        encode_on(runtime, member, stretch);
-        if (!member->device->ops->submit(member->device, err) || !member->device->ops->await(member->device, err))
+        if (!start_stretch(runtime, stretch, err))
             return false;
+        struct program next = runtime_stretch(&runtime->graph, program, stretch.end);
+        bool overlaps = is_look_up(&runtime->graph, next);
+        bool looked_up = !overlaps || (start_stretch(runtime, next, err) && await_stretch(runtime, next, err));
+        if (!await_stretch(runtime, stretch, err) || !looked_up)
+            return false;
+        stretch = overlaps ? next : stretch;
     }
     return true;
 }

@@ -26,7 +26,6 @@ struct tower_family {
     const char *placeholder;               /* what a template writes for an image, with that token once */
     bool grid_positions;                   /* the text model turns an image's tokens by their rows and columns */
     bool pads_tokens;                      /* its per-layer embeddings take an image's rows for padding */
-    bool cpu_only;
 
     void (*read)(struct reader *reader, struct tower *tower);
     struct image_layout (*lay_out)(const struct tower *tower, int width, int height);

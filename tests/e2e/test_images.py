@@ -12,7 +12,7 @@ from helpers import apis, checkpoints, families, pictures, towers
 from helpers.pictures import data_url, encoded, png
 from helpers.published import download_smolvlm
 from helpers.server import CHAT, Server, wait_until
-from helpers.towers import CONVERSATIONS, GPU_MODELS, MODELS, TOLERANCE, distance, observe
+from helpers.towers import CONVERSATIONS, MODELS, TOLERANCE, distance, observe
 from PIL import Image
 
 FILE = png(300, 200)
@@ -97,20 +97,11 @@ def test_a_tower_in_the_form_of_mlx_gives_the_same_bits(roton, server, tmp_path)
         assert np.array_equal(observe(other, CONVERSATIONS["one"])[1], observe(server, CONVERSATIONS["one"])[1])
 
 
-@pytest.mark.parametrize("model", GPU_MODELS)
+@pytest.mark.parametrize("model", MODELS)
 def test_the_emulated_gpu_agrees_with_transformers(roton_emulated, folders, model):
     with Server(roton_emulated, folders(model), "--backend", "cuda", "--context", 512, "--parallel", 1) as gpu:
-        assert distance(gpu, model, "one") < 2 * TOLERANCE
+        assert distance(gpu, model, "several" if model == "gemma4" else "one") < 2 * TOLERANCE
         assert "encoded on emulated GPU" in gpu.log()
-
-
-def test_gemma_on_the_gpu_encodes_on_the_cpu_or_says_why_it_cannot_see(roton_emulated, folders):
-    options = ["--backend", "cuda", "--context", 512, "--parallel", 1]
-    with Server(roton_emulated, folders("gemma4-small"), *options) as small:
-        assert distance(small, "gemma4-small", "one") < 2 * TOLERANCE
-        assert "encoded on CPU" in small.log()
-    with Server(roton_emulated, folders("gemma4"), *options) as large:
-        assert "needs --backend cpu" in large.log()
 
 
 def test_a_tower_that_would_crowd_the_gpu_runs_on_the_cpu(roton_emulated, folders):

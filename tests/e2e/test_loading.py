@@ -15,7 +15,7 @@ import pytest
 from helpers import attention_families, checkpoints
 from helpers.checkpoints import LLAMA, QWEN3, QWEN35, write_folder, write_gguf
 from helpers.families import MODELS
-from helpers.logits import assert_exact, matrices_of, mean_kl, run_roton
+from helpers.logits import BACKEND, assert_exact, matrices_of, mean_kl, run_roton
 from helpers.server import Server
 
 TOKENS = np.random.default_rng(0).integers(0, 256, 70)
@@ -69,6 +69,8 @@ def test_weights_equal_the_gguf_packages(build, describe, tmp_path, kind):
 def test_small_types_stay_as_small_as_their_files_and_that_changes_no_bit(build, tmp_path, kind):
     path = write_gguf(tmp_path / "model.gguf", replace(LLAMA, blocks=1, hidden=2048, ffn=2048, tied=True), kind)
     in_file = sum(int(tensor.n_bytes) for tensor in gguf.GGUFReader(path).tensors)
+    if BACKEND != "cpu":
+        assert run_roton(build, path, TOKENS[:3], kernels="integer").weight_bytes < 1.05 * in_file
     compact = run_roton(build, path, TOKENS[:3], backend="cpu", host_memory=1, chunk=1)
     roomy = run_roton(build, path, TOKENS[:3], backend="cpu", kernels="scalar")
     assert compact.weight_bytes < 1.05 * in_file and np.array_equal(compact.logits, roomy.logits)
@@ -104,9 +106,9 @@ def test_fp8_stays_as_small_as_its_file_and_gives_the_bits_of_its_values(build, 
 
     shape = replace(LLAMA, blocks=1, hidden=2048, ffn=2048, tied=True)
     packed, twin = (write_folder(tmp_path / str(i), shape, "F16", edit=partial(rewrite, i)) for i in (True, False))
-    wide = run_roton(build, twin, TOKENS, backend="cpu")
+    wide = run_roton(build, twin, TOKENS)
     for chunk in 1, len(TOKENS):
-        narrow = run_roton(build, packed, TOKENS, backend="cpu", chunk=chunk)
+        narrow = run_roton(build, packed, TOKENS, chunk=chunk)
         assert wide.logits.std() > 0 and np.array_equal(narrow.logits, wide.logits)
     assert narrow.weight_bytes < 1.05 * (packed / "model.safetensors").stat().st_size
 

@@ -258,4 +258,6 @@ CONFIGS = {
     "ministral": MINISTRAL,
     "ministral3": MINISTRAL3,
     "glm4-moe-lite": GLM | {"num_nextn_predict_layers": 1},
+    # The published size of latent, which is the only one that a GPU takes.
+    "glm4-wide": GLM | {"num_nextn_predict_layers": 1, "kv_lora_rank": 512, "qk_rope_head_dim": 64},
 }

@@ -244,8 +244,12 @@ def write_gemma(folder, edit=None, large=True):
     return folder
 
 
-GPU_MODELS = {"qwen3.5": write_qwen, "idefics3": write_idefics}
-MODELS = GPU_MODELS | {"gemma4": write_gemma, "gemma4-small": partial(write_gemma, large=False)}
+MODELS = {
+    "qwen3.5": write_qwen,
+    "idefics3": write_idefics,
+    "gemma4": write_gemma,
+    "gemma4-small": partial(write_gemma, large=False),
+}
 
 # A content is a list of texts and files.
 CONVERSATIONS = {

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "backend/compact.h"
 #include "base/alloc.h"
 #include "base/half.h"
 #include "model/lower.h"
@@ -79,6 +80,65 @@ struct matrix_source random_matrix(int rows, int columns, enum layout_id layout,
     return (struct matrix_source){rows, columns, layout, read_random_row, .context = (const void *)(uintptr_t)seed};
 }
 
+static void fit_to_grid(const struct matrix_source *source, const struct compact *form, uint64_t *state, int first,
+                        struct matrix_row *out)
+{
+    uint64_t subs = next(state), signs = next(state);
+    for (int i = 0, group = layouts[source->layout].group; i < 32 / group; i++)
+        out->sub_scales[first / group + i] =
+            (int8_t)(subs >> (form->run_subs == 2 ? 8 * i : 0) & (form->signs == SIGNS_BY_RUN ? 15 : 31)) | 1;
+    for (int i = 0; i < 32; i++) {
+        int point = (first + i) / form->point_columns, place = i % form->point_columns;
+        if (!place)
+            out->points[point] = (uint16_t)(next(state) % (1u << form->index_bits));
+        int size = form->grid[out->points[point]] >> place * form->size_bits & ((1 << form->size_bits) - 1);
+        bool negated = signs >> (form->signs == SIGNS_BY_RUN ? 0 : form->signs == SIGNS_BY_POINT ? i / 8 : i) & 1;
+        if (form->signs == SIGNS_EVEN && i % 8 == 7)
+            negated = __builtin_parityll(signs >> (i - 7) & 127);
+        out->codes[first + i] = (uint8_t)((form->offset + size) ^ negated * 15);
+    }
+}
+
+/* Some of MXFP8's scales leave weights that a float16 under the row's scale must round. */
+static void fill_fp8(const struct matrix_source *source, enum fp8_form form, uint64_t *state, struct matrix_row *out)
+{
+    for (int i = 0, size = form == FP8_MX ? MX_BLOCK : FP8_BLOCK; i < source->columns; i++) {
+        float *scale = &out->scales[i / size];
+        if (i % size == 0)
+            *scale =
+                form == FP8_MX ? ldexpf(1, -10 - (int)(i ? next(state) % 32 : 0)) : uniform(state, -0.001f, 0.001f);
+        out->fp8[i] = (uint8_t)next(state);
+        float value = f16_to_float(e4m3_over_256(out->fp8[i])) * (form == FP8_PLAIN ? 1 : 256 * *scale);
+        ((uint16_t *)out->codes)[i] = form == FP8_MX ? float_to_bf16(value) : float_to_f16(value);
+    }
+}
+
+/* The context holds the form's index above the seed. */
+static void read_compact_row(const struct matrix_source *source, int row, struct matrix_row *out)
+{
+    uintptr_t index = (uintptr_t)source->context >> 32;
+    uint64_t state = sample_mix((uintptr_t)source->context) + (uint64_t)row;
+    state = next(&state);
+    read_random_row(source, row, out);
+    if (!layouts[source->layout].block) {
+        fill_fp8(source, (enum fp8_form)index, &state, out);
+        return;
+    }
+    const struct compact *form = &compacts[index];
+    for (int i = 0; !form->grid && i < source->columns; i++)
+        out->codes[i] = (uint8_t)(form->offset + out->codes[i] % (1 << form->size_bits));
+    for (int first = 0; form->grid && first < source->columns; first += 32)
+        fit_to_grid(source, form, &state, first, out);
+}
+
+struct matrix_source random_compact_matrix(int rows, int columns, enum layout_id layout, const struct compact *form,
+                                           uint32_t seed)
+{
+    uintptr_t index = (uintptr_t)(form - (layouts[layout].block ? compacts : fp8_compacts));
+    return (struct matrix_source){
+        rows, columns, layout, read_compact_row, .context = (const void *)(index << 32 | seed), .compact = form};
+}
+
 /* The context holds a coded matrix's layout above its seed. */
 static void read_dequantised_row(const struct matrix_source *source, int row, struct matrix_row *out)
 {
@@ -125,7 +185,11 @@ static float *vector(struct builder *b, int count, float low, float high)
 
 static struct matrix_source matrix(struct builder *b, int rows, int columns, enum layout_id layout)
 {
-    struct matrix_source source = random_matrix(rows, columns, layout, (uint32_t)next(&b->state));
+    uint32_t seed = (uint32_t)next(&b->state);
+    struct matrix_source source = b->shape->form && layout == b->shape->layout
+                                      ? random_compact_matrix(rows, columns, layout, b->shape->form, seed)
+                                      : random_matrix(rows, columns, layout, seed);
+    source.compact = b->shape->expanded ? NULL : source.compact;
     source.row_scales = b->shape->row_scales;
     source.bias = b->shape->biases ? vector(b, rows, -0.5f, 0.5f) : NULL;
     if (b->shape->dequantised && !b->keeps_codes && layouts[layout].block) {
@@ -207,23 +271,25 @@ static void describe_short_conv(struct builder *b, struct short_conv_spec *spec)
     spec->conv = (struct short_conv_op){CONV_GATED, 3, 1, {vector(b, 3 * s->hidden, -0.8f, 0.8f), 3 * s->hidden}};
 }
 
-static void ignore_row(const struct ngram_table *table, int row)
+static void ignore_row(struct ngram_table *table, int row)
 {
     (void)table, (void)row;
 }
 
-static void read_ngram_row(struct ngram_table *table, int row, float *values)
+static void read_ngram_rows(const struct ngram_table *table, const int *rows, int count, float *values)
 {
-    uint64_t state = (uint64_t)row << 32;
-    for (int i = 0; i < table->columns; i++)
-        values[i] = uniform(&state, -1, 1);
+    for (int head = 0; head < count; head++) {
+        uint64_t state = (uint64_t)rows[head] << 32;
+        for (int i = 0; i < table->columns; i++)
+            *values++ = uniform(&state, -1, 1);
+    }
 }
 
 static void describe_ngrams(struct builder *b, struct ngram_spec *spec)
 {
     const struct random_shape *s = b->shape;
     struct ngram_hash hash = {3, 2, .end_token = 5, {4001, 50021, 600011}, {0, 101, 204, 311}, {101, 103, 107, 109}};
-    *(spec->table = b->table) = (struct ngram_table){hash, .columns = 8, ignore_row, read_ngram_row};
+    *(spec->table = b->table) = (struct ngram_table){hash, .columns = 8, ignore_row, read_ngram_rows};
     int width = s->streams * s->hidden, columns = ngram_heads(&hash) * spec->table->columns;
     spec->key = matrix(b, width, columns, s->layout);
     spec->value = matrix(b, s->hidden, columns, s->other_layout);

@@ -10,6 +10,10 @@
 /* A pure function of its seed. Weights have a deviation near 1 / sqrt(columns). */
 struct matrix_source random_matrix(int rows, int columns, enum layout_id layout, uint32_t seed);
 
+/* Likewise, with weights that fit a compact form. They stay the same if `compact` is then cleared. */
+struct matrix_source random_compact_matrix(int rows, int columns, enum layout_id layout, const struct compact *form,
+                                           uint32_t seed);
+
 struct random_shape {
     /* Between the embedding and the head: a for attention, w for attention in a window, d for DeltaNet, m for Mamba-2,
      * f for feed-forward, u for an ungated one, x for experts as Qwen has them, n for experts as Nemotron has them
@@ -32,10 +36,12 @@ struct random_shape {
     /* Gemma has scaled embeddings, norms after layers and of values, scaled streams, GEGLU, experts in branches and
      * capped logits; its a takes values from keys. gpt-oss has sinks and clamped SwiGLU. */
     bool as_gemma, as_gpt_oss;
-    int growth_period;     /* of attention's scale */
-    int streams;           /* of the residual; 0 is a plain one */
-    int key_group, budget; /* of s */
-    int expert_latent;     /* the width at which n's routed experts work; 0 is `hidden` */
+    int growth_period;          /* of attention's scale */
+    int streams;                /* of the residual; 0 is a plain one */
+    int key_group, budget;      /* of s */
+    int expert_latent;          /* the width at which n's routed experts work; 0 is `hidden` */
+    const struct compact *form; /* NULL, or what the weights in `layout` fit */
+    bool expanded;              /* they do not say so */
     bool no_rope, row_scales, biases;
     bool images; /* RoPE has three streams and a scale, and some rows come as embeddings with positions of their own */
     bool float_embedding;             /* in float16, whatever `layout` is */

@@ -169,31 +169,6 @@ static void products_are_exact_in_every_layout(void **state)
     }
 }
 
-/* Random codes that fit the compact form which is the context. */
-static void read_compact_row(const struct matrix_source *source, int row, struct matrix_row *out)
-{
-    const struct compact *form = source->context;
-    struct matrix_source random = random_matrix(source->rows, source->columns, source->layout, 5);
-    random.read_row(&random, row, out);
-    for (int i = 0; !form->grid && i < source->columns; i++)
-        out->codes[i] = (uint8_t)(form->offset + out->codes[i] % (1 << form->size_bits));
-    for (int first = 0; form->grid && first < source->columns; first += RUN) {
-        uint64_t seed = sample_mix((uint64_t)row << 32 | (uint32_t)first), signs = sample_mix(seed);
-        for (int i = 0, group = layouts[source->layout].group; i < RUN / group; i++)
-            out->sub_scales[first / group + i] =
-                (int8_t)(seed >> (form->run_subs == 2 ? 8 * i : 0) & (form->signs == SIGNS_BY_RUN ? 15 : 31)) | 1;
-        for (int i = 0; i < RUN; i++) {
-            int point = (first + i) / form->point_columns, place = i % form->point_columns;
-            out->points[point] = (uint16_t)(sample_mix(seed + (uint64_t)point) % (1u << form->index_bits));
-            int size = form->grid[out->points[point]] >> place * form->size_bits & ((1 << form->size_bits) - 1);
-            bool negated = signs >> (form->signs == SIGNS_BY_RUN ? 0 : form->signs == SIGNS_BY_POINT ? i / 8 : i) & 1;
-            if (form->signs == SIGNS_EVEN && i % 8 == 7)
-                negated = __builtin_parityll(signs >> (i - 7) & 127);
-            out->codes[first + i] = (uint8_t)((form->offset + size) ^ negated * 15);
-        }
-    }
-}
-
 /* Every code, under scales that reach the subnormal numbers of each layout. */
 static void read_fp8_row(const struct matrix_source *source, int row, struct matrix_row *out)
 {
@@ -232,8 +207,10 @@ static void check_compact(const struct compact *form, enum layout_id layout, int
     struct product_case *c = product_case_new(LAYOUT_F32, columns);
     struct pool *pool = pool_new(1, &err);
     bool coded = layouts[layout].block;
-    struct matrix_source source = {PANELS * PANEL, columns, layout, coded ? read_compact_row : read_fp8_row,
-                                   .context = form};
+    struct matrix_source source =
+        coded ? random_compact_matrix(PANELS * PANEL, columns, layout, form, 5)
+              : (struct matrix_source){PANELS * PANEL, columns, layout, read_fp8_row, .context = form};
+    source.compact = NULL;
     struct packed_matrix plain, compact;
     assert_true(packed_matrix_load(&plain, &source, 1, &c->arena, pool, &err));
     source.compact = form;

@@ -9,6 +9,7 @@
 
 #include <cmocka.h>
 
+#include "backend/compact_format.h"
 #include "backend/cpu/offload.h"
 #include "backend/cuda/cuda.h"
 #include "base/alloc.h"
@@ -185,12 +186,18 @@ static int check_case(const struct gpu_case *c, struct emulated_work work)
     return failures;
 }
 
-static void check_cases(const struct gpu_case *cases, size_t count, struct emulated_work work)
+static void check_each(int (*check)(const struct gpu_case *, struct emulated_work), const struct gpu_case *cases,
+                       size_t count, struct emulated_work work)
 {
     int failures = 0;
     for (size_t i = 0; i < count; i++)
-        failures += check_case(&cases[i], work);
+        failures += check(&cases[i], work);
     assert_int_equal(failures, 0);
+}
+
+static void check_cases(const struct gpu_case *cases, size_t count, struct emulated_work work)
+{
+    check_each(check_case, cases, count, work);
 }
 
 /* The CPU computes the short cuts of a model that is in main memory, so that shows the arithmetic to be the CPU's. */
@@ -224,14 +231,6 @@ static int check_placements(const struct gpu_case *c, struct emulated_work work)
     return failures;
 }
 
-static void check_integer_cases(const struct gpu_case *cases, size_t count, struct emulated_work work)
-{
-    int failures = 0;
-    for (size_t i = 0; i < count; i++)
-        failures += check_placements(&cases[i], work);
-    assert_int_equal(failures, 0);
-}
-
 /* Bounds on the integer path are for activations of 8 bits, which the reference does not round. */
 static void integer_layouts_multiply(void **state)
 {
@@ -247,7 +246,7 @@ static void integer_layouts_multiply(void **state)
                                                    ROUND_UP(SIZE(270, 4700), unit), .tied = layout % 2,
                                                    .row_scales = layout % 3 == 0, .biases = layout % 4 == 0}};
     }
-    check_integer_cases(cases, count, (struct emulated_work){.lengths = {49}, .scored_rows = 7});
+    check_each(check_placements, cases, count, (struct emulated_work){.lengths = {49}, .scored_rows = 7});
 }
 
 static void integer_models_agree(void **state)
@@ -273,8 +272,8 @@ static void integer_models_agree(void **state)
         {"convolution-streams", SIZE(0.034, 0.059),
          .shape = {"vf", LAYOUT_5_ZERO_32, LAYOUT_5_ZERO_32, 100, 64, 32, .streams = 2}},
     };
-    check_integer_cases(cases, COUNT_OF(cases),
-                        (struct emulated_work){{70, 9}, .scored_rows = 14, .random_spans = true});
+    check_each(check_placements, cases, COUNT_OF(cases),
+               (struct emulated_work){{70, 9}, .scored_rows = 14, .random_spans = true});
 }
 
 /* The step is long enough to be cut into parts, with which three cards overlap. */
@@ -288,7 +287,65 @@ static void integer_cards_overlap(void **state)
          .shape = {"wwa", LAYOUT_4_ZERO_32, LAYOUT_4_ZERO_32, 100, 32, 32, 1, 1, 64, .window = 70, .window_heads = 1,
                    .window_kv_heads = 1, .window_head_size = 64, .card_layers = 2}},
     };
-    check_integer_cases(cases, COUNT_OF(cases), (struct emulated_work){.lengths = {520}, .scored_rows = 10});
+    check_each(check_placements, cases, COUNT_OF(cases), (struct emulated_work){.lengths = {520}, .scored_rows = 10});
+}
+
+/* The reference has the same weights in their layout. Coded ones also run from main memory. */
+static int check_form(const struct gpu_case *c, struct emulated_work work)
+{
+    struct workload workload = workload_for(work);
+    bool coded = layouts[c->shape.layout].block;
+    struct random_shape shape = c->shape;
+    shape.expanded = true;
+    struct test_model *gpu = open_model(&shape, "cuda", coded ? "integer" : NULL);
+    struct outcome *want = run_in_cuts(gpu, &workload, NULL);
+    size_t expanded_bytes = gpu->backend->weight_bytes;
+    gpu->close(gpu);
+    int failures = !isfinite(relative_error(want->rows->logits, want->rows->logits, want->vocabulary));
+    for (int place = 0; place <= coded; place++) {
+        shape.expanded = false, shape.host_products = place;
+        gpu = open_model(&shape, "cuda", coded ? "integer" : NULL);
+        assert_true(place || gpu->backend->weight_bytes < expanded_bytes);
+        for (int i = 0; i < SIZE(2 - shape.host_experts, (int)COUNT_OF(cuttings)); i++)
+            failures += differs(run_in_cuts(gpu, &workload, cuttings[i]), want, c->name,
+                                place ? "main memory's" : "resident", "cutting", i);
+        gpu->close(gpu);
+    }
+    outcome_free(want);
+    return failures;
+}
+
+static void compact_forms_change_no_bit(void **state)
+{
+    (void)state;
+    struct gpu_case cases[2 * COMPACT_COUNT];
+    size_t count = 0;
+    for (const struct compact *form = compacts; form < compacts + COMPACT_COUNT; form++) {
+        for (enum layout_id layout = 0; layout < LAYOUT_COUNT; layout++) {
+            int unit = layouts[layout].block;
+            if (fits_form(layout, *form))
+                cases[count++] = (struct gpu_case){
+                    form->name, .shape = {form == &compacts[COMPACT_IQ2_XS] ? "x" : "u", layout, layout, 103,
+                                          ROUND_UP(SIZE(130, 2400), unit),
+                                          ROUND_UP(SIZE(form->index_bits == 9 ? 270 : 130, 700), unit), .experts = 4,
+                                          .experts_used = 2, .tied = true, .form = form}};
+        }
+    }
+    check_each(check_form, cases, count, (struct emulated_work){.lengths = {49}, .scored_rows = 7});
+}
+
+static void fp8_changes_no_bit(void **state)
+{
+    (void)state;
+    for (const struct compact *form = fp8_compacts; form < fp8_compacts + FP8_FORMS; form++) {
+        enum layout_id layout = form == &fp8_compacts[FP8_MX] ? LAYOUT_BF16 : LAYOUT_F16;
+        struct gpu_case resident = {form->name, .shape = {"fa", layout, LAYOUT_F16, 103, 160, SIZE(288, 2080), 1, 1, 64,
+                                                          .tied = true, .form = form, .row_scales = true}};
+        check_each(check_form, &resident, 1, (struct emulated_work){.lengths = {20}, .scored_rows = 10});
+        struct gpu_case streamed = {form->name, .shape = {"x", layout, layout, 100, 160, 32, .experts = 2,
+                                                          .experts_used = 1, .form = form, .host_experts = true}};
+        check_each(check_form, &streamed, 1, (struct emulated_work){{MAX_OFFLOADED_ROWS + 1}, .scored_rows = 10});
+    }
 }
 
 static void every_layout_multiplies(void **state)
@@ -351,8 +408,7 @@ static void attention_over_bytes_agrees(void **state)
     check_cases(cases, COUNT_OF(cases), (struct emulated_work){.lengths = {150}});
 }
 
-/* The CPU's scales are for whole heads, so its errors are others, and the reference keeps 16 bits.
- * No card has run these, so the bounds are the emulator's. */
+/* The CPU's scales are for whole heads, so its errors are others, and the reference keeps 16 bits. */
 static void attention_over_nibbles_agrees(void **state)
 {
     (void)state;
@@ -455,6 +511,8 @@ static void convolutions_and_streams_agree(void **state)
         {"streams", SIZE(0.0012, 0.003),
          .shape = {"dx", LAYOUT_F16, LAYOUT_BF16, 100, SIZE(36, 2560), 32, .key_heads = 1, .value_heads = 2,
                    .experts = 2, .experts_used = 2, .shared_ffn = 32, .streams = 4}},
+        /* Wide enough that the sums of the streams' gates are cut. */
+        {"wide-streams", 0.001, .shape = {"f", LAYOUT_F16, LAYOUT_F16, 100, 260, 32, .streams = 4}},
         {"split-streams", 0.001,
          .shape = {"fgsx", LAYOUT_F16, LAYOUT_F16, 100, 64, 32, 2, 1, 64, .experts = 2, .experts_used = 2, .streams = 2,
                    .key_group = 4, .budget = 2048, .host_experts = true, .cpu_layers = 2 | 4}},
@@ -694,6 +752,8 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_layout_multiplies),
         cmocka_unit_test(integer_layouts_multiply),
+        cmocka_unit_test(compact_forms_change_no_bit),
+        cmocka_unit_test(fp8_changes_no_bit),
         cmocka_unit_test(integer_models_agree),
         cmocka_unit_test(integer_cards_overlap),
         cmocka_unit_test(attention_agrees),

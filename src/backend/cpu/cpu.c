@@ -309,6 +309,11 @@ static const struct kernel_set *choose_kernels(const char *name, struct error *e
     return chosen;
 }
 
+bool cpu_has_quick_grids(void)
+{
+    return choose_kernels(NULL, &(struct error){0})->floats->quick_grids;
+}
+
 struct device *cpu_open(const struct backend_options *options, struct error *err)
 {
     const struct kernel_set *kernels = choose_kernels(options->kernels, err);

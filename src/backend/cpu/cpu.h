@@ -10,3 +10,6 @@ int cpu_kernel_names(const char **names, int capacity);
 
 /* NULL unless it was opened as shared. */
 struct tenant *cpu_tenant(struct device *device);
+
+/* As in struct capabilities, for the kernels that it picks by itself. */
+bool cpu_has_quick_grids(void);

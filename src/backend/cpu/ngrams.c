@@ -33,20 +33,22 @@ static void ask_for_rows(const struct cpu *cpu, const struct op *op, int row)
         op->ngrams->prefetch(op->ngrams, table_rows[head]);
 }
 
+static void read_rows(const struct cpu *cpu, const struct op *op, int row)
+{
+    struct history tokens = tokens_of(cpu, op);
+    int table_rows[MAX_NGRAM_HEADS] = {0};
+    hash_row(&tokens, &op->ngrams->hash, row, table_rows);
+    op->ngrams->read(op->ngrams, table_rows, ngram_heads(&op->ngrams->hash), row_at(rows_of(cpu, op->out), row));
+}
+
 /* All of a step's rows are asked for before any is read, so that the disk fetches them together. */
 static void run_look_up(struct cpu *cpu, const struct op *op)
 {
     struct history tokens = tokens_of(cpu, op);
-    struct ngram_table *table = op->ngrams;
     for (int row = 0; row < cpu->step->row_count; row++)
         *row_at(tokens.rows, row) = (float)(cpu->step->rows[row].token + 1);
     for_rows(cpu, op, cpu->step->row_count, ask_for_rows);
-    for (int row = 0; row < cpu->step->row_count; row++) {
-        int table_rows[MAX_NGRAM_HEADS] = {0};
-        hash_row(&tokens, &op->ngrams->hash, row, table_rows);
-        for (int head = 0; head < ngram_heads(&op->ngrams->hash); head++)
-            table->read(table, table_rows[head], row_at(rows_of(cpu, op->out), row) + head * table->columns);
-    }
+    for_rows(cpu, op, cpu->step->row_count, read_rows);
     history_save(&tokens);
 }
 

@@ -6,8 +6,8 @@
 struct panel_stack offload_stack(const struct weights *weights, int index)
 {
     const struct packed_matrix *matrix = &((const struct cpu_weights *)weights->loaded)->matrices[index];
-    return (struct panel_stack){matrix->panels,      matrix->row_scales, matrix->biases,
-                                matrix->panel_bytes, matrix->layout,     matrix->panel_count};
+    return (struct panel_stack){matrix->panels, matrix->row_scales,  matrix->biases, matrix->panel_bytes,
+                                matrix->layout, matrix->panel_count, matrix->compact};
 }
 
 void offload_fetch(struct device *device, const struct weights *weights, int matrix)
@@ -47,7 +47,7 @@ size_t offload_bytes(const struct device *cpu)
         if (!op->weights || !op->weights->offloaded)
             continue;
         struct carver measure = {0};
-        carve_room(cpu->graph, op, op->routing ? MAX_OFFLOADED_ROWS : MAX_OFFLOADED_DENSE_ROWS, &measure);
+        carve_room(cpu->graph, op, most_offloaded_rows(op->routing), &measure);
         most = MAX(most, measure.used);
         op += op->activated != NO_VALUE;
     }

@@ -8,6 +8,11 @@
 /* About where a desktop CPU takes as long over a layer as the bus does. Each expert meets only some of the rows. */
 enum { MAX_OFFLOADED_ROWS = 256, MAX_OFFLOADED_DENSE_ROWS = 32 };
 
+static inline int most_offloaded_rows(bool experts)
+{
+    return experts ? MAX_OFFLOADED_ROWS : MAX_OFFLOADED_DENSE_ROWS;
+}
+
 struct panel_stack offload_stack(const struct weights *weights, int matrix);
 
 /* Makes a paged stack whole, until the CPU's next work. */

@@ -16,7 +16,8 @@ struct panel_stack {
     const float *row_scales, *biases; /* for each lane of each panel, or NULL */
     size_t panel_bytes;
     enum layout_id layout;
-    int panel_count; /* of one matrix */
+    int panel_count;               /* of one matrix */
+    const struct compact *compact; /* or NULL */
 };
 
 /* The sizes of a source that is a stack of so many, with no memory yet. */

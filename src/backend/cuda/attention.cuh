@@ -224,7 +224,7 @@ struct tile_task {
 
     DEVICE int last_key(int pair) const
     {
-        return whole_span ? tile.span.last : position(pair);
+        return whole_span ? tile.span.last : max(position(pair), tile.span.reach);
     }
 
     DEVICE const uint16_t *query(const attention_args &args, int pair) const

@@ -66,8 +66,8 @@ static DEVICE void add_values(running_softmax<SIZE> &softmax, const float (&scor
 template <int SIZE, bool WINDOW, bool SINKS>
 static DEVICE void attend(const attention_args &args, const tile_task &task, const uint8_t *queries, ring<true> tiles)
 {
-    const int pair = threadIdx.x / 32 * 16 + lane_index() / 4, own_page = task.tile.position / PAGE_TOKENS;
-    const int last_keys[2] = {task.position(pair) % PAGE_TOKENS, task.position(pair + 8) % PAGE_TOKENS};
+    const int pair = threadIdx.x / 32 * 16 + lane_index() / 4, last_page = task.last_key(0) / PAGE_TOKENS;
+    const int last_keys[2] = {task.last_key(pair) % PAGE_TOKENS, task.last_key(pair + 8) % PAGE_TOKENS};
     running_softmax<SIZE> softmax;
     alignas(16) running_softmax<SIZE> earlier; // the registers have no room for it
     keep_in_memory(&earlier);
@@ -84,8 +84,8 @@ static DEVICE void attend(const attention_args &args, const tile_task &task, con
             float highest[2];
 #pragma unroll
             for (int i = 0; i < 2; i++)
-                highest[i] = page == own_page ? scale_scores<true>(scores, args.scale, i, last_keys[i])
-                                              : scale_scores<false>(scores, args.scale, i, 0);
+                highest[i] = page == last_page ? scale_scores<true>(scores, args.scale, i, last_keys[i])
+                                               : scale_scores<false>(scores, args.scale, i, 0);
             softmax.raise(highest);
             add_values(softmax, scores, tiles);
         }

@@ -60,11 +60,14 @@ static size_t page_count(const struct step_span *span)
     return (size_t)DIVIDE_UP(span->position + span->row_count, PAGE_TOKENS);
 }
 
-/* Of either width. A span starts a new tile in each page that it touches. */
+/* Of either width. A span starts a new tile in each page that it touches, and at both ends of an image. */
 static size_t most_tiles(const struct step *step, const struct tiling *tiling)
 {
     int group = tiling->heads / tiling->kv_heads;
-    return (size_t)step->row_count * (size_t)(group + 1) / NARROW_TILE_PAIRS + 5 * (size_t)step->span_count;
+    size_t tiles = (size_t)step->row_count * (size_t)(group + 1) / NARROW_TILE_PAIRS + 5 * (size_t)step->span_count;
+    for (int i = 0; tiling->window && i < step->row_count; i++)
+        tiles += step->rows[i].ahead == 1 ? 2 : 0;
+    return tiles;
 }
 
 static size_t recurrent_row_count(const struct step *step)
@@ -102,11 +105,6 @@ static size_t most_bytes(const struct step *step, const struct batch_sizes *size
     return bytes;
 }
 
-static struct span_ends ends_of(const struct step_span *span)
-{
-    return (struct span_ends){span->position, span->position + span->row_count - 1};
-}
-
 /* With zeros after it, as a residual stream has. */
 static const float *take_row(const struct encoder *e, const float *values, int count)
 {
@@ -122,7 +120,9 @@ static struct batch_row place_row(const struct encoder *e, const struct step_spa
                                   int position)
 {
     const float *embedding = e->sizes->uses_embeddings ? take_row(e, row->embedding, e->sizes->hidden) : NULL;
-    struct batch_row placed = {embedding, row->token, position, .span = ends_of(span)};
+    struct span_ends ends = {span->position, span->position + span->row_count - 1,
+                             row->ahead ? position + row->ahead : 0};
+    struct batch_row placed = {embedding, row->token, position, .span = ends};
     placed.token_type = span_token_type(span, position);
     placed.pages[0] = span->pages ? span->pages[position / PAGE_TOKENS] : 0;
     placed.pages[1] = e->sizes->uses_windows ? span->window_pages[position / PAGE_TOKENS] : 0;
@@ -167,7 +167,17 @@ static int spread_rows(const struct tiler *t, const struct step_span *span, int 
     return first;
 }
 
-static void add_tiles(struct encoded_batch *batch, const struct tiler *t, const struct step_span *span, int first_row)
+/* How many of these rows a tile can share with the first. */
+static int rows_of_a_kind(const struct tiling *tiling, const struct batch_row *rows, int count)
+{
+    count = MIN(count, PAGE_TOKENS - rows->position % PAGE_TOKENS);
+    for (int i = 1; tiling->window && i < count; i++)
+        if (rows[i].span.reach != rows->span.reach)
+            return i;
+    return count;
+}
+
+static void add_tiles(const struct encoder *e, const struct tiler *t, const struct step_span *span, int first_row)
 {
     const struct tiling *tiling = t->tiling;
     int group = tiling->heads / tiling->kv_heads;
@@ -176,14 +186,15 @@ static void add_tiles(struct encoded_batch *batch, const struct tiler *t, const 
     bool wide = !few_pairs || first_partial < 0;
     int width = wide ? tiling->wide_pairs : NARROW_TILE_PAIRS;
     const int32_t *pages =
-        take_copy(batch, tiling->window_pages ? span->window_pages : span->pages, page_count(span), sizeof *pages);
+        take_copy(e->batch, tiling->window_pages ? span->window_pages : span->pages, page_count(span), sizeof *pages);
 
     for (int done = 0, rows; done < span->row_count; done += rows) {
         int position = span->position + done;
-        struct key_range keys =
-            key_range_of(tiling->window, tiling->max_splits, tiling->whole_span, position, ends_of(span));
+        struct span_ends ends = e->rows[first_row + done].span;
+        ends.reach = tiling->window ? ends.reach : 0;
+        struct key_range keys = key_range_of(tiling->window, tiling->max_splits, tiling->whole_span, position, ends);
         t->shape->splits[wide] = MAX(t->shape->splits[wide], first_partial < 0 ? 1 : keys.splits);
-        rows = MIN(span->row_count - done, PAGE_TOKENS - position % PAGE_TOKENS);
+        rows = rows_of_a_kind(tiling, &e->rows[first_row + done], span->row_count - done);
         for (int pair = 0; pair < rows * group; pair += width)
             t->tiles[wide][t->counts->tile_counts[wide]++] = (struct attention_tile){
                 .pages = pages,
@@ -191,7 +202,7 @@ static void add_tiles(struct encoded_batch *batch, const struct tiler *t, const 
                 .position = position,
                 .first_pair = pair,
                 .pair_count = MIN(width, rows * group - pair),
-                .span = ends_of(span),
+                .span = ends,
                 .first_partial = first_partial < 0 ? -1 : first_partial + done,
             };
     }
@@ -217,7 +228,7 @@ static void add_tiling(struct encoder *e, const struct step *step, int index)
                       partials.host};
     *t.counts = (struct batch_tiling){{narrow.device, wide.device}, .partial_rows = partials.device};
     for (int i = 0, first_row = 0; i < step->span_count; first_row += step->spans[i++].row_count)
-        add_tiles(e->batch, &t, &step->spans[i], first_row);
+        add_tiles(e, &t, &step->spans[i], first_row);
     t.shape->partials = launched(step, t.counts->partial_count);
     for (int is_wide = 0; is_wide < 2; is_wide++) {
         t.shape->tiles[is_wide] = launched(step, t.counts->tile_counts[is_wide]);

@@ -19,3 +19,9 @@ DEVICE uint32_t look_up(uint32_t codes)
     uint32_t high = __byte_perm(entries.z ^ flip, entries.w ^ flip, codes & 0x7777);
     return __byte_perm(low, high, 0x3210 | (codes & 0x8888) >> 1);
 }
+
+// The E4M3 numbers in the high byte of each half, over 256.
+DEVICE __half2 e4m3_halves(uint32_t codes)
+{
+    return as_half2(mask_or(codes, both_halves(0x8000), codes >> 1 & both_halves(0x3f80)));
+}

@@ -151,6 +151,16 @@ DEVICE float4 sum_segments(const residual_update &update, size_t index)
     return sum;
 }
 
+DEVICE float sum_column(const residual_update &update, size_t index)
+{
+    float sum = update.segments[index];
+#pragma unroll
+    for (int i = 1; i < MAX_SEGMENTS; i++)
+        if (i < update.count)
+            sum += update.segments[i * update.segment_stride + index];
+    return sum;
+}
+
 constexpr float LOG2_E = 1.44269504f;
 
 DEVICE float sigmoid(float x)
@@ -171,6 +181,11 @@ DEVICE float silu(float x)
 DEVICE float4 silu(float4 x)
 {
     return {silu(x.x), silu(x.y), silu(x.z), silu(x.w)};
+}
+
+DEVICE float tanh_gelu(float x)
+{
+    return x * sigmoid(x * fmaf(x * x, GELU_CUBIC, GELU_LINEAR));
 }
 
 DEVICE float swiglu(float gate, float up)

@@ -68,16 +68,7 @@ static const char *missing_kernel(const struct op *op)
         return "an n-gram table";
     case OP_LAYER_NORM:
         return op->layer_norm.weight.count % 4 ? "a width that is no multiple of 4" : NULL;
-    case OP_CLAMP:
-    case OP_GEGLU:
-        return "bounds on a product";
-    case OP_POSITIONS:
-        return op->positions.by_axis ? "a table for each axis" : NULL;
-    case OP_JOIN:
-        return op->join.scale.values ? "a sum" : NULL;
     case OP_SPAN_ATTEND:
-        if (op->span_attend.turns_halves)
-            return "heads whose halves turn apart";
         return op->span_attend.head_size % 2 || op->span_attend.head_size > MAX_SPAN_HEAD_SIZE
                    ? "heads that are odd or over 128 wide"
                    : NULL;
@@ -144,7 +135,7 @@ static const struct {
     [OP_SPAN_CONV] = {AS_SEGMENTS, AS_FLOATS, AS_HALVES},
     [OP_SHORT_CONV] = {AS_FLOATS, 0, AS_HALVES},
     [OP_MIX_STREAMS] = {AS_FLOATS, AS_FLOATS, AS_FLOATS | AS_HALVES},
-    [OP_ADD_TO_STREAMS] = {AS_SEGMENTS, AS_FLOATS, AS_FLOATS},
+    [OP_ADD_TO_STREAMS] = {AS_SEGMENTS, AS_SEGMENTS, AS_FLOATS},
     [OP_ROUTE] = {AS_FLOATS, 0, 0},
     [OP_COMBINE] = {AS_FLOATS, AS_SEGMENTS, AS_FLOATS},
     [OP_SAMPLE] = {0, AS_FLOATS, 0},
@@ -153,6 +144,8 @@ static const struct {
     [OP_POOL] = {AS_FLOATS, 0, 0},
     [OP_PATCHES] = {0, 0, AS_HALVES},
     [OP_JOIN] = {AS_FLOATS, 0, AS_HALVES},
+    [OP_CLAMP] = {0, 0, AS_FLOATS | AS_HALVES}, /* it reads the most exact form */
+    [OP_GEGLU] = {AS_FLOATS, AS_FLOATS, AS_FLOATS | AS_HALVES},
 };
 
 static bool need(struct gpu *gpu, const struct op *op, int id, unsigned form, struct error *why)
@@ -171,7 +164,7 @@ static bool need(struct gpu *gpu, const struct op *op, int id, unsigned form, st
     return !form || rounds || value->offered & form || REFUSE("no input to '%s' from the op before it", op->name);
 }
 
-/* The form that a product quantises for itself, or hands to the CPU. */
+/* The form that a product quantises for itself or hands to the CPU, and that a clamp reads. */
 static bool need_exact(struct gpu *gpu, const struct op *op, struct error *why)
 {
     struct gpu_value *in = &gpu->values[op->in];
@@ -184,7 +177,8 @@ static bool need_operands(struct gpu *gpu, const struct op *op, struct error *wh
     const struct gpu_weights *weights = weights_of(gpu, op);
     struct gpu_value *in = &gpu->values[op->in];
     bool exact = op->weights->offloaded && !op[-1].fused;
-    gpu->has_integer_products |= gpu->integer && weights->panel_parts && layouts[weights->panels->stack.layout].block;
+    for (int i = 0; i < weights->panel_parts; i++)
+        gpu->has_integer_products |= gpu->integer && layouts[weights->panels[i].stack.layout].block;
     if (op->weights->heads)
         return need_exact(gpu, op, why);
     if (!need(gpu, op, op->in, weights->run_count ? AS_HALVES : 0, why))
@@ -196,7 +190,6 @@ static bool need_operands(struct gpu *gpu, const struct op *op, struct error *wh
         if (block)
             in->coded[coded_form(block)].block = block;
         exact |= !block || block != in->written_block;
-        gpu->has_integer_products |= block && gpu->integer;
     }
     return !exact || need_exact(gpu, op, why);
 }
@@ -218,11 +211,13 @@ static void offer_results(struct gpu *gpu, const struct op *op)
                                .stride = ROUND_UP(value_of(gpu, op->activated)->width, PART_ROWS), .shrunk = true};
     if (op->kind == OP_SCALE)
         withdraw_codes(out);
-    if (!op->out || op->residual || op->kind == OP_SCALE)
+    if (!op->out || op->residual || op->out == op->in)
         return;
     out->offered = forms[op->kind].out;
-    out->shrunk = op->kind == OP_SHORT_CONV;
-    if (op->kind == OP_SHORT_CONV && op->short_conv.rule == CONV_SILU)
+    out->shrunk =
+        op->kind == OP_SHORT_CONV || op->kind == OP_GEGLU || (op->kind == OP_CLAMP && gpu->values[op->in].shrunk);
+    if ((op->kind == OP_SHORT_CONV && op->short_conv.rule == CONV_SILU) ||
+        (op->kind == OP_JOIN && op->join.scale.values))
         out->offered = AS_FLOATS;
     out->stride = ROUND_UP(value_of(gpu, op->out)->width, PART_ROWS);
     if (joins_columns(gpu->device.graph, op)) /* for a product, or as a residual's streams */
@@ -291,11 +286,14 @@ static void size_recurrent_pool(struct state_pool *pool, int state_floats, int l
 static bool compile_op(struct gpu *gpu, const struct op *op, struct gpu_op *program, struct error *err)
 {
     bool in_norm = op->kind == OP_NORM && op[-1].kind == OP_COPY && op[-1].fused;
-    if (value_of(gpu, op->in)->outputs_only && !op->weights && !in_norm && op->kind != OP_POOL)
+    if (value_of(gpu, op->in)->outputs_only && !op->weights && !in_norm && op->kind != OP_POOL &&
+        op[-1].kind != OP_JOIN)
         return failure(err, "the CUDA back end cannot run '%s' on the outputs' rows alone", op->name);
     if (op->weights && op->weights->offloaded && !offload_add(gpu, op, err))
         return false;
     if (op->weights && op->in && !need_operands(gpu, op, err))
+        return false;
+    if (op->kind == OP_CLAMP && !need_exact(gpu, op, err))
         return false;
     if (!(in_norm || need(gpu, op, op->in, forms[op->kind].in, err)) ||
         !need(gpu, op, op->second, forms[op->kind].second, err) || !need(gpu, op, op->residual, AS_FLOATS, err))

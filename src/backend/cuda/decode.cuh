@@ -187,17 +187,62 @@ class chunk_decoder
     }
 };
 
-// Calls `use` with a decoder for the layout.
-template <typename Use>
-DEVICE void with_decoder(layout_id layout, Use use)
+// Gives the bits that the float16 of each weight would have, in half the bytes.
+template <int FORM>
+class fp8_decoder
 {
-    switch (layout) {
+    const uint8_t *chunk;
+    uint2 scales;
+
+    DEVICE uint32_t widen(uint32_t codes, uint32_t word, int group) const
+    {
+        const float scale = __uint_as_float(FORM == FRAGMENTS_FP8 ? word : (word >> 8 * group & 255) << 23);
+        const float2 values = __half22float2(e4m3_halves(codes));
+        return to_halves(values.x * scale, values.y * scale);
+    }
+
+  public:
+    static constexpr int SLICES = chunk_columns(format_of(FORM)) / SLICE_COLUMNS, BYTES = chunk_bytes(format_of(FORM));
+
+    DEVICE void open(const uint8_t *start)
+    {
+        constexpr int CODE_BYTES = code_bytes(format_of(FORM));
+        chunk = start, scales = at<uint2>(start + CODE_BYTES + lane_index() / 4 * sizeof scales);
+    }
+
+    DEVICE void decode(int slice, fragment (&weights)[4]) const
+    {
+#pragma unroll
+        for (int run = 0; run < 2; run++) {
+            const uint4 bytes = at<uint4>(chunk + ((2 * slice + run) * 32 + lane_index()) * sizeof(uint4));
+            const uint32_t words[4] = {bytes.x, bytes.y, bytes.z, bytes.w};
+#pragma unroll
+            for (int n = 0; n < 4; n++) {
+                uint32_t *pair = &weights[2 * run + n / 2].halves[n % 2 * 2];
+                pair[0] = widen(words[n] << 8, scales.x, 2 * slice + run);
+                pair[1] = widen(words[n], scales.y, 2 * slice + run);
+            }
+        }
+    }
+};
+
+// Calls `use` with a decoder for the fragment form.
+template <typename Use>
+DEVICE void with_decoder(int form, Use use)
+{
+    switch (form) {
 #define DECODER_CASE(id, ...)                                                                                          \
     case id:                                                                                                           \
         use(chunk_decoder<id>());                                                                                      \
         break;
         CODED_LAYOUTS(DECODER_CASE)
 #undef DECODER_CASE
+    case FRAGMENTS_FP8:
+        use(fp8_decoder<FRAGMENTS_FP8>());
+        break;
+    case FRAGMENTS_MXFP8:
+        use(fp8_decoder<FRAGMENTS_MXFP8>());
+        break;
     default:
         use(chunk_decoder<LAYOUT_F16>());
     }

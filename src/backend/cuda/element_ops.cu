@@ -1,7 +1,7 @@
 // Small kernels that no other has fused: scaling, adding, norms of groups, the rarer activations, and capping logits.
 #include "backend/cuda/common.cuh"
 
-constexpr int THREADS = 256;
+constexpr int THREADS = 256, MAX_GROUP_THREADS = 640;
 
 // Each grid is rows by runs of columns.
 static dim3 grid_for(int rows, int columns)
@@ -68,25 +68,27 @@ void launch_copy_columns(const struct launch *launch, float *to, int to_stride, 
                                       to, to_stride, *from, from_stride, width, zeros);
 }
 
-// A warp takes one group. The last also clears the row's padding, which a later norm would read.
-__global__ void group_norm_kernel(context ctx, const __grid_constant__ group_norm_args args)
+// A thread block takes one group. The last also clears the row's padding, which a later norm would read.
+__global__ void __launch_bounds__(MAX_GROUP_THREADS)
+    group_norm_kernel(context ctx, const __grid_constant__ group_norm_args args)
 {
     release_next_kernel();
+    const int row = blockIdx.x, first = blockIdx.y * args.group + 4 * threadIdx.x, end = (blockIdx.y + 1) * args.group;
+    const float4 first_weight = first < end ? at<float4>(args.weight + first) : float4{};
     await_inputs(ctx);
-    const int row = blockIdx.x, first = own_column() / 32 * args.group, end = first + args.group;
-    if (row >= ctx.batch->row_count || first >= args.width)
+    if (row >= ctx.batch->row_count)
         return;
     const size_t start = size_t(row) * args.stride;
-    float squares = 0;
-    for (int column = first + 4 * lane_index(); column < end; column += 128) {
-        const float4 x = sum_segments(args.from, start + column);
-        squares = add_dot(squares, x, x);
-    }
-    const float factor = rms_factor(warp_sum(squares), args.group, args.epsilon);
-    for (int column = first + 4 * lane_index(); column < (end == args.width ? args.stride : end); column += 128) {
-        const float4 normed = column < end
-                                  ? sum_segments(args.from, start + column) * factor * at<float4>(args.weight + column)
-                                  : float4{};
+    auto input = [&](int column) { return column < end ? sum_segments(args.from, start + column) : float4{}; };
+    const float4 first_input = input(first);
+    float squares = add_dot(0, first_input, first_input);
+    for (int column = first + 4 * blockDim.x; column < end; column += 4 * blockDim.x)
+        squares = add_dot(squares, input(column), input(column));
+    const float factor = rms_factor(block_sum(squares), args.group, args.epsilon);
+    for (int column = first; column < (end == args.width ? args.stride : end); column += 4 * blockDim.x) {
+        const float4 normed = column >= end     ? float4{}
+                              : column == first ? first_input * factor * first_weight
+                                                : input(column) * factor * at<float4>(args.weight + column);
         at<float4>(args.output + start + column) = normed;
         if (args.halves.values && column < end)
             store_activations(args.halves, row, column, to_halves(normed));
@@ -95,8 +97,8 @@ __global__ void group_norm_kernel(context ctx, const __grid_constant__ group_nor
 
 void launch_group_norm(const struct launch *launch, const group_norm_args *args)
 {
-    start_kernel<group_norm_kernel>(launch, {"norm in groups"},
-                                    grid_for(launch->shape.rows, args->width / args->group * 32), THREADS, 0, *args);
+    start_kernel<group_norm_kernel>(launch, {"norm in groups"}, dim3(launch->shape.rows, args->width / args->group),
+                                    MIN(ROUND_UP(args->group / 4, 32), MAX_GROUP_THREADS), 0, *args);
 }
 
 static DEVICE float activate(enum activation activation, float gate, float up)
@@ -109,27 +111,29 @@ static DEVICE float activate(enum activation activation, float gate, float up)
         gate = fminf(gate, SWIGLU_LIMIT);
         return gate * sigmoid(SWIGLU_SLOPE * gate) * (fmaxf(fminf(up, SWIGLU_LIMIT), -SWIGLU_LIMIT) + 1);
     }
-    const float gelu = gate * sigmoid(gate * fmaf(gate * gate, GELU_CUBIC, GELU_LINEAR));
-    return activation == ACTIVATION_GEGLU ? gelu * up : gelu;
+    return activation == ACTIVATION_GEGLU ? tanh_gelu(gate) * up : tanh_gelu(gate);
 }
 
-__global__ void activation_kernel(context ctx, enum activation activation, const float *projected, int stride,
-                                  int up_offset, int width, activations result)
+__global__ void activation_kernel(context ctx, enum activation activation,
+                                  const __grid_constant__ residual_update projected, int stride, int up_offset,
+                                  int width, activations result)
 {
     release_next_kernel();
     await_inputs(ctx);
     const int row = blockIdx.x, column = own_column();
-    const float *gate = projected + size_t(row) * stride + column;
-    if (column < width)
-        store_activations(result, row, column,
-                          uint16_t(to_halves(activate(activation, gate[0], gate[up_offset]) * FFN_SHRINK, 0)));
+    if (column >= width)
+        return;
+    const size_t place = size_t(row) * stride + column;
+    const float gate = sum_column(projected, place), up = sum_column(projected, place + up_offset);
+    store_activations(result, row, column, uint16_t(to_halves(activate(activation, gate, up) * FFN_SHRINK, 0)));
 }
 
-void launch_activation(const struct launch *launch, const matmul_args *product, int up_offset, int width)
+void launch_activation(const struct launch *launch, const matmul_args *product, int segments, int up_offset, int width)
 {
     start_kernel<activation_kernel>(launch, {"activation"}, grid_for(product->rows, width), THREADS, 0,
-                                    product->activation, static_cast<const float *>(product->output), product->stride,
-                                    up_offset, width, product->activated);
+                                    product->activation,
+                                    residual_update{product->output, product->segment_stride, segments},
+                                    product->stride, up_offset, width, product->activated);
 }
 
 __global__ void soft_cap_kernel(context ctx, float *logits, int stride, float cap)

@@ -27,12 +27,14 @@ struct positions_args {
     const float *types, *table; /* each is NULL, or [][width] */
     float *rows;                /* [rows][stride] */
     int width, stride, side;
+    bool by_axis;
 };
 
 struct span_attention_args {
     int heads, head_size;
     float scale; /* of scores, times log2(e) */
     int rotary_pairs, rope_streams;
+    int turned_pairs; /* of each run of a head that turns as a head of its own would */
     const float *frequencies;
     float rope_scale;
     const float *projected; /* [rows][stride] */
@@ -46,6 +48,20 @@ struct join_args {
     const float *rows; /* [rows][stride] */
     int width, stride, count;
     struct activations joined;
+    const float *scale, *bias; /* NULL, or the rows are added up instead, to `sums` */
+    float *sums;               /* [outputs][stride] */
+};
+
+/* Bounds a value, or tanh_gelu of it times another. */
+struct clamp_args {
+    int width;
+    const float *input, *up; /* [rows][stride]. Without the first, it reads `input_halves` */
+    int input_stride, up_stride, stride;
+    struct activations input_halves;
+    float least, most;
+    float *floats;             /* NULL, or [rows][stride] */
+    struct activations halves; /* may have no values */
+    float shrink;              /* of those */
 };
 
 struct pool_args {
@@ -58,6 +74,7 @@ struct pool_args {
 
 void launch_patches(const struct launch *launch, struct activations patches, int width);
 void launch_join(const struct launch *launch, const struct join_args *args);
+void launch_clamp(const struct launch *launch, const struct clamp_args *args);
 void launch_layer_norm(const struct launch *launch, const struct layer_norm_args *args);
 void launch_positions(const struct launch *launch, const struct positions_args *args);
 void launch_span_attention(const struct launch *launch, const struct span_attention_args *args);

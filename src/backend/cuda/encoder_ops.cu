@@ -1,4 +1,4 @@
-// An encoder's small kernels: patches, LayerNorm, learned positions, joining and pooling.
+// An encoder's small kernels: patches, LayerNorm, learned positions, clamps, joining and pooling.
 #include "backend/cuda/common.cuh"
 
 extern "C" {
@@ -83,7 +83,10 @@ __global__ void positions_kernel(context ctx, const __grid_constant__ positions_
         x += args.types[place.token_type * args.width + column];
     if (args.table && !args.side)
         x += args.table[place.position * args.width + column];
-    for (int i = 0; args.side && i < 4; i++) {
+    if (args.by_axis)
+        x = x + args.table[place.rope[1] * args.width + column] +
+            args.table[(args.side + place.rope[0]) * args.width + column];
+    for (int i = 0; args.side && !args.by_axis && i < 4; i++) {
         const table_corner corner =
             patch_corner(args.side, place.rope, (&place)[place.span.last - place.position].rope, i);
         x = fmaf(args.table[corner.index * args.width + column], corner.weight, x);
@@ -94,6 +97,31 @@ void launch_positions(const struct launch *launch, const positions_args *args)
 {
     start_kernel<positions_kernel>(launch, {"positions"}, dim3(launch->shape.rows, DIVIDE_UP(args->width, THREADS)),
                                    THREADS, 0, *args);
+}
+
+__global__ void clamp_kernel(context ctx, const __grid_constant__ clamp_args args)
+{
+    release_next_kernel();
+    await_inputs(ctx);
+    const int row = blockIdx.x, column = blockIdx.y * THREADS + threadIdx.x;
+    if (row >= ctx.batch->row_count || column >= args.width)
+        return;
+    const activations &halves = args.input_halves;
+    float x = args.input ? args.input[size_t(row) * args.input_stride + column]
+                         : __half22float2(as_half2(halves.values[activation_index(halves.capacity, row, column)])).x;
+    if (args.up)
+        x = tanh_gelu(x) * args.up[size_t(row) * args.up_stride + column];
+    x = fminf(fmaxf(x, args.least), args.most);
+    if (args.floats)
+        args.floats[size_t(row) * args.stride + column] = x;
+    if (args.halves.values)
+        store_activations(args.halves, row, column, uint16_t(to_halves(x * args.shrink, 0)));
+}
+
+void launch_clamp(const struct launch *launch, const clamp_args *args)
+{
+    start_kernel<clamp_kernel>(launch, {"clamp"}, dim3(launch->shape.rows, DIVIDE_UP(args->width, THREADS)), THREADS, 0,
+                               *args);
 }
 
 __global__ void join_kernel(context ctx, const __grid_constant__ join_args args)
@@ -108,8 +136,26 @@ __global__ void join_kernel(context ctx, const __grid_constant__ join_args args)
                       uint16_t(to_halves(args.rows[size_t(row) * args.stride + column % args.width], 0)));
 }
 
+// It also clears the row's padding, which the norm after it reads.
+__global__ void sum_rows_kernel(context ctx, const __grid_constant__ join_args args)
+{
+    release_next_kernel();
+    await_inputs(ctx);
+    const int output = blockIdx.x, column = blockIdx.y * THREADS + threadIdx.x;
+    if (output >= ctx.batch->output_count || column >= args.stride)
+        return;
+    float sum = 0;
+    for (int last = ctx.batch->outputs[output].row, row = last + 1 - args.count; row <= last; row++)
+        sum += args.rows[size_t(row) * args.stride + column];
+    args.sums[size_t(output) * args.stride + column] =
+        column < args.width ? sum * args.scale[column] + args.bias[column] : 0;
+}
+
 void launch_join(const struct launch *launch, const join_args *args)
 {
+    if (args->scale)
+        return start_kernel<sum_rows_kernel>(
+            launch, {"join"}, dim3(launch->shape.outputs, DIVIDE_UP(args->stride, THREADS)), THREADS, 0, *args);
     const dim3 grid(launch->shape.outputs, DIVIDE_UP(args->count * args->width, THREADS));
     start_kernel<join_kernel>(launch, {"join"}, grid, THREADS, 0, *args);
 }

@@ -23,13 +23,6 @@ struct gpu_weights {
     int activated_rows; /* 0 when there is no fused activation, or a gate and its up rows could not be paired */
 };
 
-static inline void add_panel_part(struct gpu_weights *weights, int source, struct panel_stack stack)
-{
-    weights->panels[weights->panel_parts++] = (struct panel_part){stack, .first_column = weights->width};
-    weights->parts[source] = weights->width;
-    weights->width += ROUND_UP(stack.panel_count * PANEL, PART_ROWS);
-}
-
 /* How a value may be held. Its producer says which forms it can give, and each reader which it needs. */
 enum form {
     AS_FLOATS = 1,
@@ -93,7 +86,8 @@ struct gpu {
     int kv_bits;
     bool integer; /* coded weights meet the CPU's arithmetic */
     bool has_integer_products;
-    struct offload *offload; /* or NULL */
+    const uint32_t *grids[COMPACT_COUNT]; /* those that its panels use */
+    struct offload *offload;              /* or NULL */
     struct expert_counts expert_counts;
 
     struct gpu_value *values;

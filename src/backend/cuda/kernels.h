@@ -63,10 +63,11 @@ PACKING_INLINE int head_state_floats(int value_size)
 /* The positions of a span's first and last rows. */
 struct span_ends {
     int32_t first, last;
+    int32_t reach; /* 0, or the later position up to which a row of an image sees in a sliding window */
 };
 
-/* The pages that a row reads, and how they are cut into at most `max_splits` runs. All rows of a page agree in it, and
- * it depends on their span only where they see all of that. */
+/* The pages that a row reads, and how they are cut into at most `max_splits` runs. All rows of a page and a reach agree
+ * in it, and it depends on their span only where they see all of that. */
 struct key_range {
     int first_page, end_page, split_size, splits;
 };
@@ -77,7 +78,7 @@ SHARED_INLINE struct key_range key_range_of(int window, int max_splits, bool who
     int first = window_first_page(window, position / PAGE_TOKENS);
     if (whole_span)
         first = window ? MAX(span.first + 1 - window, 0) / PAGE_TOKENS : 0;
-    int pages = (whole_span ? span.last : position) / PAGE_TOKENS + 1 - first;
+    int pages = (whole_span ? span.last : window ? MAX(position, span.reach) : position) / PAGE_TOKENS + 1 - first;
     int size = MAX(2, DIVIDE_UP(pages, max_splits));
     struct key_range range = {first, first + pages, size, DIVIDE_UP(pages, size)};
     return range;
@@ -112,7 +113,7 @@ struct batch_span {
     const float *hidden;
 };
 
-/* Pairs count from (first_row, the group's first head). All of a tile's rows are in one page. */
+/* Pairs count from (first_row, the group's first head). All of a tile's rows have one page and one reach. */
 struct attention_tile {
     const int32_t *pages;
     int32_t first_row, position, first_pair, pair_count;
@@ -191,6 +192,7 @@ struct norm_args {
     const float *weight; /* NULL leaves the rows as they are */
     float epsilon;
     bool outputs_only;         /* norms only the rows of the batch's outputs */
+    bool picked;               /* the input has no others */
     struct activations normed; /* may have no values */
     int first_column;
     float *unrounded;        /* NULL, or the normed rows as [rows][width] */
@@ -218,7 +220,7 @@ struct mix_streams_args {
 struct add_to_streams_args {
     int count, hidden;
     struct residual_update update; /* only its segments */
-    const float *gates;            /* or NULL */
+    struct residual_update gates;  /* likewise; they may be none */
     float *streams;
     int update_stride, gates_stride, streams_stride;
     bool starts; /* they count as zeros */
@@ -389,7 +391,8 @@ int launch_matmul(const struct launch *launch, const struct matmul_args *args);
 /* For a gate and an up projection that could not be paired, because their layouts differ. */
 void launch_swiglu(const struct launch *launch, const struct matmul_args *product, int up_offset, int width);
 /* For an activation that is not fused. */
-void launch_activation(const struct launch *launch, const struct matmul_args *product, int up_offset, int width);
+void launch_activation(const struct launch *launch, const struct matmul_args *product, int segments, int up_offset,
+                       int width);
 void launch_route(const struct launch *launch, const struct route_args *args);
 void launch_short_conv(const struct launch *launch, const struct short_conv_args *args);
 void launch_mix_streams(const struct launch *launch, const struct mix_streams_args *args);

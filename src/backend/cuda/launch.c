@@ -14,8 +14,8 @@ static void run_embed(struct pass *p, const struct op *op)
     const struct gpu_weights *table = weights_of(p->gpu, op);
     float scale = op->embed.scale ? op->embed.scale : 1;
     if (table->panel_parts)
-        launch_panel_embed(p->launch, &table->panels->stack, op->weights->matrices->columns, out->floats, out->stride,
-                           scale, op->embed.by_token);
+        launch_panel_embed(p->launch, table->panels, op->weights->matrices->columns, out->floats, out->stride, scale,
+                           op->embed.by_token);
     else if (op->embed.scale || op->embed.by_token)
         launch_scaled_embed(p->launch, &table->runs->matrix, out->floats, out->stride, scale, op->embed.by_token);
     else
@@ -83,6 +83,7 @@ static void run_norm(struct pass *p, const struct op *op)
         bool in_segments = p->values[op->in].needed & AS_SEGMENTS;
         p->norm = pass_norm_of(p, op->in, in_segments ? NULL : p->values[op->in].floats);
         p->norm.update = segments_of(p, in_segments ? op->in : NO_VALUE);
+        p->norm.picked = value_of(p->gpu, op->in)->outputs_only;
     }
     if ((p->norm.outputs_only = value_of(p->gpu, op->out)->outputs_only))
         p->norm.sum = NULL;
@@ -215,13 +216,15 @@ static void run_add_to_streams(struct pass *p, const struct op *op)
         .count = value_of(p->gpu, op->out)->width / hidden,
         .hidden = hidden,
         .update = segments_of(p, op->in),
-        .gates = op->second ? gates->floats + column_of(p->gpu, op->second, (struct column){.part = 1}) : NULL,
+        .gates = segments_of(p, op->second),
         .streams = p->values[op->out].floats,
         .update_stride = p->values[op->in].stride,
         .gates_stride = gates->stride,
         .streams_stride = p->values[op->out].stride,
         .starts = !op->residual,
     };
+    if (op->second)
+        args.gates.segments += column_of(p->gpu, op->second, (struct column){.part = 1});
     launch_add_to_streams(p->launch, &args);
 }
 
@@ -315,6 +318,8 @@ void program_launch(struct gpu *gpu, struct program program)
         [OP_POOL] = pass_pool,
         [OP_PATCHES] = pass_patches,
         [OP_JOIN] = pass_join,
+        [OP_CLAMP] = pass_clamp,
+        [OP_GEGLU] = pass_clamp,
     };
     struct pass p = {gpu, &gpu->launch, gpu->values, .program = program};
     offload_start(&p);

@@ -16,7 +16,7 @@ static int row_bound(const struct pass *p, int value)
     return value_of(p->gpu, value)->outputs_only ? p->launch->shape.outputs : p->launch->shape.rows;
 }
 
-struct expert_rows pass_chosen_experts(const struct pass *p, const struct op *op)
+static struct expert_rows chosen_experts(const struct pass *p, const struct op *op)
 {
     const struct route_args *route = &p->values[op->routing].route;
     int rows = p->launch->shape.rows, choices = rows * route->used, experts = MIN(choices, route->count);
@@ -85,12 +85,12 @@ static void multiply_fragments(const struct product_pass *product, const struct 
         if (!product->sorted_input && !args.shared_input)
             args.input = p->values[op->routing].route.sorted;
     }
-    p->values[op->out].segments = launch_matmul(p->launch, &args);
+    int segments = p->values[op->out].segments = launch_matmul(p->launch, &args);
     if (!op->activated || weights->panel_parts)
         return;
     int width = value_of(p->gpu, op->activated)->width;
     if (!is_fused_activation(args.activation))
-        launch_activation(p->launch, &args, is_gated(args.activation) ? weights->parts[1] : 0, width);
+        launch_activation(p->launch, &args, segments, is_gated(args.activation) ? weights->parts[1] : 0, width);
     else if (!weights->activated_rows)
         launch_swiglu(p->launch, &args, weights->parts[1], width);
 }
@@ -141,7 +141,7 @@ static void multiply_panels(const struct product_pass *product)
             launch_float_panels(launch, &own);
     }
     if (args.part_count)
-        (args.tile_rows == FEW_PANEL_ROWS ? launch_panel_streams : launch_panel_tiles)(launch, &args);
+        launch_coded_panels(launch, &args);
 }
 
 static void activate_panels(const struct product_pass *product)
@@ -180,7 +180,7 @@ void pass_multiply(struct pass *p, const struct op *op, const struct gpu_weights
 
 void pass_product(struct pass *p, const struct op *op)
 {
-    struct expert_rows experts = op->routing ? pass_chosen_experts(p, op) : (struct expert_rows){0};
+    struct expert_rows experts = op->routing ? chosen_experts(p, op) : (struct expert_rows){0};
     if (op->weights->heads)
         pass_head_product(p, op);
     else if (op->weights->offloaded)

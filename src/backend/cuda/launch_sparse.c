@@ -64,7 +64,7 @@ static void multiply_heads(struct pass *p, const struct op *op, const struct hea
                                       .name = op->name,
                                       .matrices_read = heads->heads};
     args.parts->input = sorted->to_codes;
-    (args.tile_rows == FEW_PANEL_ROWS ? launch_panel_streams : launch_panel_tiles)(p->launch, &args);
+    launch_coded_panels(p->launch, &args);
 }
 
 void pass_head_product(struct pass *p, const struct op *op)

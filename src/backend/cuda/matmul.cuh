@@ -50,7 +50,7 @@ DEVICE void stream_weights(const matmul_args &args, const matmul_plan &plan, rin
         matmul_item item(args, plan, index);
         if (index >= (items = item.items))
             break;
-        with_decoder(item.part.layout, [&](auto decoder) {
+        with_decoder(item.part.form, [&](auto decoder) {
             constexpr int bytes = 4 * decoder.BYTES, chunks = 4 / decoder.SLICES;
             size_t tile_stride = size_t(args.matrix.blocks) * chunks * bytes;
             const uint8_t *tile = item.part.tiles + item.expert * item.part.bytes +
@@ -219,7 +219,7 @@ DEVICE void compute(const matmul_args &args, const matmul_plan &plan, Ring weigh
         for (int segment = 0; segment < segments; segment++) {
             int count = blocks * (segment + 1) / segments - blocks * segment / segments;
             float sums[WIDTH / 2] = {};
-            with_decoder(item.part.layout,
+            with_decoder(item.part.form,
                          [&](auto decoder) { accumulate<WIDTH, WGMMA>(sums, decoder, count, weights, input); });
 #pragma unroll
             for (int i = 0; i < WIDTH / 2; i++) {

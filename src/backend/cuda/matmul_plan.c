@@ -67,7 +67,7 @@ static void choose_stages(struct matmul_plan *plan, int room, int most_stages)
 
 static int block_chunks(const struct packed_matrix *matrix)
 {
-    return BLOCK_COLUMNS / chunk_columns(format_of(matrix->parts[0].layout));
+    return BLOCK_COLUMNS / chunk_columns(format_of(matrix->parts[0].form));
 }
 
 static void choose_residency(struct matmul_plan *plan, const struct launch *launch, const struct matmul_args *args)

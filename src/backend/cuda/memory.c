@@ -131,6 +131,11 @@ static int value_rows(const struct graph_value *value, const struct memory_plan 
     return value->fan_out ? sorted_capacity(plan, value) : row_capacity(plan);
 }
 
+static int rows_with_segments(int rows, bool segmented)
+{
+    return segmented ? MAX(rows, MAX_SEGMENTS * MIN(rows, MAX_SEGMENTED_ROWS)) : rows;
+}
+
 static void plan_value(struct gpu *gpu, int id, const struct memory_plan *plan, struct scratch_plan *scratch)
 {
     struct gpu_value *value = &gpu->values[id];
@@ -144,8 +149,7 @@ static void plan_value(struct gpu *gpu, int id, const struct memory_plan *plan, 
         size_t bytes = coded_bytes(*coded, value_of(gpu, id)->width);
         scratch_for_value(scratch, id, (struct scratch_buffer){&coded->chunks, bytes, FLOATS});
     }
-    if (value->needed & AS_SEGMENTS)
-        rows = MAX(rows, MAX_SEGMENTS * MIN(rows, MAX_SEGMENTED_ROWS));
+    rows = rows_with_segments(rows, value->needed & AS_SEGMENTS);
     size_t bytes = value->needed & ~AS_HALVES ? (size_t)rows * (size_t)value->stride * sizeof(float) : 0;
     scratch_for_value(scratch, id, (struct scratch_buffer){&value->floats, bytes, FLOATS});
 }
@@ -190,7 +194,9 @@ static void plan_op(struct gpu *gpu, struct op *op, const struct memory_plan *pl
     else if (op->kind == OP_POOL)
         carve_floats(&measure, output_capacity(plan), gpu->values[op->in].stride);
     else if (op->activated && !op->out && !weights_of(gpu, op)->activated_rows)
-        carve_floats(&measure, value_rows(value_of(gpu, op->activated), plan), weights_of(gpu, op)->width);
+        carve_floats(&measure,
+                     rows_with_segments(value_rows(value_of(gpu, op->activated), plan), op->weights->split_sums),
+                     weights_of(gpu, op)->width);
     scratch_for_op(scratch, op, (struct scratch_buffer){&op->workspace, measure.used, FLOATS});
     if (op->kind != OP_ROUTE)
         return;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "backend/cuda/expert_cache.h"
+#include "backend/cuda/panel_memory.h"
 #include "backend/cuda/steps.h"
 #include "backend/cuda/streaming.h"
 #include "base/log.h"
@@ -60,13 +61,14 @@ bool offload_add(struct gpu *gpu, const struct op *op, struct error *err)
     struct gpu_weights *hosted = own_op(gpu, op)->hosted = xcalloc(1, sizeof *hosted);
     for (int i = 0; i < weights->count; i++) {
         struct panel_stack stack = offload_stack(weights, i);
-        add_panel_part(hosted, i, stack);
+        if (!add_panel_part(gpu, hosted, i, stack, err))
+            return false;
         if (!weights->paging_bytes)
             pin(offload, stack.panels, (size_t)(stack_of(weights) * stack.panel_count) * stack.panel_bytes);
     }
     streaming_add(gpu, &offload->streaming, op);
 
-    size_t rows = op->routing ? MAX_OFFLOADED_ROWS : MAX_OFFLOADED_DENSE_ROWS;
+    size_t rows = (size_t)most_offloaded_rows(op->routing);
     size_t fan_out = (size_t)MAX(value_of(gpu, op->routing)->fan_out, 1);
     struct exchange *exchange = exchange_of(gpu, op);
     if (!op[-1].fused)
@@ -125,7 +127,7 @@ void offload_free(struct offload *offload)
 bool offload_streams_any(const struct gpu *gpu)
 {
     bool has_dense = gpu->offload && gpu->offload->exchanges->output_floats;
-    return gpu->offload && gpu->launch.shape.rows > (has_dense ? MAX_OFFLOADED_DENSE_ROWS : MAX_OFFLOADED_ROWS);
+    return gpu->offload && gpu->launch.shape.rows > most_offloaded_rows(!has_dense);
 }
 
 void offload_start(struct pass *p)

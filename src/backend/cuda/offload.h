@@ -14,8 +14,7 @@ void offload_free(struct offload *offload);
 
 static inline bool offload_streams(const struct gpu *gpu, const struct op *op)
 {
-    return op->weights && op->weights->offloaded &&
-           gpu->launch.shape.rows > (op->routing ? MAX_OFFLOADED_ROWS : MAX_OFFLOADED_DENSE_ROWS);
+    return op->weights && op->weights->offloaded && gpu->launch.shape.rows > most_offloaded_rows(op->routing);
 }
 
 bool offload_streams_any(const struct gpu *gpu);

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "backend/compact.h"
 #include "base/alloc.h"
 #include "base/half.h"
 
@@ -14,12 +15,20 @@ struct piece {
     int pair;        /* within the strip */
     int column;      /* the chunk's first */
     const struct matrix_row *rows;
+    const struct compact *fp8; /* or NULL */
     float scale_factors[2], min_factors[2];
 };
 
-size_t tile_bytes(enum layout_id layout, int padded_columns)
+int fragment_form_of(const struct matrix_source *source)
 {
-    struct format f = format_of(layout);
+    if (!fp8_form_of(source))
+        return source->layout;
+    return source->compact == &fp8_compacts[FP8_MX] ? FRAGMENTS_MXFP8 : FRAGMENTS_FP8;
+}
+
+size_t tile_bytes(int form, int padded_columns)
+{
+    struct format f = format_of(form);
     return (size_t)(padded_columns / chunk_columns(f)) * TILE_STRIPS * (size_t)chunk_bytes(f);
 }
 
@@ -39,7 +48,8 @@ static float float_value(const struct matrix_row *row, enum layout_id layout, in
     return bf16_to_float(((const uint16_t *)row->codes)[column]);
 }
 
-/* Float16 holds every bfloat16 weight down to 2^-31 of its row's largest. Float32 weights are rounded. */
+/* Float16 holds every bfloat16 weight down to 2^-31 of its row's largest. Float32 weights are rounded.
+ * Returns the factor that it applied. */
 static float narrow_row(struct matrix_row *row, enum layout_id layout, int columns)
 {
     if (layout == LAYOUT_F16)
@@ -52,7 +62,7 @@ static float narrow_row(struct matrix_row *row, enum layout_id layout, int colum
         uint16_t half = float_to_f16(float_value(row, layout, i) * factor);
         memcpy(row->codes + sizeof half * (size_t)i, &half, sizeof half);
     }
-    return 1 / factor;
+    return factor;
 }
 
 /* Sets the factors of one row, and returns the row scale that undoes them. */
@@ -133,7 +143,8 @@ static inline void pack_high_bits(const struct piece *p, int t, struct format f)
 
 static void pack_bytes(const struct piece *p, int t)
 {
-    const uint8_t *even = p->rows[0].codes + p->column + 2 * t, *odd = p->rows[1].codes + p->column + 2 * t;
+    const uint8_t *even = (p->fp8 ? p->rows[0].fp8 : p->rows[0].codes) + p->column + 2 * t;
+    const uint8_t *odd = (p->fp8 ? p->rows[1].fp8 : p->rows[1].codes) + p->column + 2 * t;
     for (int n = 0; n < chunk_columns(p->format) / 8; n++, even += 8, odd += 8)
         *lane_word(p->words, PAIR_LANES * p->pair + t, n, 4) = code_pair(even) | code_pair(odd) << 8;
 }
@@ -198,12 +209,28 @@ static void pack_six_bit_fields(const struct piece *p, int first_group, uint32_t
     }
 }
 
+static uint32_t fp8_scale_word(const struct piece *p, int side)
+{
+    const float *scales = p->rows[side].scales;
+    if (p->fp8 != &fp8_compacts[FP8_MX])
+        return float_bits(p->fp8 == &fp8_compacts[FP8_PLAIN] ? 1 : scales[p->column / FP8_BLOCK] * 256);
+    /* A block of zeros may have any scale, which must stay finite. */
+    uint32_t exponents = 0;
+    for (int i = 0; i < FP8_BLOCK / MX_BLOCK; i++) {
+        float scale = scales[p->column / MX_BLOCK + i] * (256 * p->scale_factors[side]);
+        exponents |= MIN(float_bits(scale) >> 23, 254) << 8 * i;
+    }
+    return exponents;
+}
+
 static void pack_scales(const struct piece *p)
 {
     struct format f = p->format;
     uint32_t *all = p->words + code_bytes(f) / 4, *words = all + p->pair * scale_words(f);
     int first_group = p->column / f.group, block = p->column / BLOCK_COLUMNS;
-    if (f.scale_form == SCALES_SIX_BIT) {
+    if (is_fp8(f)) {
+        words[0] = fp8_scale_word(p, 0), words[1] = fp8_scale_word(p, 1);
+    } else if (f.scale_form == SCALES_SIX_BIT) {
         words[0] = scale_pair(p, block);
         words[1] = min_pair(p, block);
         pack_six_bit_fields(p, first_group, words + 2);
@@ -223,14 +250,17 @@ static void pack_scales(const struct piece *p)
     }
 }
 
-void pack_row_pair(uint8_t *tile, int pair, enum layout_id layout, int padded_columns, struct matrix_row rows[2],
-                   float row_scales[2])
+void pack_row_pair(uint8_t *tile, int pair, const struct matrix_source *like, int padded_columns,
+                   struct matrix_row rows[2], float row_scales[2])
 {
-    struct piece p = {.format = format_of(layout), .pair = pair % STRIP_PAIRS, .rows = rows};
+    enum layout_id layout = like->layout;
+    struct piece p = {format_of(fragment_form_of(like)), .pair = pair % STRIP_PAIRS, .rows = rows,
+                      .fp8 = fp8_form_of(like)};
     for (int side = 0; side < 2; side++)
         row_scales[side] =
-            rows[side].row_scale * (layouts[layout].block ? normalise_scales(&p, side, &layouts[layout], padded_columns)
-                                                          : narrow_row(&rows[side], layout, padded_columns));
+            rows[side].row_scale *
+            (layouts[layout].block ? normalise_scales(&p, side, &layouts[layout], padded_columns)
+                                   : 1 / (p.scale_factors[side] = narrow_row(&rows[side], layout, padded_columns)));
     size_t bytes = (size_t)chunk_bytes(p.format);
     uint8_t *chunk = tile + (size_t)(pair / STRIP_PAIRS) * bytes;
     for (; p.column < padded_columns; p.column += chunk_columns(p.format), chunk += TILE_STRIPS * bytes) {

@@ -39,7 +39,12 @@ enum scale_form {
     SCALES_WITH_MIN, /* a scale and a min for every group */
     SCALES_SIX_BIT,  /* 64 * scale, 64 * min, then each group's sub-scale and sub-min in a stream of 6-bit fields */
     SCALES_BYTES,    /* a byte a row for each group's sub-scale + 128; the scales follow those of all pairs */
+    SCALES_FP8,      /* a word for each row: a float, by which a code / 256 becomes its weight */
+    SCALES_MXFP8,    /* the same, with the exponents of four such floats */
 };
+
+/* A matrix's *fragment form* is its layout, or for FP8 (backend/compact.h) one of these. */
+enum { FRAGMENTS_FP8 = LAYOUT_COUNT, FRAGMENTS_MXFP8 };
 
 struct format {
     int bits; /* 16 is float16 */
@@ -58,18 +63,24 @@ PACKING_INLINE struct format coded_format(struct layout l)
     return f;
 }
 
-/* Kernels need it at compile time. The float layouts all become float16. */
-PACKING_INLINE struct format format_of(enum layout_id layout)
+/* Kernels need it at compile time. The other float layouts all become float16. */
+PACKING_INLINE struct format format_of(int form)
 {
 #define FORMAT_CASE(id, ...)                                                                                           \
-    if (layout == (id)) {                                                                                              \
+    if (form == (id)) {                                                                                                \
         struct layout traits = {__VA_ARGS__};                                                                          \
         return coded_format(traits);                                                                                   \
     }
     CODED_LAYOUTS(FORMAT_CASE)
 #undef FORMAT_CASE
     struct format half = {16, SCALES_NONE, SLICE_COLUMNS, 0, NO_TABLE};
-    return half;
+    struct format fp8 = {8, form == FRAGMENTS_FP8 ? SCALES_FP8 : SCALES_MXFP8, 32, 0, NO_TABLE};
+    return form < LAYOUT_COUNT ? half : fp8;
+}
+
+PACKING_INLINE bool is_fp8(struct format f)
+{
+    return f.scale_form == SCALES_FP8 || f.scale_form == SCALES_MXFP8;
 }
 
 PACKING_INLINE int chunk_columns(struct format f)
@@ -97,6 +108,8 @@ PACKING_INLINE int code_bytes(struct format f)
 /* Of one row pair. */
 PACKING_INLINE int scale_words(struct format f)
 {
+    if (is_fp8(f))
+        return 2;
     return f.scale_form == SCALES_DIRECT                                  ? chunk_groups(f)
            : f.scale_form == SCALES_WITH_MIN                              ? 2 * chunk_groups(f)
            : f.scale_form == SCALES_SIX_BIT                               ? chunk_groups(f)
@@ -141,12 +154,11 @@ struct pair_finish {
     float scales[2], biases[2];
 };
 
-/* Rows of one layout. */
+/* Rows of one fragment form. */
 struct matrix_part {
     const uint8_t *tiles;
     size_t bytes; /* of one matrix of the stack */
-    enum layout_id layout;
-    int first_row;
+    int form, first_row;
 };
 
 /* Projections that share an input are one matrix, even when their layouts differ. */

@@ -67,13 +67,12 @@ DEVICE uint32_t move_field(uint32_t word, int from, int to)
     return __funnelshift_r(word, word, from + 32 - to);
 }
 
-template <layout_id LAYOUT>
+template <layout_id LAYOUT, int BLOCK_BYTES = block_bytes(coded_layout(LAYOUT))>
 class panel_chunk
 {
     static constexpr int BITS = coded_layout(LAYOUT).bits, GROUP = coded_layout(LAYOUT).group,
                          ZERO = coded_layout(LAYOUT).zero, SUB_BITS = coded_layout(LAYOUT).sub_bits;
-    static constexpr int BLOCK_BYTES = block_bytes(coded_layout(LAYOUT)), RUN_BYTES = run_bytes(coded_layout(LAYOUT)),
-                         SUBS_AT = sub_scales_offset(coded_layout(LAYOUT)),
+    static constexpr int RUN_BYTES = run_bytes(coded_layout(LAYOUT)), SUBS_AT = sub_scales_offset(coded_layout(LAYOUT)),
                          CODES_AT = codes_offset(coded_layout(LAYOUT));
     static constexpr bool HAS_MIN = coded_layout(LAYOUT).has_min, SHORT = has_short_scales(coded_layout(LAYOUT));
     static constexpr code_table TABLE = coded_layout(LAYOUT).table;
@@ -82,6 +81,7 @@ class panel_chunk
     static constexpr int RAISED = CENTRED ? 8 - BITS : 0;
 
   public:
+    static constexpr layout_id LAYOUT_ID = LAYOUT;
     static constexpr int BLOCK = coded_layout(LAYOUT).block, COLUMNS = coded_columns(BLOCK), BLOCKS = COLUMNS / BLOCK;
     static constexpr int BYTES = BLOCKS * BLOCK_BYTES, STAGE_BYTES = ROUND_UP(BYTES, LINE_BYTES);
     static constexpr int ROW_BYTES = coded_row_bytes(BLOCK);
@@ -147,7 +147,7 @@ class panel_chunk
         return {weight(0), weight(1), weight(2), weight(3)};
     }
 
-  private:
+  protected:
     // One load serves up to four blocks.
     static DEVICE float block_float(const uint8_t *floats, int block)
     {
@@ -326,7 +326,7 @@ DEVICE void add_terms(octet_sums<float> &sums, const octet_sums<float> &terms, f
 
 // Calls `use` with a chunk of the layout, which has no memory yet.
 template <typename Use>
-DEVICE void with_chunk(layout_id layout, Use use)
+DEVICE void with_ordinary_chunk(layout_id layout, Use use)
 {
     switch (layout) {
 #define CHUNK_CASE(id, ...)                                                                                            \

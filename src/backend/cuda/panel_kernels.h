@@ -2,13 +2,22 @@
  * each float operation is the CPU's own, so a row has the same bits wherever its matrix lives. */
 #pragma once
 
+#include "backend/compact.h"
 #include "backend/cuda/kernels.h"
 
 enum {
     FEW_PANEL_ROWS = 8,   /* in a tile of the kernel for few rows */
     PANEL_TILE_ROWS = 64, /* in one of the others */
     PANEL_SHARED_LIMIT = 99 << 10,
+    NOT_COMPACT = -1,
     NO_SLOT = -1, /* a tile with this for its expert is left out */
+};
+
+/* A stack's compact form, as kernels know it. */
+struct panel_form {
+    int index;            /* in `compacts`, or with floats in `fp8_compacts`; otherwise NOT_COMPACT */
+    int chunk_bytes;      /* of coded panels, as they are stored */
+    const uint32_t *grid; /* or NULL. It has each point's values, as signed bytes */
 };
 
 /* One matrix of a product. Its results are followed by zeros, up to a multiple of PART_ROWS. */
@@ -16,6 +25,7 @@ struct panel_part {
     struct panel_stack stack;
     int first_column; /* in the output */
     struct coded_rows input;
+    struct panel_form form;
 };
 
 struct panel_product_args {
@@ -87,5 +97,10 @@ void launch_panel_streams(const struct launch *launch, const struct panel_produc
 void launch_panel_tiles(const struct launch *launch, const struct panel_product_args *args);
 void launch_float_panels(const struct launch *launch, const struct panel_product_args *args);
 /* As struct embed_op says, with a scale that is not 0. */
-void launch_panel_embed(const struct launch *launch, const struct panel_stack *table, int columns, float *output,
+void launch_panel_embed(const struct launch *launch, const struct panel_part *table, int columns, float *output,
                         int stride, float scale, bool by_token);
+
+static inline void launch_coded_panels(const struct launch *launch, const struct panel_product_args *args)
+{
+    (args->tile_rows == FEW_PANEL_ROWS ? launch_panel_streams : launch_panel_tiles)(launch, args);
+}

@@ -3,6 +3,10 @@
 
 #include "backend/cuda/gpu.h"
 
+/* Makes the stack the next part of the weights, for the source of that index. */
+bool add_panel_part(struct gpu *gpu, struct gpu_weights *weights, int source, struct panel_stack stack,
+                    struct error *err);
+
 /* Weights like these, with room for `stack` of each matrix. */
 struct gpu_weights carve_panels(const struct gpu_weights *like, int stack, struct carver *carver);
 

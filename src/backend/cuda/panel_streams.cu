@@ -27,19 +27,32 @@ struct relay {
     }
 };
 
+// A warp's stages, and then any chunk that they are expanded to.
+PACKING_INLINE int warp_room(bool expands, int stored_bytes, int expanded_bytes)
+{
+    return STAGES * ROUND_UP(stored_bytes, LINE_BYTES) + (expands ? expanded_bytes : 0);
+}
+
 // Returns whether this warp had the last chunk, and so has the sums.
 template <typename Chunk>
 static DEVICE bool stream_panel(const context &ctx, const panel_product_args &args, const panel_task &task,
-                                relay &relay, octet_sums<float> &sums)
+                                Chunk staged, relay &relay, octet_sums<float> &sums)
 {
     const int warp = threadIdx.x / 32, warps = blockDim.x / 32, chunks = DIVIDE_UP(args.columns, Chunk::COLUMNS);
     const int panel_bytes = int(task.part->stack.panel_bytes);
     const uint8_t *weights = task.weights();
-    uint8_t *memory = dynamic_shared_memory() + warp * STAGES * Chunk::STAGE_BYTES;
+    const panel_form &form = task.part->form;
+    const bool expands = needs_expanding<Chunk>(form);
+    const int stored = expands ? form.chunk_bytes : Chunk::BYTES, stage_size = ROUND_UP(stored, LINE_BYTES);
+    uint8_t *memory = dynamic_shared_memory() + warp * warp_room(expands, stored, Chunk::STAGE_BYTES);
     auto fetch = [&](int stage, int chunk) {
-        if (chunk < chunks)
-            Chunk{memory + stage * Chunk::STAGE_BYTES}.template fetch<32>(
-                weights + chunk * Chunk::BYTES, panel_bytes - chunk * Chunk::BYTES, lane_index());
+        const uint8_t *from = weights + chunk * stored;
+        const int available = panel_bytes - chunk * stored;
+        staged.memory = memory + stage * stage_size;
+        if (chunk < chunks && !expands)
+            staged.template fetch<32>(from, available, lane_index());
+        for (int offset = 16 * lane_index(); expands && offset < min(stored, available); offset += 16 * 32)
+            copy_async(staged.memory + offset, from + offset);
         commit_copies();
     };
 #pragma unroll 1
@@ -57,10 +70,15 @@ static DEVICE bool stream_panel(const context &ctx, const panel_product_args &ar
         float2 scales[Chunk::BLOCKS];
         await_copies<STAGES - 1>();
         __syncwarp();
-        Chunk{memory + round % STAGES * Chunk::STAGE_BYTES}.template multiply<1>(
-            rows, [&](int block, int, const octet_sums<float> &own) {
-                terms[block] = own, scales[block] = Chunk::row_scales(rows, block, 0);
-            });
+        staged.memory = memory + round % STAGES * stage_size;
+        if (expands) {
+            expand_chunk<Chunk>(form, staged.memory, panel_bytes - chunk * stored, memory + STAGES * stage_size);
+            staged.memory = memory + STAGES * stage_size;
+            __syncwarp();
+        }
+        staged.template multiply<1>(rows, [&](int block, int, const octet_sums<float> &own) {
+            terms[block] = own, scales[block] = Chunk::row_scales(rows, block, 0);
+        });
         __syncwarp();
         fetch(round % STAGES, chunk + STAGES * warps);
         rows = {rows.operand + advance, {rows.results[0] + advance, rows.results[1] + advance}};
@@ -99,9 +117,8 @@ __global__ void __launch_bounds__(32 * MAX_WARPS, RESIDENT_WARPS / MAX_WARPS)
     if (task.is_padding())
         await_inputs(ctx);
     else
-        with_chunk(task.part->stack.layout, [&](auto chunk) INLINED {
-            finished = stream_panel<decltype(chunk)>(ctx, args, task, relay, sums[0]);
-        });
+        with_chunk(*task.part,
+                   [&](auto chunk) INLINED { finished = stream_panel(ctx, args, task, chunk, relay, sums[0]); });
     if (finished)
         task.store(args, 0, sums);
 }
@@ -110,7 +127,7 @@ void launch_panel_streams(const struct launch *launch, const panel_product_args 
 {
     int warp_bytes = 0, chunks = MAX_COLUMNS;
     for (const panel_part *part = args->parts; part < args->parts + args->part_count; part++) {
-        warp_bytes = MAX(warp_bytes, STAGES * stage_bytes(*part));
+        warp_bytes = MAX(warp_bytes, warp_room(is_expanded(part->form), part->form.chunk_bytes, stage_bytes(*part)));
         chunks = MIN(chunks, DIVIDE_UP(args->columns, coded_columns(part->input.block)));
     }
     // As many warps as can all be resident, but enough that the last thread blocks are soon done, and none that would

@@ -1,7 +1,7 @@
 // Which panel and which rows a warp multiplies, and where its sums go.
 #pragma once
 
-#include "backend/cuda/panel_chunk.cuh"
+#include "backend/cuda/panel_expand.cuh"
 
 constexpr int PART_PANELS = PART_ROWS / PANEL;
 
@@ -84,9 +84,15 @@ inline int row_tiles(const panel_product_args &args)
     return args.tiles ? args.tile_count : DIVIDE_UP(args.rows, args.tile_rows);
 }
 
+PACKING_INLINE bool is_expanded(const panel_form &form)
+{
+    return form.index != NOT_COMPACT && !form.grid;
+}
+
+// Of a chunk as it is multiplied.
 inline int stage_bytes(const panel_part &part)
 {
-    return ROUND_UP(panel_chunk_bytes(layouts[part.stack.layout]), LINE_BYTES);
+    return ROUND_UP(part.form.grid ? part.form.chunk_bytes : panel_chunk_bytes(layouts[part.stack.layout]), LINE_BYTES);
 }
 
 inline traced_kernel traced_product(const panel_product_args &args)

@@ -1,7 +1,8 @@
 // Coded panels times many rows, at the pace of the tensor cores.
 //
-// A thread block takes *items* of four panels and 64 rows, one after another. Four warps fetch their chunks into a ring
-// of stages, and run on into the next item. Each of the other eight multiplies one panel by half of the rows.
+// A thread block takes *items* of four panels and 64 rows, one after another. Four warps fetch or expand their chunks
+// into a ring of stages, and run on into the next item. Each of the other eight multiplies one panel by half of the
+// rows.
 #include "backend/cuda/panel_task.cuh"
 
 constexpr int OCTETS = 4, MULTIPLYING_WARPS = PART_PANELS * PANEL_TILE_ROWS / 8 / OCTETS;
@@ -10,7 +11,6 @@ constexpr int THREADS = 32 * (MULTIPLYING_WARPS + PART_PANELS), MAX_STAGES = 4, 
 struct tiles_plan {
     int tiles, groups; // an item is one of each
     int stages, stage_bytes, panel_bytes;
-    int chunk_bytes[MAX_PARTS];
 };
 
 // A warp's place in the ring.
@@ -48,8 +48,10 @@ static DEVICE bool find_item(const panel_product_args &args, const tiles_plan &p
 static DEVICE void fetch_item(const panel_product_args &args, const panel_task &task, stage_ring &ring)
 {
     const coded_rows input = task.part->input;
+    const panel_form &form = task.part->form;
+    const bool expands = is_expanded(form);
     const int first = threadIdx.x / 32 % PART_PANELS * 16 + lane_index() / 4, piece = lane_index() % 4 * 16;
-    const int row_bytes = coded_row_bytes(input.block), chunk_bytes = ring.plan.chunk_bytes[task.part - args.parts];
+    const int row_bytes = coded_row_bytes(input.block), chunk_bytes = form.chunk_bytes;
     const int panel_bytes = task.is_padding() ? 0 : int(task.part->stack.panel_bytes);
     const uint8_t *weights = task.weights();
     const int rows[2] = {task.input_row(args, first), task.input_row(args, first + 8)};
@@ -58,7 +60,7 @@ static DEVICE void fetch_item(const panel_product_args &args, const panel_task &
         barrier_await<true>(shared_address(&ring.empty[ring.stage]), ring.lap ^ 1);
         uint8_t *to = ring.panel() + swizzled(16 * lane_index());
 #pragma unroll 4
-        for (int offset = chunk * chunk_bytes + 16 * lane_index(); offset < (chunk + 1) * chunk_bytes;
+        for (int offset = chunk * chunk_bytes + 16 * lane_index(); !expands && offset < (chunk + 1) * chunk_bytes;
              offset += 512, to += 512)
             copy_async(to, weights + offset, offset < panel_bytes);
 #pragma unroll
@@ -70,12 +72,17 @@ static DEVICE void fetch_item(const panel_product_args &args, const panel_task &
                 if (offset + piece < row_bytes)
                     copy_async(to + offset, from + offset);
         }
+        if (expands && panel_bytes)
+            with_ordinary_chunk(task.part->stack.layout, [&](auto ordinary) INLINED {
+                expand_chunk<decltype(ordinary)>(form, weights + chunk * chunk_bytes, panel_bytes - chunk * chunk_bytes,
+                                                 ring.panel());
+            });
         barrier_arrive_after_copies(shared_address(&ring.full[ring.stage]));
     }
 }
 
 template <typename Chunk>
-static DEVICE void multiply_item(const panel_product_args &args, const panel_task &task, stage_ring &ring,
+static DEVICE void multiply_item(const panel_product_args &args, const panel_task &task, Chunk staged, stage_ring &ring,
                                  octet_sums<float> (&sums)[OCTETS])
 {
     const int first_octet = threadIdx.x / 32 / PART_PANELS * OCTETS;
@@ -86,8 +93,9 @@ static DEVICE void multiply_item(const panel_product_args &args, const panel_tas
         barrier_await(shared_address(&ring.full[ring.stage]), ring.lap);
         const octet_rows rows = {start_of(operand_row_index()),
                                  {start_of(lane_index() % 4), start_of(lane_index() % 4 + 4)}};
+        staged.memory = ring.panel();
         if (has_work)
-            Chunk{ring.panel()}.template multiply<OCTETS>(rows, [&](int block, int n, const octet_sums<float> &terms) {
+            staged.template multiply<OCTETS>(rows, [&](int block, int n, const octet_sums<float> &terms) {
                 add_terms(sums[n], terms, Chunk::row_scales(rows, block, n));
             });
         barrier_arrive(shared_address(&ring.empty[ring.stage]));
@@ -118,8 +126,7 @@ __global__ void __launch_bounds__(THREADS, 1)
             continue;
         }
         octet_sums<float> sums[OCTETS] = {};
-        with_chunk(task.part->stack.layout,
-                   [&](auto chunk) INLINED { multiply_item<decltype(chunk)>(args, task, ring, sums); });
+        with_chunk(*task.part, [&](auto chunk) INLINED { multiply_item(args, task, chunk, ring, sums); });
         task.store(args, threadIdx.x / 32 / PART_PANELS * OCTETS, sums);
     }
     commit_copies(); // a warp must outlive its copies
@@ -132,7 +139,6 @@ void launch_panel_tiles(const struct launch *launch, const panel_product_args *a
     int row_bytes = 0;
     for (const panel_part *part = args->parts; part < args->parts + args->part_count; part++) {
         plan.panel_bytes = MAX(plan.panel_bytes, stage_bytes(*part));
-        plan.chunk_bytes[part - args->parts] = panel_chunk_bytes(layouts[part->stack.layout]);
         row_bytes = MAX(row_bytes, coded_row_bytes(part->input.block));
     }
     plan.stage_bytes = PART_PANELS * plan.panel_bytes + PANEL_TILE_ROWS * row_bytes;

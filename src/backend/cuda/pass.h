@@ -34,7 +34,6 @@ struct expert_rows {
 /* In launch_product.c. */
 void pass_product(struct pass *p, const struct op *op);
 void pass_logits(struct pass *p, const struct op *op);
-struct expert_rows pass_chosen_experts(const struct pass *p, const struct op *op);
 /* With weights that may lie elsewhere than the op's own. `experts` is NULL for a product that has none. */
 void pass_multiply(struct pass *p, const struct op *op, const struct gpu_weights *weights,
                    const struct expert_rows *experts);
@@ -49,6 +48,7 @@ void pass_head_product(struct pass *p, const struct op *op);
 /* In launch_encoder.c. */
 void pass_patches(struct pass *p, const struct op *op);
 void pass_join(struct pass *p, const struct op *op);
+void pass_clamp(struct pass *p, const struct op *op); /* also GEGLU */
 void pass_layer_norm(struct pass *p, const struct op *op);
 void pass_positions(struct pass *p, const struct op *op);
 void pass_span_attend(struct pass *p, const struct op *op);

@@ -23,7 +23,7 @@ __global__ void embed_kernel(context ctx, const __grid_constant__ packed_matrix 
     float scale = table.finishes[token / 2].scales[odd];
     if constexpr (SCALED)
         scale *= factor;
-    with_decoder(table.parts[0].layout, [&](auto decoder) {
+    with_decoder(table.parts[0].form, [&](auto decoder) {
         constexpr int chunks = 4 / decoder.SLICES;
 #pragma unroll
         for (int slice = 0; slice < 4; slice++) {
@@ -127,7 +127,7 @@ __global__ void __launch_bounds__(PARTS == 1 ? NARROW_NORM_WIDTH / 4 : MAX_HIDDE
         return leave_idle(ctx);
     bool wants_hidden = args.unrounded;
     if (args.outputs_only) {
-        row = ctx.batch->outputs[index].row;
+        row = args.picked ? index : ctx.batch->outputs[index].row;
         wants_hidden &= !args.only_if_asked || ctx.batch->outputs[index].wants_hidden;
     }
     const int columns[2] = {int(4 * threadIdx.x), int(4 * (threadIdx.x + blockDim.x))};

@@ -61,19 +61,24 @@ __global__ void save_inputs_kernel(context ctx, const __grid_constant__ short_co
     release_next_kernel();
     await_inputs(ctx);
     const int column = blockIdx.y * THREADS + threadIdx.x;
-    if (blockIdx.x >= ctx.batch->span_count || column >= args.width)
+    if (blockIdx.x >= ctx.batch->span_count)
         return;
     const batch_span span = ctx.batch->spans[blockIdx.x];
     const recurrent_row *rows = ctx.batch->recurrent_rows;
-    for (int from = span.state_in, first = span.first_row, end = first + 1; end <= span.first_row + span.row_count;
-         end++) {
-        for (int slot : rows[end - 1].saves) {
-            if (slot == NO_STATE)
-                continue;
-            for (int i = 0; i < rows_kept(args); i++)
-                args.memory.states[slot * args.memory.state_floats + i * args.width + column] =
-                    input_at(args, rows, from, first, end - rows_kept(args) + i, column);
-            from = slot, first = end;
+    const int span_end = span.first_row + span.row_count;
+    for (int from = span.state_in, first = span.first_row, start = first; start < span_end; start += 32) {
+        const int own = start + lane_index(); // few rows save anything, so a warp looks at 32 at once
+        const bool saves = own < span_end && (rows[own].saves[0] != NO_STATE || rows[own].saves[1] != NO_STATE);
+        for (unsigned savers = __ballot_sync(ALL_LANES, saves); savers && column < args.width; savers &= savers - 1) {
+            const int end = start + __ffs(savers);
+            for (int slot : rows[end - 1].saves) {
+                if (slot == NO_STATE)
+                    continue;
+                for (int i = 0; i < rows_kept(args); i++)
+                    args.memory.states[slot * args.memory.state_floats + i * args.width + column] =
+                        input_at(args, rows, from, first, end - rows_kept(args) + i, column);
+                from = slot, first = end;
+            }
         }
     }
 }

@@ -17,14 +17,15 @@ static DEVICE uint16_t *placed_row(const span_attention_args &args, int part, in
 
 static DEVICE float rotated(const span_attention_args &args, const batch_row &place, const float *head, int column)
 {
-    const int pairs = args.rotary_pairs;
+    const int pairs = args.rotary_pairs, run = args.turned_pairs;
     if (column >= 2 * pairs)
         return head[column];
+    const int pair = column / (2 * run) * run + column % run;
     float angle = 0, sine, cosine;
     for (int stream = 0; stream < args.rope_streams; stream++)
-        angle += float(place.rope[stream]) * args.frequencies[stream * pairs + column % pairs];
+        angle += float(place.rope[stream]) * args.frequencies[stream * pairs + pair];
     sincosf(angle, &sine, &cosine);
-    const float partner = column < pairs ? -head[column + pairs] : head[column - pairs];
+    const float partner = column % (2 * run) < run ? -head[column + run] : head[column - run];
     return (head[column] * cosine + partner * sine) * args.rope_scale;
 }
 

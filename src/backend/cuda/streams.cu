@@ -50,7 +50,8 @@ __global__ void add_to_streams_kernel(context ctx, const __grid_constant__ add_t
     const float4 update = sum_segments(args.update, size_t(row) * args.update_stride + column);
     for (int i = 0; i < args.count; i++) {
         float4 &x = at<float4>(args.streams + size_t(row) * args.streams_stride + i * args.hidden + column);
-        const float gate = args.gates ? 2 * sigmoid(args.gates[size_t(row) * args.gates_stride + i]) : 1;
+        const float gate =
+            args.gates.count ? 2 * sigmoid(sum_column(args.gates, size_t(row) * args.gates_stride + i)) : 1;
         x = (args.starts ? float4{} : x) + update * gate;
     }
 }

@@ -1,12 +1,13 @@
 #include <stdlib.h>
 
+#include "backend/compact.h"
 #include "backend/cuda/pack.h"
 #include "backend/cuda/upload.h"
 #include "base/pool.h"
 
 enum { TILE_STRIPS = TILE_ROWS / STRIP_ROWS };
 
-/* The consecutive sources that share a layout. Those of an activation make a part of their own, where a gate's rows
+/* The consecutive sources that pack alike. Those of an activation make a part of their own, where a gate's rows
  * alternate with its up projection's. */
 struct part_job {
     const struct matrix_source *sources;
@@ -27,6 +28,7 @@ static void clear_row(struct matrix_row *row, const struct layout *layout, int f
 {
     size_t width = layout->block ? 1 : (size_t)layout->bits / 8;
     memset(row->codes + (size_t)first * width, 0, (size_t)(end - first) * width);
+    memset(row->fp8 + first, 0, (size_t)(end - first));
     for (int column = first; layout->block && column < end; column += layout->group) {
         row->sub_scales[column / layout->group] = 0;
         row->sub_mins[column / layout->group] = 0;
@@ -73,7 +75,7 @@ static void pack_strip(void *context, int task, int thread)
         int row = first % padded_rows(job) + i;
         read_part_row(job, matrix, row, &rows[0]);
         read_part_row(job, matrix, row + 1, &rows[1]);
-        pack_row_pair(job->staging + (size_t)(task / TILE_STRIPS) * job->tile_bytes, row % TILE_ROWS / 2, job->layout,
+        pack_row_pair(job->staging + (size_t)(task / TILE_STRIPS) * job->tile_bytes, row % TILE_ROWS / 2, job->sources,
                       job->padded_columns, rows, job->finishes[(matrix * job->matrix_rows + row) / 2].scales);
     }
 }
@@ -108,6 +110,11 @@ static void send_part(struct gpu *gpu, struct part_job *job, uint8_t *tiles)
     }
 }
 
+static bool packs_alike(const struct matrix_source *a, const struct matrix_source *b)
+{
+    return a->layout == b->layout && fp8_form_of(a) == fp8_form_of(b);
+}
+
 /* Fills in the jobs, and returns all of the matrix but its memory. */
 static struct packed_matrix plan_parts(const struct weights *weights, int first, int count, struct part_job *jobs,
                                        struct gpu_weights *loaded)
@@ -116,32 +123,32 @@ static struct packed_matrix plan_parts(const struct weights *weights, int first,
     bool whole = count == weights->count;
     int columns = ROUND_UP(sources->columns, BLOCK_COLUMNS), activated = activated_matrices(weights->activation);
     if (!whole || !is_fused_activation(weights->activation) ||
-        (activated == 2 && sources[0].layout != sources[1].layout))
+        (activated == 2 && !packs_alike(&sources[0], &sources[1])))
         activated = 0;
     struct packed_matrix matrix = {.blocks = columns / BLOCK_COLUMNS, .stack = stack_of(weights)};
     /* A product with few rows and few outputs would leave most of the device idle, unless its sums are cut. */
     matrix.segments = whole && weights->split_sums && !sources->bias ? MAX(1, MIN(matrix.blocks / 2, MAX_SEGMENTS)) : 1;
     for (int i = first; i < first + count;) {
-        enum layout_id layout = sources[i].layout;
+        int form = fragment_form_of(&sources[i]);
         struct part_job *job = &jobs[matrix.part_count];
-        *job = (struct part_job){.sources = &sources[i], .stack = matrix.stack, .layout = layout};
+        *job = (struct part_job){.sources = &sources[i], .stack = matrix.stack, .layout = sources[i].layout};
         job->paired = i == 0 && activated == 2;
         job->padded_columns = columns;
-        job->tile_bytes = tile_bytes(layout, columns);
+        job->tile_bytes = tile_bytes(form, columns);
         if (i < activated)
             loaded->activated_rows = ROUND_UP(activated * source_rows(job, 0), PART_ROWS);
         for (int end = !whole          ? i + 1
                        : i < activated ? activated
                                        : count;
-             i < end && sources[i].layout == layout; i++) {
+             i < end && packs_alike(&sources[i], job->sources); i++) {
             loaded->parts[i] = loaded->width + matrix.rows + job->rows;
             job->rows += source_rows(job, job->source_count++);
         }
         size_t bytes = (size_t)(padded_rows(job) / TILE_ROWS) * job->tile_bytes;
-        matrix.parts[matrix.part_count++] = (struct matrix_part){NULL, bytes, layout, matrix.rows};
+        matrix.parts[matrix.part_count++] = (struct matrix_part){NULL, bytes, form, matrix.rows};
         matrix.rows += padded_rows(job);
         matrix.bytes += (size_t)matrix.stack * bytes;
-        matrix.largest_chunk = MAX(matrix.largest_chunk, chunk_bytes(format_of(layout)));
+        matrix.largest_chunk = MAX(matrix.largest_chunk, chunk_bytes(format_of(form)));
     }
     return matrix;
 }

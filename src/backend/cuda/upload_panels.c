@@ -1,5 +1,6 @@
 #include <stdlib.h>
 
+#include "backend/cuda/panel_memory.h"
 #include "backend/cuda/upload.h"
 #include "base/pool.h"
 
@@ -66,6 +67,5 @@ bool upload_panels(struct gpu *gpu, const struct weights *weights, int index, st
     job.panels.biases = send_lanes(gpu, memory + bytes + scale_bytes, job.biases, bias_bytes);
     free(job.row_scales);
     free(job.biases);
-    add_panel_part(loaded, index, job.panels);
-    return true;
+    return add_panel_part(gpu, loaded, index, job.panels, err);
 }

@@ -185,7 +185,6 @@ const struct tower_family gemma4_tower = {
     .image_token = IMAGE_TOKEN,
     .placeholder = IMAGE_TOKEN,
     .pads_tokens = true,
-    .cpu_only = true,
     .read = read_tower,
     .lay_out = lay_out,
     .cut = scale_whole,

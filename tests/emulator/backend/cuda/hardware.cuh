@@ -82,6 +82,7 @@ template <typename T> T atomicAdd(T *to, T amount) { return (*to += amount) - am
 inline void atomicOr(unsigned *to, unsigned bits) { *to |= bits; }
 inline int32_t load_settled(const void *word) { return same_bits<int32_t>(*static_cast<const std::array<char, 4> *>(word)); }
 inline uint32_t __funnelshift_r(uint32_t low, uint32_t high, unsigned by) { return uint32_t((uint64_t(high) << 32 | low) >> by % 32); }
+template <typename T> T __ldg(const T *from) { return *from; }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline uint32_t __float_as_uint(float x) { return same_bits<uint32_t>(x); }
