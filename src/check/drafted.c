@@ -119,8 +119,9 @@ bool check_drafts(struct model *model, struct ledger *ledger, struct error *err)
            run(&session, scripted, false, "with drafts that go wrong at each place") &&
            run(&session, scripted, true, "the same, beside another request") &&
            run(&session, (struct draft_options){.method = DRAFT_LOOKUP, .depth = 3}, true, "with drafts by lookup") &&
-           (!model_has_mtp(model) || run(&session, (struct draft_options){.method = DRAFT_MTP, .depth = 2}, true,
-                                         "with the model's own drafts")) &&
+           (!model_drafts_stepwise(model) ||
+            run(&session, (struct draft_options){.method = DRAFT_MTP, .depth = 2}, true,
+                model->draft_model ? "with the draft model" : "with the model's own drafts")) &&
            (!model->blocks ||
             run(&session, (struct draft_options){.method = DRAFT_BLOCKS, .depth = 5}, true, "with the block drafter"));
 }

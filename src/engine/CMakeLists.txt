@@ -8,13 +8,13 @@ target_sources(roton_core PRIVATE
   engine.c
   images.c
   lookup.c
-  mtp.c
   plan.c
   scheduler.c
   scores.c
   sequence.c
   speculation.c
   speed.c
+  stepwise_drafter.c
   token_budget.c
   verify.c
 )

@@ -157,7 +157,7 @@ static bool plan_drafts(const struct model *model, struct draft_options options,
                         struct engine_plan *plan, struct error *err)
 {
     const struct backend *backend = model->backend;
-    if (options.method == DRAFT_MTP && !model_has_mtp(model))
+    if (options.method == DRAFT_MTP && !model_drafts_stepwise(model))
         return failure_as(err, ERROR_INVALID,
                           "--draft mtp needs a model with a multi-token predictor, and this one has "
                           "none that Roton can run here; choose auto or lookup");
@@ -168,7 +168,7 @@ static bool plan_drafts(const struct model *model, struct draft_options options,
         return true;
     plan->drafts = (struct draft_plan){
         .lookup = options.method == DRAFT_AUTO || options.method == DRAFT_LOOKUP,
-        .mtp = drafts_want_mtp(options) && model_has_mtp(model),
+        .mtp = drafts_want_mtp(options) && model_drafts_stepwise(model),
         .blocks = (options.method == DRAFT_AUTO || options.method == DRAFT_BLOCKS) && model->blocks,
         .other = options.other,
         .depth = options.depth,

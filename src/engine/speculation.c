@@ -6,7 +6,7 @@
 #include "base/alloc.h"
 #include "engine/block_drafter.h"
 #include "engine/controller.h"
-#include "engine/mtp.h"
+#include "engine/stepwise_drafter.h"
 
 enum { MAX_DRAFTERS = 3 };
 
@@ -36,7 +36,7 @@ struct speculation *speculation_new(struct model *model, const struct scheduler 
     if (plan->drafts.lookup)
         s->drafters[s->drafter_count++] = lookup_drafter();
     if (plan->drafts.mtp)
-        s->drafters[s->drafter_count++] = mtp_drafter_new(model, plan->parallel);
+        s->drafters[s->drafter_count++] = stepwise_drafter_new(model, plan->parallel);
     if (plan->drafts.blocks)
         s->drafters[s->drafter_count++] = block_drafter_new(model);
     if (plan->drafts.other)

@@ -29,6 +29,23 @@ static bool apply_modelfile(struct service *service, const char *model, struct e
     return true;
 }
 
+/* Another vocabulary would change no reply, but every guess would be wrong. Added tokens may differ. */
+static bool check_draft_vocabulary(const struct tokenizer *own, const char *drafter, struct error *err)
+{
+    struct tokenizer *other = tokenizer_open(drafter, err);
+    bool same = other;
+    for (int32_t id = 0; same && id < MIN(tokenizer_size(own), tokenizer_size(other)); id++) {
+        struct str mine = tokenizer_bytes(own, id), theirs = tokenizer_bytes(other, id);
+        if (!str_equal(mine, theirs) && mine.length && theirs.length && tokenizer_find_added(own, mine) == NO_TOKEN)
+            same = failure(err, "its token %d is not the model's, but the two must share a vocabulary", id);
+    }
+    if (other)
+        tokenizer_close(other);
+    if (!same)
+        error_prefix(err, "the drafter %s", drafter);
+    return same;
+}
+
 static void *open_text(void *argument)
 {
     struct text_job *job = argument;
@@ -69,7 +86,9 @@ static bool load(struct service *service, const char *model, const struct loader
     pthread_join(thread, NULL);
     if (service->model && !job.done)
         *err = job.error;
-    return service->model && job.done;
+    return service->model && job.done &&
+           (!service->model->draft_model ||
+            check_draft_vocabulary(service->text->tokenizer, model_options.drafter, err));
 }
 
 static bool load_with_sight(struct service *service, const char *model, const struct loader_options *options,

@@ -3,6 +3,7 @@ target_sources(roton_core PRIVATE
   blocks.c
   description.c
   dflash.c
+  draft_model.c
   drafter.c
   encoder.c
   families/bert.c

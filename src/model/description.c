@@ -9,6 +9,7 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "model/dflash.h"
+#include "model/draft_model.h"
 #include "model/drafter.h"
 #include "model/ngrams.h"
 
@@ -161,13 +162,38 @@ static void try_drafter(struct reader *reader, const struct family *family)
     free_layers_from(description, own_layers);
 }
 
-/* Reads it into the model's description. */
-static bool read_block_drafter(const struct reader *model, const struct model_options *options)
+static struct description *read_description(const char *path, const struct model_options *options, struct error *err);
+
+static bool read_draft_model(struct description *description, const struct model_options *options, struct error *err)
 {
-    const char *path = options->drafter;
+    struct model_options own = {.quantize = options->drafter_quantize};
+    if (!(description->draft_model = read_description(options->drafter, &own, err)))
+        error_prefix(err, "the drafter");
+    else if (!draft_model_fit(description->draft_model, description->vocabulary, err))
+        error_prefix(err, "the drafter %s", options->drafter);
+    else
+        return true;
+    return false;
+}
+
+/* Reads it into the model's description. */
+static bool read_block_drafter(struct reader *reader, const struct reader *model)
+{
     if (model->streams)
         return failure(model->err, "a DFlash drafter cannot read a model with several residual streams");
-    struct checkpoint *checkpoint = model->description->drafter_checkpoint = checkpoint_open(path, model->err);
+    reader->taken = xcalloc(reader->checkpoint->tensors.count, sizeof(bool));
+    check_quantization(reader);
+    add_dflash(reader, model->block_count);
+    refuse_leftovers(reader, "a DFlash drafter");
+    free(reader->taken);
+    if (reader->failed)
+        error_prefix(model->err, "the drafter %s", reader->checkpoint->path);
+    return !reader->failed;
+}
+
+static bool read_drafter(const struct reader *model, const struct model_options *options)
+{
+    struct checkpoint *checkpoint = checkpoint_open(options->drafter, model->err);
     if (!checkpoint)
         return false;
     struct reader reader = {
@@ -175,16 +201,14 @@ static bool read_block_drafter(const struct reader *model, const struct model_op
         .checkpoint = checkpoint,
         .quantize = options->drafter_quantize,
         .root = "",
-        .taken = xcalloc(checkpoint->tensors.count, sizeof(bool)),
         .err = model->err,
     };
-    check_quantization(&reader);
-    add_dflash(&reader, model->block_count);
-    refuse_leftovers(&reader, "a DFlash drafter");
-    free(reader.taken);
-    if (reader.failed)
-        error_prefix(model->err, "the drafter %s", path);
-    return !reader.failed;
+    if (is_dflash(&reader)) {
+        model->description->drafter_checkpoint = checkpoint;
+        return read_block_drafter(&reader, model);
+    }
+    checkpoint_close(checkpoint);
+    return read_draft_model(model->description, options, model->err);
 }
 
 static void add_decoder(struct reader *reader, const struct family *family)
@@ -219,14 +243,13 @@ static void describe(struct reader *reader, const struct model_options *options)
     if (reader->failed)
         return;
     if (options->drafter)
-        reader->failed = !read_block_drafter(reader, options);
+        reader->failed = !read_drafter(reader, options);
     else if (options->mtp && !description->pooling)
         try_drafter(reader, family);
-    if (!options->drafter && reader->quantize != QUANTIZE_NONE && !reader->quantized_any)
-        log_warning("--quantize has no effect: it takes float weights in rows of a multiple of 32, and there are none");
+    description->quantized_any = reader->quantized_any;
 }
 
-struct description *description_read(const char *path, const struct model_options *options, struct error *err)
+static struct description *read_description(const char *path, const struct model_options *options, struct error *err)
 {
     struct checkpoint *checkpoint = checkpoint_open(path, err);
     if (!checkpoint)
@@ -250,12 +273,21 @@ struct description *description_read(const char *path, const struct model_option
     return NULL;
 }
 
+struct description *description_read(const char *path, const struct model_options *options, struct error *err)
+{
+    struct description *description = read_description(path, options, err);
+    if (description && !options->drafter && options->quantize != QUANTIZE_NONE && !description->quantized_any)
+        log_warning("--quantize has no effect: it takes float weights in rows of a multiple of 32, and there are none");
+    return description;
+}
+
 struct graph description_lower(const struct description *description, struct capabilities can)
 {
-    const struct layer_spec **specs = xcalloc((size_t)description->layer_count, sizeof(struct layer_spec *));
-    int count = description->layer_count;
+    const struct description *draft = description->draft_model;
+    int own = description->layer_count, count = own + (draft ? draft->layer_count : 0);
+    const struct layer_spec **specs = xcalloc((size_t)count, sizeof(struct layer_spec *));
     for (int i = 0; i < count; i++)
-        specs[i] = &description->layers[i]->spec;
+        specs[i] = &(i < own ? description->layers[i] : draft->layers[i - own])->spec;
     bool encoder = description->pooling && !description->pooling->causal;
     bool tower = count && specs[0]->kind == LAYER_PATCHES;
     struct graph graph = tower ? lower_tower(specs, count) : (encoder ? lower_encoder : lower_model)(specs, count, can);
@@ -279,6 +311,10 @@ void description_record(const struct description *description, struct buffer *re
 {
     for (int i = 0; i < description->layer_count; i++)
         record_layer(record, description->layers[i]);
+    if (description->draft_model) {
+        buffer_printf(record, "%s", json_object_to_json_string(description->draft_model->checkpoint->settings));
+        description_record(description->draft_model, record);
+    }
 }
 
 void description_free(struct description *description)
@@ -287,6 +323,7 @@ void description_free(struct description *description)
         return;
     free_layers_from(description, 0);
     free(description->layers);
+    description_free(description->draft_model);
     quantize_cache_close(description->quantize_cache);
     block_drafting_free(description->blocks);
     pooling_free(description->pooling);

@@ -31,11 +31,14 @@ struct description {
     const char *family;
     int vocabulary, hidden, max_context;
     int64_t parameters;
+    bool quantized_any;
     bool reads_files;    /* a table is read from the checkpoint while the model runs */
     bool tied;           /* the head shares the embedding's table */
     bool grid_positions; /* as in struct model */
     struct block_drafting *blocks;
-    struct pooling *pooling; /* NULL for a model that generates */
+    struct description *draft_model;  /* or NULL. Its layers are lowered after these */
+    struct matrix_source unpadded[2]; /* what a draft model's tables read, if they had to be padded */
+    struct pooling *pooling;          /* NULL for a model that generates */
     struct described_layer **layers;
     int layer_count;
     struct quantize_cache *quantize_cache; /* that its quantised matrices are read through, or NULL */

@@ -20,10 +20,15 @@ static const struct attention_style attention = {
 static const struct name mix_name = {"/fc.weight", "/fc.weight"};
 static const struct name summary_name = {"candidate_selector.hidden_projection.weight", "selector_hidden.weight"};
 
+bool is_dflash(struct reader *reader)
+{
+    return find_tensor(reader, mix_name);
+}
+
 static void check_settings(struct reader *reader)
 {
-    if (!find_tensor(reader, mix_name) || !setting(reader, NAME("dflash_config.mask_token_id", "target_layers")))
-        reader_fail(reader, "this is not a DFlash drafter; --draft takes auto, off, lookup, mtp or such a model");
+    if (!setting(reader, NAME("dflash_config.mask_token_id", "target_layers")))
+        reader_fail(reader, "this is not a DFlash drafter, nor a model that runs by itself");
     int hidden = setting_size(reader, NAME("hidden_size", "embedding_length"), 0, MAX_WIDTH);
     if (hidden != reader->description->hidden)
         reader_fail(reader, "it was made for a model with a hidden size of %d, and this one has %d", hidden,

@@ -6,9 +6,6 @@
 #include "base/alloc.h"
 #include "weights/gguf_name.h"
 
-/* Ids are roughly in order of frequency, and the whole head would cost more than the rest of a guess. */
-enum { DRAFT_VOCABULARY = 65536 };
-
 static const struct name mix_name = {"/mtp.fc.weight|/mtp.fc_embedding.weight|eh_proj.weight", "nextn.eh_proj.weight"};
 static const struct name token_norm_name = {"/mtp.pre_fc_norm_embedding.weight|enorm.weight", "nextn.enorm.weight"};
 static const struct name hidden_norm_name = {"/mtp.pre_fc_norm_hidden.weight|hnorm.weight", "nextn.hnorm.weight"};
@@ -56,7 +53,7 @@ static void add_predictor(struct reader *reader, const struct family *family)
         snprintf(reader->scope, sizeof reader->scope, "mtp.");
     struct name norm = NAME("/mtp.norm.weight|shared_head.norm.weight", "nextn.shared_head_norm.weight");
     struct head_spec *head = &begin_normed_layer(reader, LAYER_HEAD, norm)->spec.head;
-    head->first_tokens = description->vocabulary > DRAFT_VOCABULARY ? DRAFT_VOCABULARY : 0;
+    head->first_tokens = drafted_tokens(description->vocabulary);
     head->tied = true;
     if (description->layer_count != first + 4 || description->layers[first + 1]->spec.kind != LAYER_ATTENTION)
         reader_fail(reader, "its predictor's block is not one of attention and a feed-forward part");

@@ -1,6 +1,7 @@
 #include "model/lower.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/alloc.h"
 #include "model/lowering.h"
@@ -9,7 +10,7 @@
 struct outline {
     int head, count;
     bool ops_on_outputs;
-    struct weights *table, *head_table;
+    struct weights *table, *head_table, *draft_table;
     int features, feature_count; /* the value that collects them, and how many it has so far */
 };
 
@@ -140,6 +141,48 @@ static void fill_drafter_cache(struct lowering *l, struct outline *o, int x)
     }
 }
 
+/* Another model's embedding and layers, which follow the head. It reads an image's placeholders, not its embeddings. */
+static int add_draft_model(struct lowering *l, struct outline *o, bool picks_early)
+{
+    enter_layer(l, o, o->head + 1);
+    memset(l->shared + l->layer, 0, (size_t)(o->count - l->layer) * sizeof *l->shared);
+    const struct layer_spec *spec = lowered_spec(l);
+    o->draft_table = single(l, NULL, spec->embedding.table);
+    int x = add_op(l, (struct op){OP_EMBED, "draft model: embed", .out = new_value(l, NO_VALUE, spec->hidden),
+                                  .weights = o->draft_table, .embed = {spec->embedding.scale, .by_token = true}});
+    l->token_inputs = spec->embedding.token_inputs.size ? add_token_inputs(l, x) : NO_VALUE;
+    return add_layers(l, o, x, o->head + 2, o->count - 1, picks_early);
+}
+
+/* Every step takes its rows through the draft model too, so that model's keys and states are cached with the prefix. */
+static void lower_with_draft_model(struct lowering *l, struct outline *o, int x)
+{
+    struct graph *graph = &l->graph;
+    struct reused_range weights = {.next = graph->weights_count}, pools = {.next = graph->pool_count};
+    add_draft_model(l, o, false);
+    weights.end = graph->weights_count, pools.end = graph->pool_count;
+    add_head(l, o, x, o->head);
+    graph->programs[PROGRAM_STEP].end = graph->programs[PROGRAM_DRAFT].first = graph->op_count;
+    l->reused_weights = weights, l->reused_pools = pools;
+    x = add_draft_model(l, o, o->ops_on_outputs);
+    o->head_table = o->draft_table;
+    add_head(l, o, x, o->count - 1);
+}
+
+/* With no drafter, or with one that reads what the model has made: MTP or a block drafter. */
+static void lower_with_own_drafter(struct lowering *l, struct outline *o, int x, bool has_mtp)
+{
+    bool has_drafter = o->head + 1 < o->count;
+    if (has_drafter)
+        fill_drafter_cache(l, o, x);
+    add_head(l, o, x, o->head);
+    l->graph.programs[PROGRAM_STEP].end = l->graph.programs[PROGRAM_DRAFT].first = l->graph.op_count;
+    if (!has_drafter)
+        return;
+    x = has_mtp ? add_mtp_input(l, o, NO_VALUE) : add_embed(l, o);
+    add_head(l, o, add_layers(l, o, x, o->head + 2, o->count - 1, o->ops_on_outputs), o->count - 1);
+}
+
 struct graph lower_model(const struct layer_spec *const *layers, int count, struct capabilities can)
 {
     struct lowering l = {
@@ -147,7 +190,8 @@ struct graph lower_model(const struct layer_spec *const *layers, int count, stru
     struct outline o = {.count = count, .ops_on_outputs = can.ops_on_outputs};
     while (layers[o.head]->kind != LAYER_HEAD)
         o.head++;
-    bool has_drafter = o.head + 1 < count, has_mtp = has_drafter && layers[o.head + 1]->kind == LAYER_MTP_INPUT;
+    enum layer_kind drafter_start = layers[MIN(o.head + 1, count - 1)]->kind;
+    bool has_mtp = drafter_start == LAYER_MTP_INPUT;
 
     int x = add_embed(&l, &o);
     if (layers[0]->embedding.token_inputs.size)
@@ -156,15 +200,10 @@ struct graph lower_model(const struct layer_spec *const *layers, int count, stru
         x = add_to_streams(&l, NO_VALUE, x, NO_VALUE);
     x = add_layers(&l, &o, x, 1, o.head, can.ops_on_outputs && !has_mtp);
     l.token_inputs = NO_VALUE;
-    if (has_drafter)
-        fill_drafter_cache(&l, &o, x);
-    add_head(&l, &o, x, o.head);
-    l.graph.programs[PROGRAM_STEP].end = l.graph.programs[PROGRAM_DRAFT].first = l.graph.op_count;
-
-    if (has_drafter) {
-        x = has_mtp ? add_mtp_input(&l, &o, NO_VALUE) : add_embed(&l, &o);
-        add_head(&l, &o, add_layers(&l, &o, x, o.head + 2, count - 1, can.ops_on_outputs), count - 1);
-    }
+    if (drafter_start == LAYER_EMBEDDING)
+        lower_with_draft_model(&l, &o, x);
+    else
+        lower_with_own_drafter(&l, &o, x, has_mtp);
     l.graph.programs[PROGRAM_DRAFT].end = l.graph.op_count;
     free(l.shared);
     return l.graph;

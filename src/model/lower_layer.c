@@ -24,7 +24,9 @@ struct weights *layer_weights(struct lowering *l, struct weights **kept, struct 
     if (kept && *kept)
         return *kept;
     weights.layer = l->layer;
-    struct weights *added = graph_add_weights(&l->graph, weights);
+    struct reused_range *reused = &l->reused_weights;
+    struct weights *added =
+        reused->next < reused->end ? l->graph.weights[reused->next++] : graph_add_weights(&l->graph, weights);
     return kept ? *kept = added : added;
 }
 
@@ -33,7 +35,9 @@ struct state_pool *layer_pool(struct lowering *l, struct state_pool **kept, stru
     if (kept && *kept)
         return *kept;
     pool.layer = l->layer;
-    struct state_pool *added = graph_add_pool(&l->graph, pool);
+    struct reused_range *reused = &l->reused_pools;
+    struct state_pool *added =
+        reused->next < reused->end ? l->graph.pools[reused->next++] : graph_add_pool(&l->graph, pool);
     return kept ? *kept = added : added;
 }
 

@@ -15,7 +15,11 @@ struct lowering {
     struct shared_parts *shared; /* of each layer */
     int layer;                   /* whose ops are being written */
     bool drafter;                /* that is a drafter's */
-    int token_inputs;            /* the value with every layer's per-layer embedding, if there is one */
+    /* A draft model runs whole in both programs. The second time, it takes these of the graph's weights and pools. */
+    struct reused_range {
+        int next, end;
+    } reused_weights, reused_pools;
+    int token_inputs; /* the value with every layer's per-layer embedding, if there is one */
 };
 
 static inline const struct layer_spec *lowered_spec(const struct lowering *l)

@@ -10,6 +10,7 @@
 #include "cache/disk_folder.h"
 #include "model/block_drafting.h"
 #include "model/description.h"
+#include "model/draft_model.h"
 #include "runtime/devices.h"
 #include "runtime/placement.h"
 
@@ -90,6 +91,9 @@ static bool load_described(struct model *model, struct description *description,
         .pooling = description->pooling,
     };
     description->blocks = NULL;
+    if (description->draft_model)
+        model->draft_model =
+            draft_model_has_state(description->draft_model) ? DRAFT_MODEL_WITH_STATE : DRAFT_MODEL_WITHOUT_STATE;
     struct buffer record = {0};
     buffer_printf(&record, "%d %d %s", LOADER_VERSION, (int)options->quantize,
                   json_object_to_json_string(description->checkpoint->settings));
@@ -117,6 +121,9 @@ struct model *model_load(const char *path, const struct model_options *options, 
         return NULL;
     if (options->keep_quantized)
         keep_quantized(description, options);
+    if (options->keep_quantized && description->draft_model)
+        keep_quantized(description->draft_model,
+                       &(struct model_options){.quantize = options->drafter_quantize, .cache_dir = options->cache_dir});
     struct model *model = xcalloc(1, sizeof *model);
     bool loaded = load_described(model, description, options, err);
     if (!model->description)

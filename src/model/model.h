@@ -12,7 +12,7 @@ struct model_options {
     struct backend_options backend;
     enum quantize quantize; /* applies to float weights */
     bool mtp;               /* loads the multi-token predictor too, if there is one that can run */
-    const char *drafter;    /* the path of a block drafter to load in its place, or NULL */
+    const char *drafter;    /* the path of a block drafter or a smaller model to load in its place, or NULL */
     enum quantize drafter_quantize;
     bool keep_quantized;   /* on disk, so that the next start need not quantise */
     const char *cache_dir; /* where; NULL is the default */
@@ -21,6 +21,8 @@ struct model_options {
     bool spills;           /* for checks: whatever may stay in main memory without changing a bit does so */
     bool may_pool;         /* otherwise an embedder or a reranker is refused */
 };
+
+enum draft_model_kind { NO_DRAFT_MODEL, DRAFT_MODEL_WITHOUT_STATE, DRAFT_MODEL_WITH_STATE };
 
 struct model {
     const char *family; /* such as "qwen3.5" */
@@ -33,13 +35,15 @@ struct model {
     uint64_t fingerprint[2]; /* differs between different weights, settings or quantisation; ignores the path */
     struct backend *backend;
     enum model_task task;
-    struct pooling *pooling;         /* NULL for a model that generates */
-    bool has_drafter;                /* the back end has a PROGRAM_DRAFT */
+    struct pooling *pooling; /* NULL for a model that generates */
+    bool has_drafter;        /* the back end has a PROGRAM_DRAFT */
+    enum draft_model_kind draft_model;
     struct block_drafting *blocks;   /* NULL unless the drafter guesses a block at once */
     struct description *description; /* kept while the back end reads experts or a table from the file; or NULL */
 };
 
-static inline bool model_has_mtp(const struct model *model)
+/* Whether it has MTP or a draft model, which both guess one token a step. */
+static inline bool model_drafts_stepwise(const struct model *model)
 {
     return model->has_drafter && !model->blocks;
 }

@@ -50,7 +50,7 @@ static bool check(const char *name, struct model *model, int tokens)
 {
     struct loaded_model loaded = {{model->backend, run, NULL, model->vocabulary, .hidden = model->hidden}, model};
     loaded.base.block_rows = model->blocks ? model->blocks->rows : 0;
-    loaded.base.draft_vocabulary = model->blocks || model_has_mtp(model) ? model->vocabulary : 0;
+    loaded.base.draft_vocabulary = model->blocks || model_drafts_stepwise(model) ? model->vocabulary : 0;
     struct workload workload = {{tokens, DIVIDE_UP(tokens, 3), 3}, .max_rows = 128, .score_every = 1};
     struct outcome *plain = run_in_cuts(&loaded.base, &workload, NULL);
     struct outcome *random = run_randomly(&loaded.base, &workload, model->fingerprint[0]);
@@ -83,7 +83,7 @@ int main(int argc, char **argv)
         puts(err.message);
         return 1;
     }
-    bool lacks_mtp = options.mtp && !model_has_mtp(model);
+    bool lacks_mtp = options.mtp && !model_drafts_stepwise(model);
     if (lacks_mtp)
         puts("no MTP head was loaded");
     bool ok = !lacks_mtp && check(argv[1], model, tokens);

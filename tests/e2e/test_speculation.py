@@ -1,11 +1,14 @@
 """Drafts change no reply, whichever way they are made."""
 
+import json
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from helpers import checkpoints
 from helpers.drafters import FIRST, SECOND, write_drafter
+from helpers.families import MODELS
 from helpers.server import Server
 
 QUESTION = "Write a C function that reverses a string, then explain it."
@@ -116,3 +119,46 @@ def test_a_served_reply_is_the_same_with_a_block_drafter(roton, tiny_model, tmp_
 def test_a_drafter_that_does_not_suit_is_refused(roton, tiny_model, tmp_path, own, settings, cause):
     result = run(roton, "bench", tiny_model, "--draft", write_drafter(tmp_path / "d", own, **settings))
     assert result.returncode == 1 and cause in result.stderr and "the drafter" in result.stderr
+
+
+@pytest.mark.parametrize("drafter", ["llama", "qwen3.5-moe", "nemotron-h", "lfm2", "gemma4-small", "glm4-moe-lite"])
+def test_a_model_that_drafts_for_itself_is_always_right(roton, tmp_path, drafter):
+    """So its keys and states are the model's, after accepted drafts and from a cached prefix too."""
+    model = MODELS[drafter].write(tmp_path / "model")
+    checkpoints.write_tokenizer(model)
+    options = ["--quantize", "q8", "--context", 1024, "--draft", model, "--draft-depth", 3]
+    with Server(roton, model, *options, "--backend", "cpu") as server:
+        for prompt in QUESTION * 3, QUESTION * 3:
+            reply = server.chat(prompt, max_tokens=21, ignore_eos=True, temperature=1, top_k=0, top_p=1, seed=5)
+        assert reply["usage"]["prompt_tokens_details"]["cached_tokens"] > 128
+        assert server.metrics()["roton_accepted_tokens_total"] == server.metrics()["roton_drafted_tokens_total"] > 20
+
+
+@pytest.mark.parametrize(("model", "drafter", "padding"), [("LLAMA", "QWEN35", 32), ("QWEN35", "QWEN3", -8)])
+def test_check_covers_a_draft_model_of_another_family_and_padding(roton, tmp_path, model, drafter, padding):
+    shape = getattr(checkpoints, drafter)
+    drafter = checkpoints.write_folder(tmp_path / "drafter", replace(shape, vocabulary=shape.vocabulary + padding))
+    model = checkpoints.write_folder(tmp_path / "model", getattr(checkpoints, model))
+    result = run(roton, "check", model, "--draft", drafter, "--quick", "--threads", 1)
+    assert result.returncode == 0 and "ok      with the draft model" in result.stdout, result.stdout + result.stderr
+
+
+def test_a_draft_model_runs_on_the_gpu(roton_emulated, tmp_path):
+    model = checkpoints.write_gguf(tmp_path / "model.gguf", replace(checkpoints.LLAMA, blocks=1), "Q8_0")
+    with Server(roton_emulated, model, "--context", 256, "--draft", model, "--draft-depth", 2) as gpu:
+        gpu.chat("Hi", max_tokens=7, ignore_eos=True, temperature=1, seed=1)
+        assert gpu.metrics()["roton_accepted_tokens_total"] == gpu.metrics()["roton_drafted_tokens_total"] > 1
+
+
+def test_a_draft_model_with_other_tokens_is_refused(roton, tmp_path):
+    model, drafter = (checkpoints.write_folder(tmp_path / name, checkpoints.LLAMA) for name in ("model", "drafter"))
+    tokenizer = json.loads((drafter / "tokenizer.json").read_text())
+    ids = tokenizer["model"]["vocab"]
+    ids["a"], ids["b"] = ids["b"], ids["a"]
+    (drafter / "tokenizer.json").write_text(json.dumps(tokenizer))
+    result = run(roton, "run", model, "Hi", "--draft", drafter)
+    assert result.returncode == 1 and f"its token {ids['b']} is not the model's" in result.stderr
+
+    larger = checkpoints.write_folder(tmp_path / "larger", replace(checkpoints.LLAMA, vocabulary=4096))
+    result = run(roton, "bench", model, "--draft", larger)
+    assert result.returncode == 1 and "it has 4096 tokens" in result.stderr and "the drafter" in result.stderr

@@ -303,7 +303,7 @@ static bool compile_op(struct gpu *gpu, const struct op *op, struct gpu_op *prog
         gpu->sizes.hidden = value_of(gpu, op->out)->width;
         program->uses_embeddings = true;
     }
-    if (op->kind == OP_SAMPLE)
+    if (op->kind == OP_SAMPLE && !gpu->sizes.vocabulary) /* the model's, since a drafter takes no masks */
         gpu->sizes.vocabulary = op->weights->matrices->rows;
     if (op->kind == OP_TOKEN_SHIFT)
         size_recurrent_pool(op->pool, gpu->sizes.shifted = op->token_shift.width, op->token_shift.width);

@@ -140,8 +140,8 @@ bool flag_set_value(const struct flag *flag, const char *text, struct error *err
         break;
     case FLAG_DRAFT:
         if (flag_choice(DRAFT_METHODS, text) < 0 && !strchr(text, '/') && !file_exists(text))
-            return failure_as(err, ERROR_INVALID, "%s takes auto, off, lookup, mtp or a DFlash model, not '%s'",
-                              flag->name, text);
+            return failure_as(err, ERROR_INVALID, "%s takes auto, off, lookup, mtp or a model, not '%s'", flag->name,
+                              text);
         break;
     case FLAG_ORIGINS:
         if (!access_is_origin_pattern(text))

@@ -1,9 +1,0 @@
-/* Drafts with the model's multi-token prediction (MTP) head: one small step for each draft position, batched over all
- * sequences. */
-#pragma once
-
-#include "engine/drafter.h"
-#include "model/model.h"
-
-/* The model has draft layers. */
-struct drafter *mtp_drafter_new(struct model *model, int max_streams);
