@@ -31,8 +31,8 @@ def best_average(scores):
     return max(averages, key=averages.get)
 """
 TOOLS = (
-    'You have these tools: write_file(path, content) and run(command). Reply only with calls, as in <tool_call>[{"name": '
-    '"run", "arguments": {"command": "ls"}}]</tool_call>\n\n'
+    "You have these tools: write_file(path, content) and run(command). Reply only with calls, as in "
+    '<tool_call>[{"name": "run", "arguments": {"command": "ls"}}]</tool_call>\n\n'
 )
 WORKLOADS = {
     "new code": [

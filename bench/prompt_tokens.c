@@ -8,7 +8,8 @@
 static bool render(void *api, struct json_object *request, struct json_object *reply, struct error *err)
 {
     const struct route *route = api_routes;
-    while (*route->method && !str_equal(str_from(route->path), json_str(json_get(request, "path"))))
+    struct str path = json_str(json_get(request, "path"));
+    while (*route->path != '*' && !(route->handle == job_handle && str_equal(str_from(route->path), path)))
         route++;
     if (route->handle != job_handle)
         return failure(err, "that path takes no prompt");

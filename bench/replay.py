@@ -53,7 +53,9 @@ def read_trace(trace: Path, build: Path, model: Path) -> list[Request]:
     rendered = subprocess.run([build / "prompt_tokens", model], input=lines, capture_output=True, text=True, check=True)
     for request, line in zip(requests, rendered.stdout.splitlines(), strict=True):
         request.tokens = json.loads(line).get("tokens", [])
-    return [request for request in requests if request.tokens]
+    if not (taken := [request for request in requests if request.tokens]):
+        raise RuntimeError(f"Roton takes none of the requests in {trace}: {rendered.stdout[:200]}")
+    return taken
 
 
 def against_ideal(prompts: list[list[int]], computed: float) -> Counts:

@@ -78,6 +78,16 @@ def test_coded_networks_leave_the_gpu_before_projections_and_those_before_layers
     assert len({p["networks"] for p in plans if "networks" in p}) > 1 and plans[-1] == {"cpu_layers": 8}
 
 
+def test_small_types_fit_a_gpu_by_their_files_size_on_the_integer_path(build, tmp_path):
+    shape = replace(checkpoints.LLAMA, blocks=4, ffn=16384, context=64)
+    model = checkpoints.write_gguf(tmp_path / "model.gguf", shape, "IQ2_XXS")
+    least = {
+        kernels: next(mib for mib in range(540, 600) if not plan(build, model, mib, kernels=kernels))
+        for kernels in ("float", "integer")
+    }
+    assert least["float"] - least["integer"] == pytest.approx(model.stat().st_size / 2**20 * (4.44 / 2.06 - 1), abs=2)
+
+
 def test_cards_take_layers_by_their_free_memory(build, coded):
     shares = [plan(build, coded, 1536, mib, kernels="integer") for mib in (800, 1536, 3536)]
     assert shares == [{"second_card": 2}, {"second_card": 4}, {"second_card": 6}]

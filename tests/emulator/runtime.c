@@ -1,6 +1,7 @@
 /* The CUDA runtime calls that the back end makes, on host memory. Each is done by the time it returns. */
 #include <cuda_runtime_api.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -46,13 +47,30 @@ static void *fresh_memory(size_t size)
     return memset(xrealloc(NULL, size, 1), 0xff, size);
 }
 
-static const struct cudaDeviceProp card = {
+static const struct cudaDeviceProp hopper = {
     .name = "emulated GPU",
     .major = 9,
     .multiProcessorCount = 2,
     .totalGlobalMem = MEMORY_BYTES,
     .sharedMemPerBlockOptin = EMULATED_SHARED_BYTES,
 };
+
+/* EMULATED_CARD makes it a "geforce", which drives a screen, or a "spark", whose memory is the host's. */
+static bool card_is(const char *kind)
+{
+    const char *wanted = getenv("EMULATED_CARD");
+    return wanted && !strcmp(wanted, kind);
+}
+
+static struct cudaDeviceProp properties_of_card(void)
+{
+    struct cudaDeviceProp card = hopper;
+    if (card_is("geforce"))
+        card.major = 8, card.minor = 6, card.sharedMemPerBlockOptin = 99 << 10;
+    if (card_is("spark"))
+        card.major = 12, card.minor = 1, card.integrated = true, card.totalGlobalMem = SIZE_MAX / 2;
+    return card;
+}
 
 const char *cudaGetErrorString(cudaError_t error)
 {
@@ -62,10 +80,11 @@ const char *cudaGetErrorString(cudaError_t error)
 /* clang-format off */
 CALL(cudaGetLastError(void))
 CALL(cudaDriverGetVersion(int *version), *version = CUDART_VERSION)
-CALL(cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, int device), *value = 0)
+CALL(cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, int device),
+     *value = attribute == cudaDevAttrKernelExecTimeout && card_is("geforce"))
 CALL(cudaSetDevice(int device))
 CALL(cudaGetDeviceCount(int *count), *count = 1)
-CALL(cudaGetDeviceProperties(struct cudaDeviceProp *properties, int device), *properties = card)
+CALL(cudaGetDeviceProperties(struct cudaDeviceProp *properties, int device), *properties = properties_of_card())
 CALL(cudaFuncGetAttributes(struct cudaFuncAttributes *attributes, const void *kernel), attributes->ptxVersion = 90)
 
 CALL(cudaMemGetInfo(size_t *available, size_t *total), *available = *total = MEMORY_BYTES)

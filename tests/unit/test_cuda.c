@@ -13,6 +13,7 @@
 #include "backend/cpu/offload.h"
 #include "backend/cuda/cuda.h"
 #include "base/alloc.h"
+#include "base/system.h"
 #include "runtime/devices.h"
 #include "support/golden.h"
 #include "support/random_model.h"
@@ -670,6 +671,31 @@ static void a_full_width_block_agrees(void **state)
     check_cases(cases, COUNT_OF(cases), (struct emulated_work){0});
 }
 
+static size_t free_bytes_of(const char *card, size_t cap)
+{
+    setenv("EMULATED_CARD", card, true);
+    struct device *device = cuda_open(&(struct backend_options){.gpu_memory = cap}, 0, &(struct error){0});
+    unsetenv("EMULATED_CARD");
+    assert_non_null(device);
+    assert_int_equal(device->can.cpu_products, strcmp(card, "hopper") != 0);
+    assert_int_equal(device->can.unified, !strcmp(card, "spark"));
+    size_t bytes = device->ops->free_bytes(device);
+    device->ops->close(device);
+    return bytes;
+}
+
+static void other_cards_get_their_kernels_and_leave_room(void **state)
+{
+    (void)state;
+    if (SIZE(false, true))
+        skip();                                            /* only the emulator can be another card */
+    const size_t gibibyte = 1 << 30, slack = gibibyte / 2; /* other tests take and free memory meanwhile */
+    assert_int_equal(free_bytes_of("hopper", 8 * gibibyte) - free_bytes_of("geforce", 0), gibibyte);
+    assert_int_equal(free_bytes_of("geforce", 8 * gibibyte), free_bytes_of("hopper", 8 * gibibyte));
+    size_t share = system_available_memory() / 8 * 7;
+    assert_in_range(free_bytes_of("spark", 0), share - MIN(share, gibibyte / 4 + slack), share - gibibyte / 4 + slack);
+}
+
 static struct sample_request sample_case(int i, const struct logit_edit *edits, const uint32_t *mask)
 {
     static const struct sampling rules[] = {
@@ -761,6 +787,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(feed_forward_agrees),
         cmocka_unit_test(experts_agree),
         cmocka_unit_test(a_full_width_block_agrees),
+        cmocka_unit_test(other_cards_get_their_kernels_and_leave_room),
         cmocka_unit_test(sampling_agrees),
         cmocka_unit_test(attention_over_bytes_agrees),
         cmocka_unit_test(sparse_and_latent_attention_agree),
