@@ -3,7 +3,7 @@
 
 A task is the first session of a trace (see replay.py), with no pauses for tools. Each reply must call a tool, so it is
 sampled under that tool's grammar, with the server's default sampling, and is cut at a fixed length. MODEL is from
-random_gguf.py with --text. Its replies are noise, which no drafter can guess, and never end by themselves.
+random_gguf.py with --text. Its replies are noise, which no drafter can guess.
 """
 
 import argparse
@@ -40,14 +40,22 @@ def as_timed(request: Request, reply_tokens: int) -> Request:
     return Request(request.path, body, request.tokens)
 
 
+def generate(server: Client, request: Request) -> int:
+    """Noise sometimes completes a short call. The request is then sent again for the tokens that are missing."""
+    limit, tokens = LIMIT_FIELDS[request.path], 0
+    while tokens < request.body[limit]:
+        usage = server.post(request.path, {**request.body, limit: request.body[limit] - tokens})["usage"]
+        tokens += usage.get("completion_tokens") or usage["output_tokens"]
+    return tokens
+
+
 def run_task(server: Client, requests: list[Request], is_peer: bool) -> Tally:
     """A request that the peer refuses is sent again as tokens, with no grammar. Its first try is not timed."""
     tally = Tally()
     for request in requests:
         start = time.monotonic()
         try:
-            usage = server.post(request.path, request.body)["usage"]
-            tally.tokens += usage.get("completion_tokens") or usage["output_tokens"]
+            tally.tokens += generate(server, request)
         except urllib.error.HTTPError:
             if not is_peer:
                 raise

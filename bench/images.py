@@ -8,6 +8,7 @@ and random weights. Each round shows a new screenshot, and each figure is the be
 import argparse
 import base64
 import io
+import json
 import tempfile
 import time
 from pathlib import Path
@@ -70,8 +71,10 @@ def screenshot(width: int, height: int, seed: int) -> str:
 
 
 def timed(client: Client, messages: list[dict[str, Any]]) -> tuple[float, int]:
+    body = json.dumps(
+        {"messages": messages, "max_tokens": 1, "chat_template_kwargs": {"enable_thinking": False}}
+    ).encode()
     start = time.perf_counter()
-    body = {"messages": messages, "max_tokens": 1, "chat_template_kwargs": {"enable_thinking": False}}
     tokens = client.post("/v1/chat/completions", body)["usage"]["prompt_tokens"]
     return time.perf_counter() - start, tokens
 

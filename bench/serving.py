@@ -23,10 +23,9 @@ class Client:
         with _DIRECT.open(self.url + path) as response:
             return str(response.read().decode())
 
-    def post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
-        request = urllib.request.Request(
-            self.url + path, json.dumps(body).encode(), {"Content-Type": "application/json"}
-        )
+    def post(self, path: str, body: dict[str, Any] | bytes) -> dict[str, Any]:
+        data = body if isinstance(body, bytes) else json.dumps(body).encode()
+        request = urllib.request.Request(self.url + path, data, {"Content-Type": "application/json"})
         with _DIRECT.open(request) as response:
             return dict(json.load(response))
 

@@ -18,18 +18,28 @@ enum {
     SMALL_JSON_BYTES = 1 << 20, /* always has room */
 };
 
+/* Where the quote is that matches the one at `start`, or the text's length. Most of a request is long strings. */
+static size_t string_end(struct str json, size_t start)
+{
+    const char *quote = json.data + start, *end = json.data + json.length;
+    while ((quote = memchr(quote + 1, *quote, (size_t)(end - quote - 1)))) {
+        const char *escapes = quote;
+        while (escapes[-1] == '\\')
+            escapes--;
+        if ((quote - escapes) % 2 == 0)
+            return (size_t)(quote - json.data);
+    }
+    return json.length;
+}
+
 /* Counts the text's values and containers. json-c would accept comments, whose quotes could hide some from the count.
  */
 static bool count_json(struct job *job, struct str json, struct error *err)
 {
-    char quote = 0; /* json-c takes either kind */
     for (size_t i = 0; i < json.length; i++) {
         char c = json.data[i];
-        if (quote) {
-            i += c == '\\';
-            quote = c == quote ? 0 : quote;
-        } else if (c == '"' || c == '\'') {
-            quote = c;
+        if (c == '"' || c == '\'') { /* json-c takes either kind */
+            i = string_end(json, i);
         } else if (c == '/') {
             return failure_as(err, ERROR_INVALID, "invalid JSON at byte %zu: comments are not allowed", i);
         } else {

@@ -67,11 +67,16 @@ struct image *image_new(struct str file, struct error *err)
 /* Takes either alphabet, with or without padding and line breaks. */
 static bool decode_base64(struct str text, struct buffer *out)
 {
+    /* Tables, since an agent sends each image again with every turn, and branches on noise are slow. */
+    static const unsigned char to_usual[256] = {['-'] = '-' ^ '+', ['_'] = '_' ^ '/'};
+    static const bool is_skipped[256] = {['='] = true, ['\n'] = true, ['\r'] = true, [' '] = true};
     unsigned char *plain = xcalloc(text.length + 4, 1);
     size_t length = 0;
-    for (const char *c = text.data; c < text.data + text.length; c++)
-        if (*c != '=' && *c != '\n' && *c != '\r' && *c != ' ')
-            plain[length++] = *c == '-' ? '+' : *c == '_' ? '/' : (unsigned char)*c;
+    for (size_t i = 0; i < text.length; i++) {
+        unsigned char c = (unsigned char)text.data[i];
+        plain[length] = c ^ to_usual[c];
+        length += !is_skipped[c];
+    }
     size_t padded = ROUND_UP(length, 4);
     memset(plain + length, 'A', padded - length);
     *out = (struct buffer){xcalloc(padded / 4 * 3 + 1, 1), length * 3 / 4, padded / 4 * 3 + 1};

@@ -65,9 +65,13 @@ def test_weights_equal_the_gguf_packages(build, describe, tmp_path, kind):
         assert_exact(build, write_gguf(tmp_path / "narrow.gguf", replace(LLAMA, blocks=1), kind))
 
 
+# Like a real model, it needs no padding, and its scales for each row weigh little.
+WIDE = replace(LLAMA, blocks=1, hidden=2048, ffn=2048, vocabulary=384, tied=True)
+
+
 @pytest.mark.parametrize("kind", ["Q3_K", "IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"])
 def test_small_types_stay_as_small_as_their_files_and_that_changes_no_bit(build, tmp_path, kind):
-    path = write_gguf(tmp_path / "model.gguf", replace(LLAMA, blocks=1, hidden=2048, ffn=2048, tied=True), kind)
+    path = write_gguf(tmp_path / "model.gguf", replace(WIDE, blocks=2), kind)
     in_file = sum(int(tensor.n_bytes) for tensor in gguf.GGUFReader(path).tensors)
     if BACKEND != "cpu":
         assert run_roton(build, path, TOKENS[:3], kernels="integer").weight_bytes < 1.05 * in_file
@@ -104,8 +108,7 @@ def test_fp8_stays_as_small_as_its_file_and_gives_the_bits_of_its_values(build, 
                 stored = {name: codes.view("V1"), f"{module}weight_scale": np.float32([0.5])}
             tensors |= stored if packed else {name: values}
 
-    shape = replace(LLAMA, blocks=1, hidden=2048, ffn=2048, tied=True)
-    packed, twin = (write_folder(tmp_path / str(i), shape, "F16", edit=partial(rewrite, i)) for i in (True, False))
+    packed, twin = (write_folder(tmp_path / str(i), WIDE, "F16", edit=partial(rewrite, i)) for i in (True, False))
     wide = run_roton(build, twin, TOKENS)
     for chunk in 1, len(TOKENS):
         narrow = run_roton(build, packed, TOKENS, chunk=chunk)

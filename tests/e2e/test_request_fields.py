@@ -267,3 +267,15 @@ def test_a_long_list_of_allowed_tools_is_read_once(server, api):
     count = server.post(f"{api}/input_tokens", {**body, "tools": tools, "tool_choice": choice})
     assert count == server.post(f"{api}/input_tokens", {**body, "tools": tools[-1:]})
     assert count != server.post(f"{api}/input_tokens", body)
+
+
+@pytest.mark.parametrize("backslashes", range(5))
+def test_a_string_ends_at_its_first_quote_that_is_not_escaped(server, backslashes):
+    """Otherwise a comment could hide values from the count that bounds a request's memory."""
+    text = "\\" * backslashes + '" /* " */ "'
+    body = f'{{"max_tokens": 0, "messages": [{{"role": "user", "content": "{text}}}]}}'
+    assert (
+        "comments are not allowed" not in server.request(CHAT, body.replace(text, json.dumps(text)[1:]).encode()).text
+    )
+    first_slash = body.index("*/") + 1 if backslashes % 2 else body.index("/*")
+    assert_refused(server.request(CHAT, body.encode()), f"byte {first_slash}: comments are not allowed")

@@ -324,12 +324,16 @@ static void compact_forms_change_no_bit(void **state)
     for (const struct compact *form = compacts; form < compacts + COMPACT_COUNT; form++) {
         for (enum layout_id layout = 0; layout < LAYOUT_COUNT; layout++) {
             int unit = layouts[layout].block;
+            bool mixed = layout == LAYOUT_4_MIN_32; /* a product then has an ordinary part too */
             if (fits_form(layout, *form))
                 cases[count++] = (struct gpu_case){
-                    form->name, .shape = {form == &compacts[COMPACT_IQ2_XS] ? "x" : "u", layout, layout, 103,
-                                          ROUND_UP(SIZE(130, 2400), unit),
-                                          ROUND_UP(SIZE(form->index_bits == 9 ? 270 : 130, 700), unit), .experts = 4,
-                                          .experts_used = 2, .tied = true, .form = form}};
+                    form->name,
+                    .shape = {form == &compacts[COMPACT_IQ2_XS] ? "x"
+                              : mixed                           ? "f"
+                                                                : "u",
+                              layout, mixed ? LAYOUT_4_ZERO_32 : layout, 103, ROUND_UP(SIZE(130, 2400), unit),
+                              ROUND_UP(SIZE(form->index_bits == 9 ? 270 : 130, 700), unit), .experts = 4,
+                              .experts_used = 2, .tied = true, .form = form}};
         }
     }
     check_each(check_form, cases, count, (struct emulated_work){.lengths = {49}, .scored_rows = 7});

@@ -3,6 +3,8 @@
 // A thread block takes *items* of four panels and 64 rows, one after another. Four warps fetch or expand their chunks
 // into a ring of stages, and run on into the next item. Each of the other eight multiplies one panel by half of the
 // rows.
+#include <type_traits>
+
 #include "backend/cuda/panel_task.cuh"
 
 constexpr int OCTETS = 4, MULTIPLYING_WARPS = PART_PANELS * PANEL_TILE_ROWS / 8 / OCTETS;
@@ -45,11 +47,12 @@ static DEVICE bool find_item(const panel_product_args &args, const tiles_plan &p
 }
 
 // The warp's panel, and a quarter of the rows: four lanes to a row, twice.
+template <bool COMPACT>
 static DEVICE void fetch_item(const panel_product_args &args, const panel_task &task, stage_ring &ring)
 {
     const coded_rows input = task.part->input;
     const panel_form &form = task.part->form;
-    const bool expands = is_expanded(form);
+    const bool expands = COMPACT && is_expanded(form);
     const int first = threadIdx.x / 32 % PART_PANELS * 16 + lane_index() / 4, piece = lane_index() % 4 * 16;
     const int row_bytes = coded_row_bytes(input.block), chunk_bytes = form.chunk_bytes;
     const int panel_bytes = task.is_padding() ? 0 : int(task.part->stack.panel_bytes);
@@ -102,6 +105,12 @@ static DEVICE void multiply_item(const panel_product_args &args, const panel_tas
     }
 }
 
+template <typename Chunk>
+constexpr bool SERVES_COMPACT =
+    !std::is_same_v<Chunk, panel_chunk<Chunk::LAYOUT_ID>> || may_need_expanding(Chunk::LAYOUT_ID);
+
+// Compact parts have a kernel of their own, since their code would cost the others registers.
+template <bool COMPACT>
 __global__ void __launch_bounds__(THREADS, 1)
     panel_tiles_kernel(context ctx, const __grid_constant__ panel_product_args args,
                        const __grid_constant__ tiles_plan plan)
@@ -122,28 +131,49 @@ __global__ void __launch_bounds__(THREADS, 1)
         if (!find_item(args, plan, item, task))
             continue;
         if (threadIdx.x >= 32 * MULTIPLYING_WARPS) {
-            fetch_item(args, task, ring);
+            fetch_item<COMPACT>(args, task, ring);
             continue;
         }
         octet_sums<float> sums[OCTETS] = {};
-        with_chunk(*task.part, [&](auto chunk) INLINED { multiply_item(args, task, chunk, ring, sums); });
+        auto multiply = [&](auto chunk) INLINED {
+            if constexpr (!COMPACT || SERVES_COMPACT<decltype(chunk)>)
+                multiply_item(args, task, chunk, ring, sums);
+        };
+        if constexpr (COMPACT)
+            with_chunk(*task.part, multiply);
+        else
+            with_ordinary_chunk(task.part->stack.layout, multiply);
         task.store(args, threadIdx.x / 32 / PART_PANELS * OCTETS, sums);
     }
     commit_copies(); // a warp must outlive its copies
     await_copies<0>();
 }
 
-void launch_panel_tiles(const struct launch *launch, const panel_product_args *args)
+template <bool COMPACT>
+static void start_tiles(const struct launch *launch, const panel_product_args &all)
 {
-    tiles_plan plan = {row_tiles(*args), padded_panels(*args) / PART_PANELS};
+    panel_product_args args = all;
+    args.part_count = 0;
+    for (const panel_part *part = all.parts; part < all.parts + all.part_count; part++)
+        if (bool(part->stack.compact) == COMPACT)
+            args.parts[args.part_count++] = *part;
+    if (!args.part_count)
+        return;
+    tiles_plan plan = {row_tiles(args), padded_panels(args) / PART_PANELS};
     int row_bytes = 0;
-    for (const panel_part *part = args->parts; part < args->parts + args->part_count; part++) {
+    for (const panel_part *part = args.parts; part < args.parts + args.part_count; part++) {
         plan.panel_bytes = MAX(plan.panel_bytes, stage_bytes(*part));
         row_bytes = MAX(row_bytes, coded_row_bytes(part->input.block));
     }
     plan.stage_bytes = PART_PANELS * plan.panel_bytes + PANEL_TILE_ROWS * row_bytes;
     plan.stages = MIN(MAX_STAGES, (PANEL_SHARED_LIMIT - BARRIER_BYTES) / plan.stage_bytes);
-    start_kernel<panel_tiles_kernel>(launch, traced_product(*args),
-                                     MIN(plan.tiles * plan.groups, launch->multiprocessors), THREADS,
-                                     plan.stages * plan.stage_bytes, *args, plan);
+    start_kernel<panel_tiles_kernel<COMPACT>>(launch, traced_product(args),
+                                              MIN(plan.tiles * plan.groups, launch->multiprocessors), THREADS,
+                                              plan.stages * plan.stage_bytes, args, plan);
+}
+
+void launch_panel_tiles(const struct launch *launch, const panel_product_args *args)
+{
+    start_tiles<false>(launch, *args);
+    start_tiles<true>(launch, *args);
 }
