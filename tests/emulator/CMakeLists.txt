@@ -16,7 +16,10 @@ target_link_libraries(emulator PUBLIC test_support ${cmocka_LIBRARY})
 
 add_executable(test_cuda_emulated ../unit/test_cuda.c)
 target_link_libraries(test_cuda_emulated PRIVATE emulator)
-add_test(NAME test_cuda_emulated COMMAND test_cuda_emulated WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+# In two parts, which run side by side and start first, since they take longer than all other unit tests.
+add_test(NAME test_cuda_emulated COMMAND test_cuda_emulated * integer* WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+add_test(NAME test_cuda_emulated_integer COMMAND test_cuda_emulated integer* WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(test_cuda_emulated test_cuda_emulated_integer PROPERTIES COST 100)
 
 add_executable(check_digests_emulated ../drivers/check_digests.c)
 target_link_libraries(check_digests_emulated PRIVATE emulator)

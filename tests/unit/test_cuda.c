@@ -1,5 +1,5 @@
 /* The CUDA back end against the CPU's float arithmetic, against itself bit for bit, and against the golden digests.
- * Skipped where there is no GPU. An argument names the tests to run, as a pattern. */
+ * Skipped where there is no GPU. An argument names the tests to run, as a pattern, and a second those to leave out. */
 #include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -307,7 +307,7 @@ static int check_form(const struct gpu_case *c, struct emulated_work work)
         shape.expanded = false, shape.host_products = place;
         gpu = open_model(&shape, "cuda", coded ? "integer" : NULL);
         assert_true(place || gpu->backend->weight_bytes < expanded_bytes);
-        for (int i = 0; i < SIZE(2 - shape.host_experts, (int)COUNT_OF(cuttings)); i++)
+        for (int i = 0; i < SIZE(shape.host_experts ? 1 : 2, (int)COUNT_OF(cuttings)); i++)
             failures += differs(run_in_cuts(gpu, &workload, cuttings[i]), want, c->name,
                                 place ? "main memory's" : "resident", "cutting", i);
         gpu->close(gpu);
@@ -779,6 +779,8 @@ int main(int argc, char **argv)
     }
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
+    if (argc > 2)
+        cmocka_set_skip_filter(argv[2]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_layout_multiplies),
         cmocka_unit_test(integer_layouts_multiply),
