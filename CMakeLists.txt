@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.18)
 project(roton VERSION 0.1.0 DESCRIPTION "An LLM inference engine and server for coding agents" LANGUAGES C)
 
 option(ROTON_CUDA "Build the CUDA back end when nvcc is found" ON)
+option(ROTON_VULKAN "Build the Vulkan back end when its headers and glslc are found" ON)
 option(ROTON_TESTS "Build the unit tests (needs cmocka) and the benchmarks" OFF)
 option(ROTON_FUZZ "Build the fuzz targets (needs clang); scripts/fuzz runs them" OFF)
 option(ROTON_WERROR "Treat warnings as errors" OFF)
@@ -32,6 +33,7 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C>:${c_flags}>")
 
 include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/Vulkan.cmake)
 
 add_library(roton_core STATIC)
 target_include_directories(roton_core PUBLIC src)

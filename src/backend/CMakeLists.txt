@@ -7,3 +7,4 @@ target_sources(roton_core PRIVATE
 )
 add_subdirectory(cpu)
 add_subdirectory(cuda)
+add_subdirectory(vulkan)

@@ -13,20 +13,22 @@
 
 enum { MAX_CARDS = 8 };
 
-/* GPUs by CUDA's numbers. One may be named twice, and is then shared out. */
+/* GPUs by their back end's numbers. With CUDA one may be named twice, and is then shared out. */
 struct card_list {
     int ordinals[MAX_CARDS];
     int count; /* 0 is as many as a model needs */
 };
 
 struct backend_options {
-    const char *name;    /* "cpu", "cuda", or NULL or "auto" for the GPU when one is usable */
+    const char *name;    /* "cpu", "cuda", "vulkan", or NULL or "auto" for a GPU when one is usable */
     const char *kernels; /* forces an instruction set or GPU path; NULL picks the fastest */
     int threads;         /* 0 picks from the affinity mask and the cgroup's quota */
     size_t gpu_memory;   /* a cap on each card's memory; 0 is what is free */
     struct card_list cards;
     int kv_bits; /* of each key and value: 8 or 4, or 0 for 16 */
     bool shared; /* it takes turns with the process's other shared back ends */
+    bool keeps_kernels; /* those that a driver compiles, in the cache's folder */
+    const char *cache_dir; /* NULL is the default */
 };
 
 static inline int kv_bits_of(const struct backend_options *options)
@@ -87,7 +89,7 @@ struct backend_ops {
 
 struct backend {
     const struct backend_ops *ops;
-    const char *name;      /* "cpu", "cuda", or "cuda+cpu" when layers are split between them */
+    const char *name;      /* its device's, with "+cpu" when layers are split between them */
     char description[160]; /* for people: the device, the kernels, the threads */
     char arithmetic[128];  /* versioned: back ends that agree in this and in weights give the same bits */
     struct capabilities can;

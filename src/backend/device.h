@@ -22,6 +22,13 @@ struct transfer {
     size_t padding; /* bytes after each run that a GPU sets to zero */
 };
 
+/* After its scratch, a device's block has the slots of each kind in turn. No copy or kernel reads from one into the next. */
+enum slot_region_kind { REGION_PAGES, REGION_STATES, REGION_LOG, SLOT_REGIONS };
+
+struct slot_region {
+    size_t start, slot_bytes;
+};
+
 struct device_ops {
     void (*close)(struct device *device);
 
@@ -39,6 +46,8 @@ struct device_ops {
      * `scratch_bytes` are zeros. `free_bytes` is the most that it could be. */
     size_t (*free_bytes)(struct device *device);
     uint8_t *(*allocate)(struct device *device, size_t bytes, size_t scratch_bytes, struct error *err);
+    /* May be NULL. Called once all pointers into the block are set, to make ready whatever steps will need. */
+    bool (*prepare)(struct device *device, struct error *err);
     /* In order with steps. A fault shows in the next await. */
     void (*copy)(struct device *device, struct transfer transfer);
     /* Where a residual stream lies between two programs. */
@@ -53,7 +62,7 @@ struct device_ops {
 /* Each back end puts this first in a struct of its own. */
 struct device {
     const struct device_ops *ops;
-    const char *name;      /* "cpu" or "cuda" */
+    const char *name;      /* "cpu", "cuda" or "vulkan" */
     char description[160]; /* for people: the hardware, the kernels, the threads */
     char arithmetic[64];   /* versioned: devices that agree in this and in weights give the same bits */
     struct capabilities can;
@@ -64,6 +73,7 @@ struct device {
     int index;           /* by which ops and weights name it */
     struct device *host; /* the CPU that holds its offloaded weights, or NULL */
     struct memory_plan plan;
+    struct slot_region regions[SLOT_REGIONS];
     struct device *next_card; /* another GPU that the same graph is to use, or NULL */
 };
 

@@ -67,7 +67,8 @@ struct model_options loader_model_options(const struct loader_options *options)
     model.may_pool = true;
     model.mtp = drafts_want_mtp(options->engine.drafts);
     model.keep_quantized |= options->engine.cache_disk != 0;
-    model.cache_dir = options->engine.cache_dir;
+    model.cache_dir = model.backend.cache_dir = options->engine.cache_dir;
+    model.backend.keeps_kernels = model.keep_quantized;
     return model;
 }
 

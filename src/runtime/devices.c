@@ -1,11 +1,15 @@
 #include "runtime/devices.h"
 
+#include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 
 #include "backend/cpu/cpu.h"
 #include "backend/cuda/cuda.h"
+#include "backend/vulkan/vulkan.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "cache/disk_folder.h"
 
 static bool nvidia_gpu_present(void)
 {
@@ -20,6 +24,14 @@ static bool is_cpu_kernel_set(const char *kernels)
         if (!strcasecmp(kernels, names[i]))
             return true;
     return false;
+}
+
+static struct device *open_vulkan(const struct backend_options *options, bool by_name, struct error *err)
+{
+    char *folder = options->keeps_kernels ? folder_choose(options->cache_dir, &(struct error){0}) : NULL;
+    struct device *device = vulkan_open(options, &(struct vulkan_options){folder, .allows_software = by_name}, err);
+    free(folder);
+    return device;
 }
 
 static struct device *open_best(const struct backend_options *options, struct error *err)
@@ -60,7 +72,9 @@ struct device *device_open(const struct backend_options *options, struct error *
         return cpu_open(options, err);
     if (!strcasecmp(options->name, "cuda"))
         return cuda_open(options, 0, err);
-    error_set(err, ERROR_INVALID, "unknown back end '%s'; choose auto, cpu or cuda", options->name);
+    if (!strcasecmp(options->name, "vulkan"))
+        return open_vulkan(options, true, err);
+    error_set(err, ERROR_INVALID, "unknown back end '%s'; choose auto, cpu, cuda or vulkan", options->name);
     return NULL;
 }
 
@@ -98,7 +112,7 @@ struct device *device_fit(struct device *device, const struct graph *graph, cons
                           struct placement_limits *limits, struct error *err)
 {
     limits->gpu_bytes[MAIN_DEVICE] = room_of(device);
-    bool splits = !device->can.host_memory && (options->cards.count > 1 || !placement_fits(graph, *limits));
+    bool splits = !strcmp(device->name, "cuda") && (options->cards.count > 1 || !placement_fits(graph, *limits));
     struct backend_options own = *options;
     if (splits && !own.kernels) {
         own.kernels = "integer";
@@ -118,7 +132,7 @@ struct device *device_fit(struct device *device, const struct graph *graph, cons
 bool device_is_gpu(const struct backend_options *options)
 {
     if (!is_automatic(options))
-        return !strcasecmp(options->name, "cuda");
+        return !strcasecmp(options->name, "cuda") || !strcasecmp(options->name, "vulkan");
     return !(options->kernels && is_cpu_kernel_set(options->kernels)) &&
            (options->cards.count || cuda_usable(&(struct error){0}));
 }

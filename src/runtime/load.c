@@ -97,7 +97,7 @@ static void describe_host(struct backend *backend, const struct graph *graph, co
         end += snprintf(end, 34, "+experts%dx%.*s", offloaded, products, host->arithmetic);
     if (moved) {
         snprintf(end, 30, "+%dx%.16s", moved, host->arithmetic);
-        backend->name = "cuda+cpu";
+        backend->name = strcmp(backend->name, "cuda") ? "vulkan+cpu" : "cuda+cpu";
         backend->weight_bytes += host->weight_bytes;
     }
     size_t length = MIN(strlen(backend->description), 100);

@@ -118,6 +118,9 @@ static bool reserve_member(struct member *member, const struct memory_plan *plan
     size_t log = ROUND_UP(states + (size_t)plan->states * state_bytes + windows_spare_bytes(&member->windows, plan),
                           REGION_ALIGNMENT);
     device->plan = *plan;
+    device->regions[REGION_PAGES] = (struct slot_region){pages, page_bytes};
+    device->regions[REGION_STATES] = (struct slot_region){states, state_bytes};
+    device->regions[REGION_LOG] = (struct slot_region){log, member->log_row_bytes};
     uint8_t *memory = device->ops->allocate(device, log + (size_t)plan->log_rows * member->log_row_bytes, pages, err);
     if (!memory)
         return false;
@@ -129,7 +132,7 @@ static bool reserve_member(struct member *member, const struct memory_plan *plan
     lay_out_pools(device->graph, device->index, POOL_WINDOW_KV, memory + states, member->windows.page_bytes);
     lay_out_log(device->graph, device->index, memory + log, member->log_row_bytes);
     windows_reserve(&member->windows, plan, memory + states);
-    return true;
+    return !device->ops->prepare || device->ops->prepare(device, err);
 }
 
 bool slots_reserve(struct backend *backend, const struct memory_plan *plan, struct error *err)

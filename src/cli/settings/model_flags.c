@@ -10,7 +10,7 @@ void model_flags_offer(struct model_flags *model, struct flag_table *table)
 {
     struct backend_options *backend = &model->options.backend;
     const struct flag flags[] = {
-        {"backend", FLAG_CHOICE, &backend->name, "auto|cpu|cuda", "where to run; auto takes a usable GPU", 0, 0},
+        {"backend", FLAG_CHOICE, &backend->name, "auto|cpu|cuda|vulkan", "where to run; auto takes a usable GPU", 0, 0},
         {"threads", FLAG_INT, &backend->threads, "N", "CPU threads (default: the cores this process may use)", 1, 1024},
         {"context", FLAG_TOKENS, &model->context, "N", "tokens of context, such as 32k (default: the most that fit)", 1,
          1 << 24},

@@ -1,0 +1,21 @@
+# Finds Vulkan's headers and a shader compiler. Nothing is linked, since the loader is opened at run time.
+set(ROTON_HAS_VULKAN OFF)
+if(ROTON_VULKAN)
+  find_path(ROTON_VULKAN_INCLUDE_DIR vulkan/vulkan_core.h HINTS $ENV{VULKAN_SDK}/include)
+  find_program(ROTON_GLSLC glslc HINTS $ENV{VULKAN_SDK}/bin)
+endif()
+if(NOT ROTON_VULKAN OR NOT ROTON_VULKAN_INCLUDE_DIR OR NOT ROTON_GLSLC)
+  message(STATUS "Building without Vulkan")
+  return()
+endif()
+
+# The newest name that the back end cannot do without.
+file(STRINGS ${ROTON_VULKAN_INCLUDE_DIR}/vulkan/vulkan_core.h recent REGEX "define VK_KHR_portability_enumeration")
+if(NOT recent)
+  message(WARNING "Building without Vulkan: Roton needs its headers of version 1.3.208 or later")
+  return()
+endif()
+
+set(ROTON_HAS_VULKAN ON)
+target_include_directories(roton_dependencies SYSTEM INTERFACE ${ROTON_VULKAN_INCLUDE_DIR})
+target_link_libraries(roton_dependencies INTERFACE ${CMAKE_DL_LIBS})

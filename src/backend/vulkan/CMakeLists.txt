@@ -1,0 +1,54 @@
+if(NOT ROTON_HAS_VULKAN)
+  target_sources(roton_core PRIVATE absent.c)
+  return()
+endif()
+
+file(GLOB shader_headers CONFIGURE_DEPENDS shaders/*.glsl shaders/*.h)
+set(embedded "#include \"backend/vulkan/pipelines.h\"\n")
+set(compiled_shaders "")
+
+# Defines shader_NAME. It is not optimised: that would fuse float operations, and drivers optimise for themselves.
+macro(add_shader name source)
+  set(words ${CMAKE_CURRENT_BINARY_DIR}/${name}.words)
+  add_custom_command(OUTPUT ${words}
+    COMMAND ${ROTON_GLSLC} --target-env=vulkan1.2 -O0 -mfmt=c ${ARGN} -o ${words}
+            ${CMAKE_CURRENT_SOURCE_DIR}/shaders/${source}.comp
+    DEPENDS shaders/${source}.comp ${shader_headers} VERBATIM)
+  list(APPEND compiled_shaders ${words})
+  string(APPEND embedded "\nstatic const uint32_t ${name}[] =\n#include \"${name}.words\"\n;\n"
+    "const struct shader shader_${name} = {\"${name}\", ${name}, sizeof ${name}};\n")
+endmacro()
+
+foreach(name attend attend_finish attend_place elements embed norm probe product_few product_tiled remember route sample
+        scan scan_finish scan_prepare score short_conv sort_pairs)
+  add_shader(${name} ${name})
+endforeach()
+add_shader(product_few_dot product_few -DINTEGER_DOT)
+add_shader(product_tiled_dot product_tiled -DINTEGER_DOT)
+
+file(GENERATE OUTPUT shaders.c CONTENT "${embedded}")
+add_library(roton_shaders OBJECT ${CMAKE_CURRENT_BINARY_DIR}/shaders.c ${compiled_shaders})
+target_include_directories(roton_shaders PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(roton_shaders PRIVATE roton_dependencies)
+
+target_sources(roton_core PRIVATE
+  $<TARGET_OBJECTS:roton_shaders>
+  commands.c
+  compile.c
+  driver.c
+  memory.c
+  pipeline_file.c
+  pipelines.c
+  record.c
+  record_attention.c
+  record_product.c
+  record_rows.c
+  record_states.c
+  spirv.c
+  steps.c
+  supports.c
+  tables.c
+  trace.c
+  vulkan.c
+  weights.c
+)

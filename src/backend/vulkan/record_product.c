@@ -1,0 +1,289 @@
+/* The ops around matrices: products, the choice of experts, and the head with its sampling. */
+#include "backend/vulkan/record.h"
+
+enum {
+    WAVE = 64,                 /* workgroups are multiples of the largest subgroup */
+    ROUND_TERMS = 192,         /* blocks times rows, whose terms fit in shared memory */
+    SMALL_BLOCKS_AT_ONCE = 4,  /* that a team takes between two barriers */
+    MAX_FEW_ROWS = 32,         /* up to which no dense product is tiled */
+};
+
+static const struct loaded_weights *loaded_of(const struct op *op)
+{
+    return op->weights->loaded;
+}
+
+static int columns_of(const struct op *op)
+{
+    return op->weights->matrices[0].columns;
+}
+
+/* Sorting pays once experts are chosen more than once each. */
+static bool is_sorted(const struct recorder *r, int routing)
+{
+    return rows_now(r, routing) > value_of(r->v, routing)->experts;
+}
+
+static int most_tiles(const struct graph_value *routing, int pairs)
+{
+    return (pairs + MIN(pairs, routing->experts) * (TILE_ROWS - 1)) / TILE_ROWS;
+}
+
+struct routing_lists carve_routing(const struct vulkan *v, int value, const struct memory_plan *plan,
+                                   struct carver *carver)
+{
+    int pairs = rows_at_most(v, value, plan);
+    struct routing_lists lists = {.choices = carve_address(carver, (size_t)pairs, sizeof(int32_t))};
+    lists.weights = carve_address(carver, 2 * (size_t)pairs, sizeof(float));
+    lists.tiles = carve_address(carver, (size_t)most_tiles(value_of(v, value), pairs), 4 * sizeof(int32_t));
+    lists.order = carve_address(carver, (size_t)pairs, sizeof(int32_t));
+    return lists;
+}
+
+struct routing_lists routing_lists_of(const struct vulkan *v, int value)
+{
+    struct carver carver = {.base = (void *)(uintptr_t)address_of(v, v->values[value].floats)};
+    return carve_routing(v, value, &v->device.plan, &carver);
+}
+
+static void record_route(struct recorder *r, const struct op *op)
+{
+    const struct route_op *route = &op->route;
+    const struct graph_value *routing = value_of(r->v, op->out);
+    struct routing_lists lists = routing_lists_of(r->v, op->out);
+    struct route_args args = {
+        .logits = view_of_column(r->v, op->in, route->logits, routing->experts),
+        .shared_gates = route->shared_gated ? view_of_column(r->v, op->in, route->shared_gate, 1).at : 0,
+        .choice_bias = vector_address(route->choice_bias),
+        .expert_scales = vector_address(route->expert_scales),
+        .choices = lists.choices,
+        .weights = lists.weights,
+        .chosen = routing->fan_out,
+        .sigmoid_scoring = route->scoring == SCORING_SIGMOID,
+        .normalizes = route->normalize,
+        .scale = route->scale,
+    };
+    struct kernel kernel = {&shader_route, {[THREADS] = ROW_THREADS}};
+    record_launch(r, &kernel, args, rows_now(r, op->in));
+    if (!is_sorted(r, op->out))
+        return;
+    int pairs = rows_now(r, op->out);
+    struct sort_args sort = {lists.choices, lists.tiles,       lists.order,
+                             pairs,         routing->experts, most_tiles(routing, pairs)};
+    kernel.shader = &shader_sort_pairs;
+    record_barrier(r);
+    record_launch(r, &kernel, sort, 1);
+}
+
+const struct vulkan_op vulkan_route = {.record = record_route};
+
+struct product_room {
+    uint64_t codes[MAX_PARTS_OF_PRODUCT + 1]; /* the input, as each coded matrix takes it */
+    bool quantises[MAX_PARTS_OF_PRODUCT + 1]; /* for that matrix, since nothing before it has */
+    struct view sums[2];                      /* of the matrices that the activation takes */
+};
+
+static int block_of(const struct op *op, int matrix)
+{
+    return layouts[loaded_of(op)->matrices[matrix].layout].block;
+}
+
+static struct product_room carve_product(const struct vulkan *v, const struct op *op, const struct memory_plan *plan,
+                                         struct carver *carver)
+{
+    struct product_room room = {0};
+    for (int i = 0; i < loaded_of(op)->count; i++) {
+        int first = 0;
+        while (block_of(op, first) != block_of(op, i))
+            first++;
+        room.quantises[i] = first == i && block_of(op, i) && block_of(op, i) != v->values[op->in].block;
+        room.codes[i] = !room.quantises[i] ? room.codes[first]
+                                           : carve_address(carver, (size_t)rows_at_most(v, op->in, plan),
+                                                           run_record_bytes(value_of(v, op->in)->width));
+    }
+    for (int i = 0; i < activated_matrices(op->weights->activation); i++)
+        room.sums[i] = carve_view(carver, rows_at_most(v, op->activated, plan), value_of(v, op->activated)->width);
+    return room;
+}
+
+static void quantise_input(struct recorder *r, const struct op *op, struct product_room *room)
+{
+    for (int i = 0; i < loaded_of(op)->count; i++) {
+        struct elements_args args = {.first = view_of(r->v, op->in)};
+        struct emission out = {{{.width = args.first.width}, room->codes[i]}, block_of(op, i), rows_now(r, op->in)};
+        if (room->quantises[i])
+            record_emitter(r, ((struct kernel){&shader_elements, {[MODE] = ELEMENTS_COPY}}), args, out);
+        if (block_of(op, i) && block_of(op, i) == r->v->values[op->in].block)
+            room->codes[i] = address_of(r->v, r->v->values[op->in].codes);
+    }
+    record_barrier(r);
+}
+
+/* Deeper unrolling keeps more loads in flight, and more rows leave fewer registers for that. It would only slow a
+ * software driver's compiler. */
+static int unrolling(const struct recorder *r, struct layout coding, int columns, int rows)
+{
+    if (is_software(&r->v->driver.adapter))
+        return 1;
+    if (!coding.block)
+        return columns % RUN ? 1 : rows <= 2 ? 8 : 2;
+    return MIN(block_runs(coding), rows == 1 ? 8 : rows <= 4 ? 4 : 2);
+}
+
+/* Shares the blocks out evenly over as few rounds as shared memory allows. */
+static void size_workgroup(struct kernel *kernel, struct layout coding, int columns)
+{
+    int blocks = DIVIDE_UP(columns, coding.block ? coding.block : FLOAT_BLOCK);
+    int room = ROUND_TERMS / kernel->constants[THREAD_ROWS], most_teams = MIN(ROW_THREADS / TEAM, room);
+    int each = coding.block == 256 ? 1 : MIN(SMALL_BLOCKS_AT_ONCE, room / most_teams);
+    int round = DIVIDE_UP(blocks, DIVIDE_UP(blocks, most_teams * each));
+    kernel->constants[ROUND_BLOCKS] = round;
+    kernel->constants[THREADS] = ROUND_UP(MIN(round, most_teams) * TEAM, WAVE);
+}
+
+/* Says which rows meet which of the stack. Returns how many rows a thread takes. */
+static int choose_tiles(const struct recorder *r, const struct op *op, struct kernel *kernel, struct product_args *args)
+{
+    if (!op->routing) {
+        int rows = args->rows <= 2 ? args->rows : args->rows <= 4 ? 4 : TILE_ROWS;
+        kernel->constants[MODE] = op->weights->heads ? STACK_HEADS : STACK_SINGLE;
+        args->tile_count = DIVIDE_UP(args->rows, rows);
+        return rows;
+    }
+    const struct graph_value *routing = value_of(r->v, op->routing);
+    struct routing_lists lists = routing_lists_of(r->v, op->routing);
+    bool sorted = is_sorted(r, op->routing);
+    kernel->constants[MODE] = sorted ? STACK_SORTED : STACK_CHOSEN;
+    args->choices = lists.choices, args->tiles = lists.tiles, args->order = lists.order;
+    args->pairs_per_input = value_of(r->v, op->in)->fan_out ? 1 : routing->fan_out;
+    args->tile_count = sorted ? most_tiles(routing, args->rows) : args->rows;
+    return sorted ? TILE_ROWS : 1;
+}
+
+static void multiply(struct recorder *r, const struct op *op, int index, uint64_t codes, struct view to, bool adds)
+{
+    const struct loaded_matrix *matrix = &loaded_of(op)->matrices[index];
+    struct layout coding = layouts[matrix->layout];
+    struct view in = view_of(r->v, op->in);
+    int heads = MAX(op->weights->heads, 1), carried = op->weights->heads ? op->product.carried : 0;
+    struct product_args args = {
+        .to = to,
+        .from = coding.block ? codes : in.at,
+        .panels = matrix->panels,
+        .row_scales = matrix->row_scales,
+        .biases = matrix->biases,
+        .from_bytes = coding.block ? (int)run_record_bytes(in.width) : in.stride * (int)sizeof(float),
+        .panel_bytes = matrix->panel_bytes,
+        .stack_panels = matrix->panel_count,
+        .panel_count = op->kind == OP_SAMPLE ? DIVIDE_UP(op->sample.vocabulary, PANEL) : matrix->panel_count,
+        .columns = columns_of(op),
+        .rows = rows_now(r, op->routing ? op->routing : op->in),
+        .adds = adds,
+        .head_to_columns = matrix->panel_count * PANEL + carried,
+    };
+    args.head_from_bytes = args.from_bytes / heads;
+    struct kernel kernel = {0};
+    kernel_set_layout(&kernel, matrix->layout);
+    int rows = kernel.constants[THREAD_ROWS] = choose_tiles(r, op, &kernel, &args);
+    kernel.constants[UNROLL] = unrolling(r, coding, args.columns, rows);
+    record_work(r, (coding.block ? 1.0 : 4.0) * heads * args.tile_count * rows * args.panel_count * PANEL * args.columns);
+
+    bool dots = r->v->path >= PATH_DOT && coding.block;
+    if (rows == TILE_ROWS && args.rows > MAX_FEW_ROWS &&
+        (double)args.tile_count * args.panel_count * heads >= r->v->options.tiled_from) {
+        kernel.shader = dots ? &shader_product_tiled_dot : &shader_product_tiled;
+        kernel.constants[THREADS] = TEAM * TILED_PANELS * TILED_TILES;
+        record_launch(r, &kernel, args, DIVIDE_UP(args.tile_count, TILED_TILES), DIVIDE_UP(args.panel_count, TILED_PANELS),
+                      heads);
+        return;
+    }
+    kernel.shader = dots ? &shader_product_few_dot : &shader_product_few;
+    size_workgroup(&kernel, coding, args.columns);
+    record_launch(r, &kernel, args, args.panel_count, args.tile_count, heads);
+}
+
+/* Each head's carried columns, with a head of a row as a row of the copy. */
+static void carry_columns(struct recorder *r, const struct op *op)
+{
+    int heads = op->weights->heads, carried = op->product.carried;
+    struct view in = view_of(r->v, op->in), out = view_of(r->v, op->out);
+    in.stride /= heads, out.stride /= heads;
+    struct elements_args args = {.first = view_from(in, in.stride - carried, carried)};
+    struct emission to = {{view_from(out, out.stride - carried, carried), 0}, 0, rows_now(r, op->in) * heads};
+    record_emitter(r, ((struct kernel){&shader_elements, {[MODE] = ELEMENTS_COPY}}), args, to);
+}
+
+static void record_product(struct recorder *r, const struct op *op)
+{
+    struct carver carver = workspace_carver(r->v, op);
+    struct product_room room = carve_product(r->v, op, &r->v->device.plan, &carver);
+    int activated = activated_matrices(op->weights->activation);
+    quantise_input(r, op, &room);
+    for (int i = loaded_of(op)->count - 1; i >= op->product.first_wanted; i--) { /* small ones last longest */
+        struct view to = i < activated ? room.sums[i]
+                         : op->fused   ? view_of(r->v, op[1].out)
+                                       : view_of_column(r->v, op->out, (struct column){i, 0}, 0);
+        multiply(r, op, i, room.codes[i], to, op->fused && op[1].residual);
+    }
+    if (op->weights->heads && op->product.carried)
+        carry_columns(r, op);
+    if (!activated)
+        return;
+    struct kernel kernel = {&shader_elements, {[MODE] = ELEMENTS_ACTIVATE, [ACTIVATION] = op->weights->activation}};
+    struct elements_args args = {.first = room.sums[0], .second = room.sums[1]};
+    record_barrier(r);
+    record_emitter(r, kernel, args, emission_of(r, op->activated));
+}
+
+static void measure_product(const struct vulkan *v, const struct op *op, const struct memory_plan *plan,
+                            struct carver *carver)
+{
+    carve_product(v, op, plan, carver);
+}
+
+const struct vulkan_op vulkan_product = {measure_product, .record = record_product};
+
+static struct sample_args carve_sampling(const struct vulkan *v, const struct op *op, const struct memory_plan *plan,
+                                         struct carver *carver)
+{
+    int outputs = rows_at_most(v, op->in, plan), vocabulary = op->sample.vocabulary;
+    struct sample_args args = {.logits = carve_view(carver, outputs, vocabulary)};
+    args.scores = carve_view(carver, outputs, vocabulary).at;
+    args.candidates = carve_view(carver, outputs, vocabulary).at;
+    args.peaks = carve_view(carver, 2 * outputs, DIVIDE_UP(vocabulary, SCORE_CHUNK)).at;
+    return args;
+}
+
+struct view logits_of(const struct vulkan *v, const struct op *op)
+{
+    return carve_sampling(v, op, &v->device.plan, &(struct carver){.base = op->workspace}).logits;
+}
+
+static void record_sample(struct recorder *r, const struct op *op)
+{
+    struct carver carver = workspace_carver(r->v, op);
+    struct sample_args args = carve_sampling(r->v, op, &r->v->device.plan, &carver);
+    struct product_room room = carve_product(r->v, op, &r->v->device.plan, &carver);
+    quantise_input(r, op, &room);
+    multiply(r, op, 0, room.codes[0], args.logits, false);
+    args.hidden = view_of(r->v, op->second);
+    args.outputs = r->tables.outputs;
+    args.results = r->v->results.address;
+    args.hidden_out = args.results + hidden_results_offset(r->v);
+    args.softcap = op->sample.softcap;
+    struct kernel kernel = {&shader_score, {[THREADS] = SCORE_CHUNK}};
+    record_barrier(r);
+    record_launch(r, &kernel, args, DIVIDE_UP(op->sample.vocabulary, SCORE_CHUNK), r->shape.outputs);
+    kernel.shader = &shader_sample;
+    record_barrier(r);
+    record_launch(r, &kernel, args, 1, r->shape.outputs);
+}
+
+static void measure_sample(const struct vulkan *v, const struct op *op, const struct memory_plan *plan,
+                           struct carver *carver)
+{
+    carve_sampling(v, op, plan, carver);
+    carve_product(v, op, plan, carver);
+}
+
+const struct vulkan_op vulkan_sample = {measure_sample, .record = record_sample};

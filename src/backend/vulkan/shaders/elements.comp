@@ -1,0 +1,86 @@
+#version 450
+// The ops in which each result needs only a few values. backend/graph.h defines them.
+#include "common.glsl"
+#include "emit.glsl"
+
+ARGUMENTS(elements_args);
+
+// As in backend/activation.h
+const int SWIGLU = 1, SQUARED_RELU = 2, TANH_GELU = 3, GEGLU = 4, CLAMPED_SWIGLU = 5;
+
+vec4 activate(vec4 gate, vec4 up)
+{
+    if (ACTIVATION == SQUARED_RELU)
+        return max(gate, 0.0) * max(gate, 0.0);
+    if (ACTIVATION == TANH_GELU || ACTIVATION == GEGLU)
+        return gate * sigmoid(gate * (1.59576912 + 0.044715 * 1.59576912 * gate * gate)) * up;
+    if (ACTIVATION == CLAMPED_SWIGLU)
+        return min(gate, 7.0) * sigmoid(1.702 * min(gate, 7.0)) * (clamp(up, -7.0, 7.0) + 1.0);
+    return silu(gate) * up;
+}
+
+vec4 second_or_ones()
+{
+    return args.second.at != 0 ? get(args.second, ROW, COLUMN) : vec4(1);
+}
+
+vec4 combine(vec4 x)
+{
+    Floats weights = Floats(plus(args.table, ROW * (args.count + 1) * 4));
+    for (int rank = 0; rank < args.count; rank++)
+        x = fma(get(args.first, ROW * args.count + rank, COLUMN), vec4(weights.at[rank]), x);
+    return args.second.at != 0 ? fma(get(args.second, ROW, COLUMN), vec4(weights.at[args.count]), x) : x;
+}
+
+vec4 mix_streams()
+{
+    vec4 x = vec4(0);
+    for (int column = COLUMN; column < args.first.width; column += args.to.floats.width)
+        x = fma(sigmoid(get(args.first, ROW, column)), get(args.second, ROW, column), x);
+    return x;
+}
+
+vec4 add_to_streams(vec4 x)
+{
+    float gate = args.second.at != 0 ? 2.0 * sigmoid(get_one(args.second, ROW, COLUMN / args.first.width)) : 1.0;
+    return fma(get(args.first, ROW, COLUMN % args.first.width), vec4(gate), x);
+}
+
+vec4 span_conv(vec4 x)
+{
+    int width = args.first.width, taps = min(args.count, Rows(args.table).at[ROW].before + 1);
+    for (int tap = 0; tap < taps; tap++) {
+        float coefficient = get_one(args.second, ROW, (tap * width + COLUMN) / args.group);
+        x = fma(get(args.vector, tap * width + COLUMN) + coefficient, get(args.first, ROW - tap, COLUMN), x);
+    }
+    return x;
+}
+
+vec4 element()
+{
+    vec4 residual = args.residual.at != 0 ? get(args.residual, ROW, COLUMN) : vec4(0);
+    switch (MODE) {
+    case ELEMENTS_PICK:
+        return get(args.first, Outputs(args.table).at[ROW].row, COLUMN);
+    case ELEMENTS_ADD:
+        return residual + get(args.first, ROW, COLUMN);
+    case ELEMENTS_SCALE:
+        return get(args.first, ROW, COLUMN) * args.factor * second_or_ones();
+    case ELEMENTS_ACTIVATE:
+        return activate(get(args.first, ROW, COLUMN), second_or_ones());
+    case ELEMENTS_COMBINE:
+        return combine(residual);
+    case ELEMENTS_MIX_STREAMS:
+        return mix_streams();
+    case ELEMENTS_ADD_TO_STREAMS:
+        return add_to_streams(residual);
+    case ELEMENTS_SPAN_CONV:
+        return span_conv(residual);
+    }
+    return get(args.first, ROW, COLUMN);
+}
+
+void main()
+{
+    emit(args.to, COLUMN < args.to.floats.width ? element() : vec4(0));
+}

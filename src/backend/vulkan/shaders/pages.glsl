@@ -1,0 +1,70 @@
+// A pool's share of a page, and how a row's keys are cut into splits.
+//
+// For each head there are keys as [8 columns][token], so that a thread can own a token; values as [token][column], so
+// that it can own columns; and with 8 bits, a scale for each key and each value. A latent pool has only the keys.
+
+const int ELEMENT_BYTES = KV_BITS / 8;
+const int KEY_BYTES = PAGE_TOKENS * KEY_SIZE * ELEMENT_BYTES;
+const int SIDES = IS_LATENT != 0 ? 1 : 2;
+const int HEAD_BYTES = SIDES * (KEY_BYTES + (KV_BITS == 8 ? PAGE_TOKENS * 4 : 0));
+const int PARTIAL_FLOATS = PARTIAL_HEADER + VALUE_SIZE;
+const int PARTIAL_SLOTS = MODE == ATTEND_SPLIT ? MAX_SPLITS : 1;
+
+uint64_t page_head(paged_keys keys, row_entry row, int page, int head)
+{
+    return plus(Addresses(keys.table == 0 ? row.pages[0] : row.pages[1]).at[page], keys.offset + head * HEAD_BYTES);
+}
+
+int key_offset(int token, int column)
+{
+    return ((column >> 3) * PAGE_TOKENS * 8 + token * 8 + (column & 7)) * ELEMENT_BYTES;
+}
+
+int value_offset(int token, int column)
+{
+    return IS_LATENT != 0 ? key_offset(token, column) : KEY_BYTES + (token * KEY_SIZE + column) * ELEMENT_BYTES;
+}
+
+int scale_offset(int token, bool of_value)
+{
+    return SIDES * KEY_BYTES + ((of_value && IS_LATENT == 0 ? PAGE_TOKENS : 0) + token) * 4;
+}
+
+// These follow from the row's page alone, so that no sum depends on the other rows of the step.
+struct splits {
+    int first_page, end_page, pages, count;
+};
+
+splits splits_of(paged_keys keys, row_entry row)
+{
+    int oldest = row.position / PAGE_TOKENS * PAGE_TOKENS + 1 - keys.window;
+    int first = keys.window != 0 && oldest > 0 ? oldest / PAGE_TOKENS : 0;
+    int end = (keys.whole_span != 0 ? row.position + row.left - 1 : row.position) / PAGE_TOKENS + 1;
+    int pages = (end - first + MAX_SPLITS - 1) / MAX_SPLITS;
+    return splits(first, end, pages, (end - first + pages - 1) / pages);
+}
+
+// A softmax over some keys: the sum of exp(score - highest), and four columns of the values weighted likewise.
+struct partial {
+    float highest, total;
+    vec4 values;
+};
+
+// Finite, so that a split which a window hides still has a softmax, which then merges to nothing.
+const float HIDDEN = -1e30;
+
+float fade(float score, float highest)
+{
+    return score - highest < -80.0 ? 0.0 : exp(score - highest);
+}
+
+partial merge(partial sum, partial next)
+{
+    float highest = max(sum.highest, next.highest), old = fade(sum.highest, highest), own = fade(next.highest, highest);
+    return partial(highest, fma(next.total, own, sum.total * old), fma(next.values, vec4(own), sum.values * old));
+}
+
+uint64_t partial_at(uint64_t partials, int row, int head, int split)
+{
+    return plus(partials, ((row * HEADS + head) * PARTIAL_SLOTS + split) * PARTIAL_FLOATS * 4);
+}

@@ -1,0 +1,108 @@
+// Reads panels (backend/panel_format.h). A thread takes four neighbouring outputs, so a team takes a line in one load.
+// `part` says which four, and each function's vector has one element for each.
+
+const bool CODED = CODE_BLOCK != 0;
+const int BLOCK = CODED ? CODE_BLOCK : FLOAT_BLOCK;
+const int RUN = BLOCK < 32 ? BLOCK : 32;
+const int RUN_LINES = CODE_BITS * RUN / 32;
+const int GROUP = CODED ? CODE_GROUP : BLOCK;
+// A weight's value is its signed byte less this.
+const int BYTE_ZERO = HAS_TABLE != 0 ? 0 : CODE_BITS == 8 ? CODE_ZERO - 128 : CODE_ZERO;
+
+shared uint code_table[16];
+
+void load_code_table()
+{
+    if (HAS_TABLE == 0)
+        return;
+    if (THREAD < 16) {
+        int word = THREAD < 4 ? CODE_TABLE_0 : THREAD < 8 ? CODE_TABLE_1 : THREAD < 12 ? CODE_TABLE_2 : CODE_TABLE_3;
+        code_table[THREAD] = uint(word >> THREAD % 4 * 8) & 0xffu;
+    }
+    barrier();
+}
+
+uvec4 line_at(uint64_t block, int offset, int line, int part)
+{
+    return Words4(plus(block, part * 16)).at[offset / 16 + line * TEAM];
+}
+
+vec4 block_scales(uint64_t block, int part)
+{
+    if (SUBS_OFFSET != PANEL)
+        return widen_halves(Words2(block).at[part]);
+    uvec4 halves = (uvec4(signed_bytes(Ints(block).at[part])) & 0xffu) << 7;
+    return widen_halves(halves.xz | halves.yw << 16);
+}
+
+vec4 block_mins(uint64_t block, int part)
+{
+    return widen_halves(Words2(block).at[TEAM + part]);
+}
+
+ivec4 sub_field(uint64_t block, int line, int first_bit, int bits, int part)
+{
+    return ivec4(bitfieldExtract(line_at(block, SUBS_OFFSET, line, part), first_bit, bits));
+}
+
+ivec4 sub_scales(uint64_t block, int group, int part)
+{
+    if (GROUP == BLOCK)
+        return ivec4(1);
+    if (HAS_MIN != 0)
+        return sub_field(block, group >> 2, (group & 3) * 8, SUB_BITS, part);
+    return bitfieldExtract(ivec4(line_at(block, SUBS_OFFSET, group >> 2, part)), (group & 3) * 8, 8);
+}
+
+ivec4 sub_mins(uint64_t block, int group, int part)
+{
+    int first_bit = (group & 3) * 8;
+    if (GROUP == BLOCK)
+        return ivec4(1);
+    if (SUB_BITS == 4)
+        return sub_field(block, group >> 2, first_bit + 4, 4, part);
+    if (group < 4)
+        return sub_field(block, 2, first_bit, 6, part);
+    return sub_field(block, 0, first_bit + 6, 2, part) | sub_field(block, 1, first_bit + 6, 2, part) << 2 |
+           sub_field(block, 2, first_bit + 6, 2, part) << 4;
+}
+
+// The lines of a run that hold a quad's codes.
+int low_line(int quad)
+{
+    return CODE_BITS == 8 ? quad : CODE_BITS == 2 ? quad / 4 : quad / 2;
+}
+
+int high_line(int quad)
+{
+    return CODE_BITS == 5 || CODE_BITS == 6 ? 4 + quad * (CODE_BITS - 4) / 8 : 0;
+}
+
+uint look_up(uint codes)
+{
+    return code_table[codes & 15u] | code_table[codes >> 8 & 15u] << 8 | code_table[codes >> 16 & 15u] << 16 |
+           code_table[codes >> 24] << 24;
+}
+
+// Four columns as signed bytes.
+uvec4 quad_bytes(uvec4 low, uvec4 high, int quad)
+{
+    if (CODE_BITS == 8)
+        return low ^ 0x80808080u;
+    if (CODE_BITS == 2)
+        return low >> quad % 4 * 2 & 0x03030303u;
+    uvec4 codes = low >> quad % 2 * 4 & 0x0f0f0f0fu;
+    if (CODE_BITS == 5 || CODE_BITS == 6)
+        codes |= (high >> quad * (CODE_BITS - 4) % 8 & (CODE_BITS == 5 ? 0x01010101u : 0x03030303u)) << 4;
+    return HAS_TABLE != 0 ? uvec4(look_up(codes.x), look_up(codes.y), look_up(codes.z), look_up(codes.w)) : codes;
+}
+
+vec4 float_column(uint64_t panel, int column, int part)
+{
+    if (CODE_BITS == 32)
+        return Vec4s(plus(panel, part * 16)).at[column * TEAM];
+    uvec2 words = Words2(plus(panel, part * 8)).at[column * TEAM];
+    if (IS_BF16 == 0)
+        return widen_halves(words);
+    return uintBitsToFloat(uvec4(words.x << 16, words.x & 0xffff0000u, words.y << 16, words.y & 0xffff0000u));
+}

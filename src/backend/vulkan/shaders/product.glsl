@@ -1,0 +1,178 @@
+// What the two product kernels share: a thread's rows, one block's terms for them, and the way out.
+//
+// A row's sum takes its blocks in ascending order, as sum = fma(term, the activations' scale, sum). The kernels differ
+// only in which thread makes a term, so they give the same bits.
+#ifdef INTEGER_DOT
+#extension GL_EXT_spirv_intrinsics : require
+#endif
+#include "common.glsl"
+#include "panels.glsl"
+
+ARGUMENTS(product_args);
+
+#ifdef INTEGER_DOT
+// OpSDot on packed bytes, spelt out because Debian 12's compiler has no name for it.
+spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [6018, 6019], id = 4450)
+int packed_dot(uint a, uint b, spirv_literal int format);
+
+int dot_bytes(uint a, uint b)
+{
+    return packed_dot(a, b, 0);
+}
+#else
+int dot_bytes(uint a, uint b)
+{
+    ivec4 products = signed_bytes(a) * signed_bytes(b);
+    return products.x + products.y + products.z + products.w;
+}
+#endif
+
+INPUTS(Tiles, ivec4, 16);
+
+struct tile {
+    int matrix, first, rows;
+};
+
+tile tile_at(int index)
+{
+    if (MODE == STACK_CHOSEN)
+        return tile(Ints(args.choices).at[index], index, 1);
+    if (MODE == STACK_SORTED) {
+        ivec4 listed = Tiles(args.tiles).at[index];
+        return tile(listed.x, listed.y, listed.z);
+    }
+    return tile(GROUP_ID.z, index * THREAD_ROWS, min(args.rows - index * THREAD_ROWS, THREAD_ROWS));
+}
+
+// The row of the result. A tile that is not full repeats its last.
+int row_of(tile own, int i)
+{
+    int place = own.first + min(i, own.rows - 1);
+    return MODE == STACK_SORTED ? Ints(args.order).at[place] : place;
+}
+
+uint64_t inputs[THREAD_ROWS];
+
+void find_inputs(tile own)
+{
+    [[unroll]] for (int i = 0; i < THREAD_ROWS; i++) {
+        int row = MODE == STACK_CHOSEN || MODE == STACK_SORTED ? row_of(own, i) / args.pairs_per_input : row_of(own, i);
+        inputs[i] = plus(args.from, row * args.from_bytes + (MODE == STACK_HEADS ? own.matrix * args.head_from_bytes : 0));
+    }
+}
+
+uint64_t panel_at(tile own, int panel)
+{
+    return args.panels + uint64_t(own.matrix * args.stack_panels + panel) * uint(args.panel_bytes);
+}
+
+vec4 terms[THREAD_ROWS];
+float term_scales[THREAD_ROWS];
+
+// Columns that are summed under one sub-scale. They are one or both halves of a run record.
+const int STRETCH = GROUP < RUN ? GROUP : RUN;
+
+int stretch_sum(uint64_t record, int first_half)
+{
+    if (STRETCH == 16)
+        return Ints(record).at[8 + first_half];
+    ivec2 sums = ivec2(Words2(record).at[4]);
+    return sums.x + sums.y;
+}
+
+void coded_terms(uint64_t panel, int index)
+{
+    uint64_t block = plus(panel, index * BLOCK_BYTES);
+    int first_record = index * BLOCK / 32 * RUN_RECORD_BYTES, first_half = BLOCK == 16 ? index & 1 : 0;
+    ivec4 totals[THREAD_ROWS];
+    [[unroll]] for (int i = 0; i < THREAD_ROWS; i++)
+        totals[i] = ivec4(0);
+    [[dont_unroll]] for (int first_run = 0; first_run < BLOCK / RUN; first_run += UNROLL) {
+        uvec4 lines[UNROLL * RUN_LINES];
+        [[unroll]] for (int line = 0; line < UNROLL * RUN_LINES; line++)
+            lines[line] = line_at(block, CODES_OFFSET, first_run * RUN_LINES + line, LANE);
+        [[unroll]] for (int column = 0; column < UNROLL * RUN; column += STRETCH) {
+            int run = column / RUN, own_half = first_half + column % RUN / 16;
+            uvec4 weights[STRETCH / 4];
+            [[unroll]] for (int k = 0; k < STRETCH / 4; k++) {
+                int quad = column % RUN / 4 + k;
+                weights[k] = quad_bytes(lines[run * RUN_LINES + low_line(quad)], lines[run * RUN_LINES + high_line(quad)], quad);
+            }
+            ivec4 subs = sub_scales(block, int(uint(first_run * RUN + column) / GROUP), LANE);
+            [[unroll]] for (int i = 0; i < THREAD_ROWS; i++) {
+                uint64_t record = plus(inputs[i], first_record + first_run * RUN_RECORD_BYTES) + run * RUN_RECORD_BYTES;
+                ivec4 dots = ivec4(BYTE_ZERO != 0 ? -BYTE_ZERO * stretch_sum(record, own_half) : 0);
+                [[unroll]] for (int h = 0; h < STRETCH / 16; h++) {
+                    uvec4 x = Words4(record).at[own_half + h];
+                    [[unroll]] for (int k = 0; k < 4; k++) {
+                        uvec4 w = weights[4 * h + k];
+                        dots += ivec4(dot_bytes(w.x, x[k]), dot_bytes(w.y, x[k]), dot_bytes(w.z, x[k]), dot_bytes(w.w, x[k]));
+                    }
+                }
+                totals[i] += subs * dots;
+            }
+        }
+    }
+    vec4 scales = block_scales(block, LANE);
+    [[unroll]] for (int i = 0; i < THREAD_ROWS; i++) {
+        terms[i] = scales * vec4(totals[i]);
+        term_scales[i] = Floats(plus(inputs[i], first_record)).at[10 + first_half];
+        totals[i] = ivec4(0);
+    }
+    if (HAS_MIN == 0)
+        return;
+    [[unroll]] for (int column = 0; column < BLOCK; column += STRETCH) {
+        ivec4 subs = sub_mins(block, column / GROUP, LANE);
+        [[unroll]] for (int i = 0; i < THREAD_ROWS; i++)
+            totals[i] += subs * stretch_sum(plus(inputs[i], first_record) + column / 32 * RUN_RECORD_BYTES, column % 32 / 16);
+    }
+    vec4 mins = block_mins(block, LANE);
+    [[unroll]] for (int i = 0; i < THREAD_ROWS; i++)
+        terms[i] = fma(-mins, vec4(totals[i]), terms[i]);
+}
+
+// Here UNROLL counts quads.
+void float_terms(uint64_t panel, int index)
+{
+    [[unroll]] for (int i = 0; i < THREAD_ROWS; i++)
+        terms[i] = vec4(0), term_scales[i] = 1.0;
+    int end = min((index + 1) * BLOCK, args.columns);
+    [[dont_unroll]] for (int first = index * BLOCK; first < end; first += 4 * UNROLL) {
+        vec4 weights[4 * UNROLL];
+        [[unroll]] for (int k = 0; k < 4 * UNROLL; k++)
+            weights[k] = float_column(plus(panel, first * CODE_BITS * 4), k, LANE);
+        [[unroll]] for (int i = 0; i < THREAD_ROWS; i++) {
+            [[unroll]] for (int quad = 0; quad < UNROLL; quad++) {
+                vec4 x = Vec4s(plus(inputs[i], first * 4)).at[quad];
+                [[unroll]] for (int k = 0; k < 4; k++)
+                    terms[i] = fma(weights[4 * quad + k], vec4(x[k]), terms[i]);
+            }
+        }
+    }
+}
+
+int block_count()
+{
+    return (args.columns + BLOCK - 1) / BLOCK;
+}
+
+void make_terms(uint64_t panel, int block)
+{
+    if (CODED)
+        coded_terms(panel, block);
+    else
+        float_terms(panel, block);
+}
+
+void deliver(tile own, int panel, int i, vec4 sums)
+{
+    if (i >= own.rows)
+        return;
+    int column = panel * PANEL + 4 * LANE, lane = own.matrix * args.stack_panels * PANEL + column, row = row_of(own, i);
+    if (args.row_scales != 0)
+        sums *= get(args.row_scales, lane);
+    if (args.biases != 0)
+        sums += get(args.biases, lane);
+    column += MODE == STACK_HEADS ? own.matrix * args.head_to_columns : 0;
+    put(args.to, row, column, args.adds != 0 ? get(args.to, row, column) + sums : sums);
+}

@@ -1,0 +1,27 @@
+#version 450
+// The product for many rows, which arithmetic bounds. A thread keeps the sums of four outputs and a tile of rows through
+// all the blocks. Neighbouring teams share their rows, and the workgroup its weights, through the cache.
+#include "product.glsl"
+
+void main()
+{
+    load_code_table();
+    int team = THREAD / TEAM;
+    int panel = GROUP_ID.y * TILED_PANELS + team % TILED_PANELS, index = GROUP_ID.x * TILED_TILES + team / TILED_PANELS;
+    if (panel >= args.panel_count || index >= args.tile_count)
+        return;
+    tile own = tile_at(index);
+    if (own.rows <= 0)
+        return;
+    find_inputs(own);
+    vec4 sums[THREAD_ROWS];
+    [[unroll]] for (int i = 0; i < THREAD_ROWS; i++)
+        sums[i] = vec4(0);
+    for (int block = 0; block < block_count(); block++) {
+        make_terms(panel_at(own, panel), block);
+        [[unroll]] for (int i = 0; i < THREAD_ROWS; i++)
+            sums[i] = fma(terms[i], vec4(term_scales[i]), sums[i]);
+    }
+    [[unroll]] for (int i = 0; i < THREAD_ROWS; i++)
+        deliver(own, panel, i, sums[i]);
+}

@@ -1,0 +1,26 @@
+/* The Vulkan back end (docs/vulkan.md). A build without Vulkan's headers or glslc has these functions too, and they
+ * say so. */
+#pragma once
+
+#include "backend/device.h"
+
+/* Zero-initialised is the usual. */
+struct vulkan_options {
+    const char *cache_folder; /* that keeps compiled pipelines, or NULL */
+    bool allows_software;     /* a driver that runs on the CPU, if there is no other */
+
+    /* For tests, which force the limits of other devices: */
+    bool validates;          /* an error from the validation layers fails the next call */
+    size_t allocation_bytes; /* the largest */
+    double submission_work;  /* multiply-adds */
+    int tiled_from;          /* panels times tiles of rows, from which a product is tiled */
+};
+
+/* Whether a real GPU can run it. When none can, the error says what each lacks. */
+bool vulkan_usable(struct error *err);
+
+/* Opens the options' one card, by Vulkan's numbers, or else the best. */
+struct device *vulkan_open(const struct backend_options *options, const struct vulkan_options *own, struct error *err);
+
+/* The paths that the options' card can run, slowest first. Returns how many. */
+int vulkan_kernel_names(const struct backend_options *options, const char **names, int capacity);
