@@ -23,10 +23,16 @@ add_executable(many_prompts many_prompts.c)
 target_link_libraries(many_prompts PRIVATE test_support)
 
 if(CMAKE_CUDA_COMPILER)
-  add_executable(gpu_step gpu_step.c)
+  add_executable(gpu_step gpu_step.c timed_step.c)
   target_link_libraries(gpu_step PRIVATE bench_flags)
   add_executable(expert_locality expert_locality.c)
   target_link_libraries(expert_locality PRIVATE bench_flags)
+endif()
+
+if(ROTON_HAS_VULKAN)
+  add_executable(vulkan_step vulkan_step.c timed_step.c)
+  target_link_libraries(vulkan_step PRIVATE bench_flags)
+  target_include_directories(vulkan_step SYSTEM PRIVATE ${ROTON_VULKAN_INCLUDE_DIR})
 endif()
 
 add_executable(token_masks token_masks.c)

@@ -17,5 +17,17 @@ if(NOT recent)
 endif()
 
 set(ROTON_HAS_VULKAN ON)
-target_include_directories(roton_dependencies SYSTEM INTERFACE ${ROTON_VULKAN_INCLUDE_DIR})
+
+# Debian 12's headers and compiler are older than cooperative matrices.
+file(STRINGS ${ROTON_VULKAN_INCLUDE_DIR}/vulkan/vulkan_core.h has_names REGEX "define VK_KHR_cooperative_matrix")
+file(WRITE ${PROJECT_BINARY_DIR}/matrices.comp
+  "#version 450\n#extension GL_KHR_cooperative_matrix : require\nvoid main() {}\n")
+execute_process(COMMAND ${ROTON_GLSLC} --target-env=vulkan1.2 -o matrices.spv matrices.comp
+  WORKING_DIRECTORY ${PROJECT_BINARY_DIR} RESULT_VARIABLE refused ERROR_QUIET)
+if(has_names AND NOT refused)
+  set(ROTON_HAS_VULKAN_MATRICES ON)
+else()
+  message(STATUS "Building Vulkan without cooperative matrices, which need a newer glslc and newer headers")
+endif()
+
 target_link_libraries(roton_dependencies INTERFACE ${CMAKE_DL_LIBS})

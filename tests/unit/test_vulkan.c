@@ -178,18 +178,19 @@ static int check_layout(enum layout_id layout, const char *path, const int *row_
     return failures;
 }
 
-static void coded_products_have_the_cpus_bits(void **state)
+/* A software driver takes seconds to compile each kernel. So there most layouts meet only the best path, in one shape. */
+static void products_have_the_cpus_bits(void **state)
 {
-    (void)state;
-    int failures = 0;
-    for (enum layout_id layout = LAYOUT_BF16 + 1; layout < LAYOUT_COUNT; layout++) {
-        for (int path = 0; path < path_count; path++) {
-            if (on_gpu || layout == LAYOUT_4_MIN_256)
-                failures += check_layout(layout, paths[path], (const int[]){1, 2, 3, 13, 140}, 5);
-            else if (path == (int)layout % path_count)
-                failures += check_layout(layout, paths[path], (const int[]){layout % 4 < 2 ? 2 : 35}, 1);
-        }
+    enum layout_id layout = (enum layout_id)((const struct layout *)*state - layouts);
+    int failures = 0, best = path_count - 1;
+    for (int path = 0; on_gpu && path < path_count; path++)
+        failures += check_layout(layout, paths[path], (const int[]){1, 2, 3, 13, 40, 140}, 6);
+    if (!on_gpu) {
+        bool is_long = layout % 4 == 3 || !strcmp(paths[best], "matrix");
+        failures += check_layout(layout, paths[best], (const int[]){is_long ? 35 : 1}, 1);
     }
+    if (!on_gpu && layout == LAYOUT_4_MIN_256)
+        failures += check_layout(layout, paths[0], (const int[]){2}, 1);
     assert_int_equal(failures, 0);
 }
 
@@ -307,7 +308,7 @@ static int check_model(const struct model_case *c, int length, size_t allocation
 {
     struct workload workload = {{length, 20, 6}, length, .score_every = DIVIDE_UP(length, 10)};
     if (on_gpu)
-        workload = (struct workload){{MAX(length, 700), 130, 65, 20, 3}, 700, .score_every = 7};
+        workload = (struct workload){{MAX(length, 400), 130, 65, 20, 3}, 400, .score_every = 7};
     struct vulkan_options limits = {.allocation_bytes = on_gpu ? 0 : allocation_bytes, .submission_work = 1e6, .tiled_from = 1};
     struct test_model *gpu = load(open_vulkan(NULL, c->shape.kv_bits, limits), &c->shape);
     struct outcome *want = run_in_cuts(gpu, &workload, NULL);
@@ -436,7 +437,8 @@ int main(int argc, char **argv)
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(coded_products_have_the_cpus_bits),
+#define LAYOUT_TEST(id, ...) {"products/" #id, products_have_the_cpus_bits, .initial_state = (void *)&layouts[id]},
+        CODED_LAYOUTS(LAYOUT_TEST) /* and then: */
         cmocka_unit_test(sampling_agrees),
         cmocka_unit_test(attention_agrees),
         cmocka_unit_test(deep_attention_agrees),

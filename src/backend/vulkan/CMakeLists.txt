@@ -25,14 +25,17 @@ foreach(name attend attend_finish attend_place elements embed norm probe product
 endforeach()
 add_shader(product_few_dot product_few -DINTEGER_DOT)
 add_shader(product_tiled_dot product_tiled -DINTEGER_DOT)
+if(ROTON_HAS_VULKAN_MATRICES)
+  add_shader(product_matrix product_matrix)
+else()
+  string(APPEND embedded "\nconst struct shader shader_product_matrix = {0};\n")
+endif()
 
 file(GENERATE OUTPUT shaders.c CONTENT "${embedded}")
-add_library(roton_shaders OBJECT ${CMAKE_CURRENT_BINARY_DIR}/shaders.c ${compiled_shaders})
-target_include_directories(roton_shaders PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(roton_shaders PRIVATE roton_dependencies)
 
-target_sources(roton_core PRIVATE
-  $<TARGET_OBJECTS:roton_shaders>
+add_library(roton_vulkan OBJECT
+  ${CMAKE_CURRENT_BINARY_DIR}/shaders.c
+  ${compiled_shaders}
   commands.c
   compile.c
   driver.c
@@ -52,3 +55,7 @@ target_sources(roton_core PRIVATE
   vulkan.c
   weights.c
 )
+target_include_directories(roton_vulkan PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(roton_vulkan SYSTEM PRIVATE ${ROTON_VULKAN_INCLUDE_DIR})
+target_compile_definitions(roton_vulkan PRIVATE _GNU_SOURCE $<$<BOOL:${ROTON_HAS_VULKAN_MATRICES}>:ROTON_VULKAN_MATRICES>)
+target_sources(roton_core PRIVATE $<TARGET_OBJECTS:roton_vulkan>)

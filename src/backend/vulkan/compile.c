@@ -73,6 +73,8 @@ bool vulkan_compile(struct device *device, struct program program, struct error 
             lay_out_parts(v, op);
         if (op->kind == OP_PRODUCT || op->kind == OP_SAMPLE)
             choose_codes(v, op);
+        if (op->kind == OP_SPAN_ATTEND)
+            v->span_page_bytes = MAX(v->span_page_bytes, span_page_bytes(op));
         if (op > first && op[-1].fused)
             v->values[op->in].stride = 0;
         if (vulkan_ops[op->kind]->size_pool)
@@ -96,6 +98,8 @@ void vulkan_plan_scratch(struct device *device, const struct memory_plan *plan, 
     struct vulkan *v = vulkan_of(device);
     for (int value = NO_VALUE + 1; v->values && value < device->graph->value_count; value++)
         plan_value(v, value, plan, scratch);
+    size_t span_pages = (size_t)plan->max_rows / PAGE_TOKENS + (size_t)plan->max_spans;
+    scratch_for_all(scratch, (struct scratch_buffer){&v->span_pages, span_pages * v->span_page_bytes, FLOATS});
     for (struct op *op = device->graph->ops; op < device->graph->ops + device->graph->op_count; op++) {
         struct carver measure = {0};
         if (op->device != device->index)

@@ -131,6 +131,50 @@ static bool find_queue(const struct driver *driver, struct adapter *adapter)
     return found;
 }
 
+#ifdef ROTON_VULKAN_MATRICES
+static bool is_byte_product(const VkCooperativeMatrixPropertiesKHR *shape)
+{
+    return shape->AType == VK_COMPONENT_TYPE_SINT8_KHR && shape->BType == VK_COMPONENT_TYPE_SINT8_KHR &&
+           shape->CType == VK_COMPONENT_TYPE_SINT32_KHR && shape->ResultType == VK_COMPONENT_TYPE_SINT32_KHR &&
+           !shape->saturatingAccumulation && shape->scope == VK_SCOPE_SUBGROUP_KHR && 16 % shape->MSize == 0 &&
+           32 % shape->NSize == 0 && 32 % shape->KSize == 0;
+}
+
+static bool has_float_sums(const VkCooperativeMatrixPropertiesKHR *shapes, uint32_t count, const VkCooperativeMatrixPropertiesKHR *like)
+{
+    for (uint32_t i = 0; i < count; i++)
+        if (shapes[i].CType == VK_COMPONENT_TYPE_FLOAT32_KHR && shapes[i].scope == like->scope &&
+            shapes[i].MSize == like->MSize && shapes[i].NSize == like->NSize)
+            return true;
+    return false;
+}
+
+static void inspect_matrices(const struct driver *driver, struct adapter *adapter)
+{
+    VkPhysicalDeviceVulkan13Properties sizes = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES};
+    driver->GetPhysicalDeviceProperties2(
+        adapter->handle, &(VkPhysicalDeviceProperties2){VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, .pNext = &sizes});
+    VkPhysicalDeviceVulkan12Features recent = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
+    driver->GetPhysicalDeviceFeatures2(
+        adapter->handle, &(VkPhysicalDeviceFeatures2){VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, .pNext = &recent});
+    VkCooperativeMatrixPropertiesKHR shapes[64];
+    uint32_t count = COUNT_OF(shapes);
+    for (uint32_t i = 0; i < count; i++)
+        shapes[i] = (VkCooperativeMatrixPropertiesKHR){.sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR};
+    if (!recent.shaderInt8 || !recent.vulkanMemoryModelDeviceScope || !(sizes.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) ||
+        FIND(driver, GetPhysicalDeviceCooperativeMatrixPropertiesKHR)(adapter->handle, &count, shapes) < 0)
+        return;
+    adapter->matrices.subgroup_size = MIN(MAX(32, sizes.minSubgroupSize), sizes.maxSubgroupSize);
+    for (const VkCooperativeMatrixPropertiesKHR *shape = shapes; shape < shapes + count; shape++) {
+        int m = (int)shape->MSize, n = (int)shape->NSize, k = (int)shape->KSize;
+        if (is_byte_product(shape) && has_float_sums(shapes, count, shape) &&
+            m * n * k > adapter->matrices.m * adapter->matrices.n * adapter->matrices.k)
+            adapter->matrices.m = m, adapter->matrices.n = n, adapter->matrices.k = k;
+    }
+    adapter->has_path[PATH_MATRIX] = adapter->matrices.k && adapter->has_path[PATH_DOT];
+}
+#endif
+
 static void inspect_extensions(const struct driver *driver, struct adapter *adapter)
 {
     uint32_t count = 0;
@@ -141,6 +185,10 @@ static void inspect_extensions(const struct driver *driver, struct adapter *adap
     adapter->is_portability_subset = lists(extensions, count, PORTABILITY_SUBSET);
     adapter->has_path[PATH_PLAIN] = true;
     adapter->has_path[PATH_DOT] = lists(extensions, count, VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME);
+#ifdef ROTON_VULKAN_MATRICES
+    if (adapter->properties.apiVersion >= VK_API_VERSION_1_3 && lists(extensions, count, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME))
+        inspect_matrices(driver, adapter);
+#endif
     free(extensions);
 }
 
@@ -157,7 +205,6 @@ static struct adapter inspect(const struct driver *driver, VkPhysicalDevice hand
     properties.pNext = &more;
     driver->GetPhysicalDeviceProperties2(handle, &properties);
     memcpy(adapter.driver_id, more.driverUUID, VK_UUID_SIZE);
-    adapter.subgroup_size = more.subgroupSize;
     /* Some drivers make larger allocations than buffers, and none limits a buffer to less than this. */
     adapter.allocation_bytes = (size_t)MIN(more.maxMemoryAllocationSize, (4ull << 30) - (1 << 20));
 
@@ -229,6 +276,16 @@ bool driver_start(struct driver *driver, enum product_path path, struct error *e
     VkPhysicalDeviceVulkan12Features recent = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
                                                .pNext = path >= PATH_DOT ? &dots : NULL,
                                                .bufferDeviceAddress = VK_TRUE};
+#ifdef ROTON_VULKAN_MATRICES
+    VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrices = {
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR, .cooperativeMatrix = VK_TRUE};
+    VkPhysicalDeviceSubgroupSizeControlFeatures sizes = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES,
+                                                         &matrices, VK_TRUE, VK_TRUE};
+    if (path == PATH_MATRIX) {
+        extensions[count++] = VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME;
+        dots.pNext = &sizes, recent.shaderInt8 = recent.vulkanMemoryModel = recent.vulkanMemoryModelDeviceScope = VK_TRUE;
+    }
+#endif
     VkDeviceCreateInfo info = {
         .sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
         .pNext = &recent,

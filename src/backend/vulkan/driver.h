@@ -22,14 +22,18 @@
 /* clang-format on */
 
 /* How coded weights are multiplied. All give the same bits. */
-enum product_path { PATH_PLAIN, PATH_DOT, PATH_COUNT };
+enum product_path { PATH_PLAIN, PATH_DOT, PATH_MATRIX, PATH_COUNT };
 
 /* What a physical device offers. */
 struct adapter {
     VkPhysicalDevice handle;
     VkPhysicalDeviceProperties properties;
     uint8_t driver_id[VK_UUID_SIZE];
-    uint32_t queue_family, subgroup_size;
+    uint32_t queue_family;
+    struct {
+        int m, n, k;
+        uint32_t subgroup_size;
+    } matrices; /* its largest cooperative product of bytes */
     size_t allocation_bytes;
     bool has_path[PATH_COUNT], has_budget, is_portability_subset;
     const char *lack; /* the first thing that it must have and does not, or NULL */

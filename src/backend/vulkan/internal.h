@@ -53,6 +53,8 @@ struct vulkan {
     struct pool *packers; /* while weights load */
 
     struct held_value *values;
+    uint8_t *span_pages; /* scratch, for attention that has no pool */
+    size_t span_page_bytes;
     struct program *programs; /* those compiled */
     int program_count;
 

@@ -71,6 +71,11 @@ static void compile_task(void *context, int task, int thread)
                   .module = module, .pName = "main", .pSpecializationInfo = &constants},
         .layout = job->pipelines->layout,
     };
+    VkPipelineShaderStageRequiredSubgroupSizeCreateInfo subgroups = {
+        VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO,
+        .requiredSubgroupSize = vk->adapter.matrices.subgroup_size};
+    if (kernel->constants[MATRIX_K]) /* the one kernel that counts its subgroups */
+        info.stage.pNext = &subgroups, info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
     pipeline->result = vk->CreateComputePipelines(vk->device, job->cache, 1, &info, NULL, &pipeline->handle);
     vk->DestroyShaderModule(vk->device, module, NULL);
 }

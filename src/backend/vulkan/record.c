@@ -21,6 +21,10 @@ const struct vulkan_op *const vulkan_ops[OP_KINDS] = {
     [OP_ROUTE] = &vulkan_route,
     [OP_COMBINE] = &vulkan_elements,
     [OP_SAMPLE] = &vulkan_sample,
+    [OP_LAYER_NORM] = &vulkan_layer_norm,
+    [OP_POSITIONS] = &vulkan_positions,
+    [OP_SPAN_ATTEND] = &vulkan_span_attend,
+    [OP_POOL] = &vulkan_pool,
 };
 
 /* NULL if nothing is to be written. */
@@ -160,4 +164,15 @@ void kernel_set_layout(struct kernel *kernel, enum layout_id layout)
     constants[BLOCK_BYTES] = block_bytes(coding);
     constants[HAS_TABLE] = coding.table != NO_TABLE;
     memcpy(constants + CODE_TABLE_0, code_tables[coding.table], sizeof code_tables[0]);
+}
+
+void kernel_use_matrices(struct kernel *kernel, const struct adapter *adapter, int rows)
+{
+    kernel->shader = &shader_product_matrix;
+    kernel->constants[THREAD_ROWS] = rows;
+    kernel->constants[UNROLL] = 0;
+    kernel->constants[THREADS] = rows / PANEL * MATRIX_PANELS * (int)adapter->matrices.subgroup_size;
+    kernel->constants[MATRIX_M] = adapter->matrices.m;
+    kernel->constants[MATRIX_N] = adapter->matrices.n;
+    kernel->constants[MATRIX_K] = adapter->matrices.k;
 }

@@ -22,7 +22,7 @@ struct vulkan_op {
 };
 
 extern const struct vulkan_op vulkan_product, vulkan_route, vulkan_sample, vulkan_attend, vulkan_scan, vulkan_embed,
-    vulkan_norm, vulkan_copy, vulkan_elements, vulkan_token_shift, vulkan_short_conv;
+    vulkan_norm, vulkan_copy, vulkan_elements, vulkan_token_shift, vulkan_short_conv, vulkan_layer_norm, vulkan_positions, vulkan_span_attend, vulkan_pool;
 
 /* NULL where there is none. */
 extern const struct vulkan_op *const vulkan_ops[OP_KINDS];
@@ -59,10 +59,12 @@ struct carver workspace_carver(const struct vulkan *v, const struct op *op);
 
 /* Sets the constants that describe a layout. */
 void kernel_set_layout(struct kernel *kernel, enum layout_id layout);
+/* Makes it the product on cooperative matrices, for tiles of so many rows. */
+void kernel_use_matrices(struct kernel *kernel, const struct adapter *adapter, int rows);
 
 /* The lists of a routing. */
 struct routing_lists {
-    uint64_t choices, weights, tiles, order;
+    uint64_t choices, weights, order, tiles[2]; /* as in struct sort_args */
 };
 struct routing_lists carve_routing(const struct vulkan *v, int value, const struct memory_plan *plan,
                                    struct carver *carver);
@@ -72,6 +74,9 @@ struct routing_lists routing_lists_of(const struct vulkan *v, int value);
 struct history history_of(const struct recorder *r, const struct state_pool *pool, struct view rows, int kept,
                           int log_width);
 void record_remember(struct recorder *r, struct history history);
+
+/* Of the pages in which an OP_SPAN_ATTEND keeps its keys while it runs. */
+size_t span_page_bytes(const struct op *op);
 
 /* Where the logits of an OP_SAMPLE lie after its step. */
 struct view logits_of(const struct vulkan *v, const struct op *op);

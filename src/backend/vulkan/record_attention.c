@@ -1,4 +1,4 @@
-/* OP_ATTEND: placing the heads, attending, and merging the splits. */
+/* Attention: placing the heads, attending, and merging the splits. */
 #include "backend/vulkan/record.h"
 
 enum {
@@ -41,7 +41,7 @@ static struct kernel kernel_for(const struct recorder *r, const struct op *op, c
                             [KEY_SIZE] = op->pool->head_size,
                             [VALUE_SIZE] = value_size(op->pool),
                             [IS_LATENT] = op->pool->latent_size != 0,
-                            [KV_BITS] = r->v->kv_bits}};
+                            [KV_BITS] = op->kind == OP_SPAN_ATTEND ? 16 : r->v->kv_bits}};
 }
 
 static struct view queries_of(const struct recorder *r, const struct op *op)
@@ -104,7 +104,7 @@ static void record(struct recorder *r, const struct op *op)
 {
     struct carver carver = workspace_carver(r->v, op);
     struct attend_args args = carve_attention(r->v, op, &r->v->device.plan, &carver);
-    args.keys = (struct paged_keys){r->tables.rows, op->pool->kind == POOL_WINDOW_KV, pool_offset(r->v, op->pool),
+    args.keys = (struct paged_keys){r->tables.rows, op->pool->kind == POOL_WINDOW_KV, op->pool->base ? pool_offset(r->v, op->pool) : 0,
                                     op->pool->window, op->attend.whole_span};
     place_heads(r, op, &args);
     if (!op->out)
@@ -121,3 +121,34 @@ static void record(struct recorder *r, const struct op *op)
 }
 
 const struct vulkan_op vulkan_attend = {measure, record, size_pool, .emits = true};
+
+/* An encoder's attention is the same over whole spans, with pages that are scratch. */
+static struct op as_paged(const struct op *op, struct state_pool *pool)
+{
+    const struct span_attend_op *own = &op->span_attend;
+    *pool = (struct state_pool){POOL_KV, own->heads, .head_size = own->head_size};
+    return (struct op){op->kind, op->name, .in = op->in, .out = op->out, .pool = pool,
+                       .attend = {own->heads, own->query, own->key, own->value, .scale = own->scale, own->rope, .whole_span = true},
+                       .workspace = op->workspace};
+}
+
+size_t span_page_bytes(const struct op *op)
+{
+    return (size_t)op->span_attend.heads * (size_t)op->span_attend.head_size * 2 * PAGE_TOKENS * sizeof(uint16_t);
+}
+
+static void measure_span(const struct vulkan *v, const struct op *op, const struct memory_plan *plan, struct carver *carver)
+{
+    struct state_pool pool;
+    struct op paged = as_paged(op, &pool);
+    carve_attention(v, &paged, plan, carver);
+}
+
+static void record_span(struct recorder *r, const struct op *op)
+{
+    struct state_pool pool;
+    struct op paged = as_paged(op, &pool);
+    record(r, &paged);
+}
+
+const struct vulkan_op vulkan_span_attend = {measure_span, record_span, .emits = true};

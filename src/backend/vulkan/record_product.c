@@ -5,6 +5,9 @@ enum {
     WAVE = 64,                 /* workgroups are multiples of the largest subgroup */
     ROUND_TERMS = 192,         /* blocks times rows, whose terms fit in shared memory */
     SMALL_BLOCKS_AT_ONCE = 4,  /* that a team takes between two barriers */
+    SHORT_MATRIX_ROWS = 64, /* of a tile on cooperative matrices: for experts and short steps, */
+    LONG_MATRIX_ROWS = 128, /* and for long ones */
+    LEAST_EXPERT_ROWS = 12, /* on average, for cooperative matrices to pay */
     MAX_FEW_ROWS = 32,         /* up to which no dense product is tiled */
 };
 
@@ -24,9 +27,9 @@ static bool is_sorted(const struct recorder *r, int routing)
     return rows_now(r, routing) > value_of(r->v, routing)->experts;
 }
 
-static int most_tiles(const struct graph_value *routing, int pairs)
+static int most_tiles(const struct graph_value *routing, int pairs, int tile_rows)
 {
-    return (pairs + MIN(pairs, routing->experts) * (TILE_ROWS - 1)) / TILE_ROWS;
+    return (pairs + MIN(pairs, routing->experts) * (tile_rows - 1)) / tile_rows;
 }
 
 struct routing_lists carve_routing(const struct vulkan *v, int value, const struct memory_plan *plan,
@@ -35,7 +38,8 @@ struct routing_lists carve_routing(const struct vulkan *v, int value, const stru
     int pairs = rows_at_most(v, value, plan);
     struct routing_lists lists = {.choices = carve_address(carver, (size_t)pairs, sizeof(int32_t))};
     lists.weights = carve_address(carver, 2 * (size_t)pairs, sizeof(float));
-    lists.tiles = carve_address(carver, (size_t)most_tiles(value_of(v, value), pairs), 4 * sizeof(int32_t));
+    for (size_t i = 0; i < COUNT_OF(lists.tiles); i++)
+        lists.tiles[i] = carve_address(carver, (size_t)most_tiles(value_of(v, value), pairs, TILE_ROWS), 4 * sizeof(int32_t));
     lists.order = carve_address(carver, (size_t)pairs, sizeof(int32_t));
     return lists;
 }
@@ -68,8 +72,15 @@ static void record_route(struct recorder *r, const struct op *op)
     if (!is_sorted(r, op->out))
         return;
     int pairs = rows_now(r, op->out);
-    struct sort_args sort = {lists.choices, lists.tiles,       lists.order,
-                             pairs,         routing->experts, most_tiles(routing, pairs)};
+    struct sort_args sort = {
+        .choices = lists.choices,
+        .order = lists.order,
+        .tiles = {lists.tiles[0], lists.tiles[1]},
+        .tile_rows = {TILE_ROWS, SHORT_MATRIX_ROWS},
+        .tile_counts = {most_tiles(routing, pairs, TILE_ROWS), most_tiles(routing, pairs, SHORT_MATRIX_ROWS)},
+        .pairs = pairs,
+        .experts = routing->experts,
+    };
     kernel.shader = &shader_sort_pairs;
     record_barrier(r);
     record_launch(r, &kernel, sort, 1);
@@ -154,10 +165,26 @@ static int choose_tiles(const struct recorder *r, const struct op *op, struct ke
     struct routing_lists lists = routing_lists_of(r->v, op->routing);
     bool sorted = is_sorted(r, op->routing);
     kernel->constants[MODE] = sorted ? STACK_SORTED : STACK_CHOSEN;
-    args->choices = lists.choices, args->tiles = lists.tiles, args->order = lists.order;
+    args->choices = lists.choices, args->tiles = lists.tiles[0], args->order = lists.order;
     args->pairs_per_input = value_of(r->v, op->in)->fan_out ? 1 : routing->fan_out;
-    args->tile_count = sorted ? most_tiles(routing, args->rows) : args->rows;
+    args->tile_count = sorted ? most_tiles(routing, args->rows, TILE_ROWS) : args->rows;
     return sorted ? TILE_ROWS : 1;
+}
+
+static bool suits_matrices(const struct recorder *r, const struct op *op, struct layout coding, const struct product_args *args)
+{
+    return r->v->path == PATH_MATRIX && coding.block >= RUN && args->columns % MATRIX_CHUNK == 0 &&
+           (!op->routing || args->rows >= LEAST_EXPERT_ROWS * op->weights->experts);
+}
+
+static void multiply_on_matrices(struct recorder *r, const struct op *op, struct kernel *kernel, struct product_args *args)
+{
+    const struct adapter *adapter = &r->v->driver.adapter;
+    int rows = op->routing || args->rows <= SHORT_MATRIX_ROWS ? SHORT_MATRIX_ROWS : LONG_MATRIX_ROWS;
+    kernel_use_matrices(kernel, adapter, rows);
+    args->tiles = op->routing ? routing_lists_of(r->v, op->routing).tiles[1] : 0;
+    args->tile_count = op->routing ? most_tiles(value_of(r->v, op->routing), args->rows, rows) : DIVIDE_UP(args->rows, rows);
+    record_launch(r, kernel, *args, args->tile_count, DIVIDE_UP(args->panel_count, MATRIX_PANELS), op->weights->heads);
 }
 
 static void multiply(struct recorder *r, const struct op *op, int index, uint64_t codes, struct view to, bool adds)
@@ -189,8 +216,12 @@ static void multiply(struct recorder *r, const struct op *op, int index, uint64_
     record_work(r, (coding.block ? 1.0 : 4.0) * heads * args.tile_count * rows * args.panel_count * PANEL * args.columns);
 
     bool dots = r->v->path >= PATH_DOT && coding.block;
-    if (rows == TILE_ROWS && args.rows > MAX_FEW_ROWS &&
-        (double)args.tile_count * args.panel_count * heads >= r->v->options.tiled_from) {
+    double tiles = rows == TILE_ROWS && args.rows > MAX_FEW_ROWS ? (double)args.tile_count * args.panel_count * heads : 0;
+    if (4 * tiles >= r->v->options.tiled_from && suits_matrices(r, op, coding, &args)) {
+        multiply_on_matrices(r, op, &kernel, &args);
+        return;
+    }
+    if (tiles >= r->v->options.tiled_from) {
         kernel.shader = dots ? &shader_product_tiled_dot : &shader_product_tiled;
         kernel.constants[THREADS] = TEAM * TILED_PANELS * TILED_TILES;
         record_launch(r, &kernel, args, DIVIDE_UP(args.tile_count, TILED_TILES), DIVIDE_UP(args.panel_count, TILED_PANELS),

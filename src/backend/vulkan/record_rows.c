@@ -32,11 +32,48 @@ static void record_norm(struct recorder *r, const struct op *op)
 
 const struct vulkan_op vulkan_norm = {.record = record_norm, .emits = true};
 
+static void record_layer_norm(struct recorder *r, const struct op *op)
+{
+    const struct layer_norm_op *norm = &op->layer_norm;
+    struct norm_args args = {.from.rows = view_of(r->v, op->in),
+                             .weight = vector_address(norm->weight),
+                             .bias = vector_address(norm->bias),
+                             .epsilon = norm->epsilon,
+                             .group = norm->weight.count};
+    record_emitter(r, ((struct kernel){&shader_norm, {[MODE] = NORM_LAYER}}), args, emission_of(r, op->out));
+}
+
+const struct vulkan_op vulkan_layer_norm = {.record = record_layer_norm, .emits = true};
+
+static void record_positions(struct recorder *r, const struct op *op)
+{
+    int width = value_of(r->v, op->out)->width;
+    struct elements_args args = {.first = {vector_address(op->positions.types), width, width},
+                                 .second = {vector_address(op->positions.table), width, width},
+                                 .residual = view_of(r->v, op->residual),
+                                 .rows = r->tables.rows};
+    record_emitter(r, ((struct kernel){&shader_elements, {[MODE] = ELEMENTS_POSITIONS}}), args, emission_of(r, op->out));
+}
+
+const struct vulkan_op vulkan_positions = {.record = record_positions, .emits = true};
+
+static void record_pool(struct recorder *r, const struct op *op)
+{
+    struct elements_args args = {
+        .first = view_of(r->v, op->in), .rows = r->tables.rows, .outputs = r->tables.outputs, .count = op->averages};
+    struct view results = {r->v->results.address + hidden_results_offset(r->v), args.first.width, args.first.width};
+    struct kernel kernel = {&shader_elements, {[MODE] = value_of(r->v, op->in)->outputs_only ? ELEMENTS_COPY : ELEMENTS_POOL}};
+    if (r->shape.outputs)
+        record_emitter(r, kernel, args, ((struct emission){{results, 0}, 0, r->shape.outputs}));
+}
+
+const struct vulkan_op vulkan_pool = {.record = record_pool};
+
 static void record_copy(struct recorder *r, const struct op *op)
 {
     bool picks = value_of(r->v, op->out)->outputs_only && !value_of(r->v, op->in)->outputs_only;
     struct kernel kernel = {&shader_elements, {[MODE] = picks ? ELEMENTS_PICK : ELEMENTS_COPY}};
-    struct elements_args args = {.first = view_of(r->v, op->in), .table = r->tables.outputs};
+    struct elements_args args = {.first = view_of(r->v, op->in), .outputs = r->tables.outputs};
     struct emission out = emission_of(r, op->out);
     out.to.floats = view_from(out.to.floats, op->column, args.first.width);
     record_emitter(r, kernel, args, out);
@@ -60,11 +97,11 @@ static void record_elements(struct recorder *r, const struct op *op)
         args.factor = op->scale.factor;
         args.second = view_from(args.second, op->scale.first, args.first.width);
     } else if (op->kind == OP_COMBINE) {
-        args.table = routing_lists_of(r->v, op->routing).weights;
+        args.vector = routing_lists_of(r->v, op->routing).weights;
         args.count = value_of(r->v, op->routing)->fan_out;
     } else if (op->kind == OP_SPAN_CONV) {
         args.second = view_from(args.second, op->span_conv.first_coefficient, 0);
-        args.table = r->tables.rows, args.vector = vector_address(op->span_conv.base);
+        args.rows = r->tables.rows, args.vector = vector_address(op->span_conv.base);
         args.count = op->span_conv.taps, args.group = op->span_conv.group;
     }
     struct kernel kernel = {&shader_elements, {[MODE] = modes[op->kind]}};

@@ -55,7 +55,8 @@ static const struct op *last_op(const struct vulkan *v, struct program program)
 static size_t hidden_bytes(const struct vulkan *v, struct program program)
 {
     const struct op *op = last_op(v, program);
-    return op->kind == OP_SAMPLE ? (size_t)value_of(v, op->second)->width * sizeof(float) : 0;
+    int hidden = op->kind == OP_SAMPLE ? op->second : op->kind == OP_POOL ? op->in : NO_VALUE;
+    return (size_t)value_of(v, hidden)->width * sizeof(float);
 }
 
 bool vulkan_prepare_steps(struct vulkan *v, struct error *err)
@@ -65,7 +66,7 @@ bool vulkan_prepare_steps(struct vulkan *v, struct error *err)
         ask_for_kernels(v, v->programs[i]);
         widest = MAX(widest, hidden_bytes(v, v->programs[i]));
     }
-    size_t result_bytes = hidden_results_offset(v) + (size_t)v->device.plan.max_outputs * widest;
+    size_t result_bytes = hidden_results_offset(v) + (size_t)rounded_count(v->device.plan.max_outputs) * widest;
     return pipelines_compile(&v->pipelines, v->threads, v->options.cache_folder, err) &&
            memory_allocate(&v->memory, &v->results, result_bytes, true, "a step's results", err) &&
            make_room_for_tables(v, MAX((size_t)v->device.plan.max_rows * 256, LEAST_TABLE_BYTES), err);
@@ -121,6 +122,8 @@ static void read_output(struct vulkan *v, int index)
     size_t bytes = hidden_bytes(v, v->running.program);
     if (output->hidden)
         memcpy(output->hidden, v->results.mapped + hidden_results_offset(v) + (size_t)index * bytes, bytes);
+    if (op->kind != OP_SAMPLE)
+        return;
     const struct sample_result *result = (const struct sample_result *)v->results.mapped + index;
     output->result = (struct sample_result){.chosen = result->chosen};
     memcpy(output->result.top, result->top, (size_t)output->sample.top_logprobs * sizeof *result->top);

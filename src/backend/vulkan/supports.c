@@ -17,9 +17,12 @@ static const char *lack_in_weights(const struct vulkan *v, const struct op *op)
         if (weights->heads && (m->columns % unit || op->product.carried % unit))
             return "heads of whole blocks";
     }
-    if (weights->activation == ACTIVATION_EXACT_GELU)
-        return "an activation other than the exact GELU";
     return op->kind == OP_SAMPLE && op->sample.vocabulary > MAX_VOCABULARY ? "at most 1,048,576 tokens" : NULL;
+}
+
+static const char *lack_in_heads(int size)
+{
+    return size % 8 || size > MAX_HEAD_SIZE ? "heads of a multiple of 8, up to 768" : NULL;
 }
 
 static const char *lack_in_attention(const struct vulkan *v, const struct op *op)
@@ -28,8 +31,8 @@ static const char *lack_in_attention(const struct vulkan *v, const struct op *op
         return "--kv 16 or --kv 8";
     if (op->pool->device != op->device)
         return "shared keys to be on the same device as the layer that made them";
-    if (op->pool->head_size % 8 || op->pool->head_size > MAX_HEAD_SIZE)
-        return "heads of a multiple of 8, up to 768";
+    if (lack_in_heads(op->pool->head_size))
+        return lack_in_heads(op->pool->head_size);
     return op->attend.query_norm.values && op->attend.query_norm.count != op->pool->head_size ? "whole queries normed"
                                                                                               : NULL;
 }
@@ -61,6 +64,10 @@ static const char *lack_in(const struct vulkan *v, const struct op *op)
         return lack_in_weights(v, op);
     case OP_ATTEND:
         return lack_in_attention(v, op);
+    case OP_SPAN_ATTEND:
+        return op->span_attend.turns_halves ? "one rotation for a whole head" : lack_in_heads(op->span_attend.head_size);
+    case OP_POSITIONS:
+        return op->positions.side ? "positions along one axis" : NULL;
     case OP_SCAN:
         return lack_in_scan(&op->scan);
     case OP_NORM:

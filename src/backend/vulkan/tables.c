@@ -13,6 +13,7 @@ struct writer {
     const struct vulkan *v;
     struct needs needs;
     struct carver carver; /* over the host's copy */
+    int span_pages; /* that are taken */
     struct row_entry *rows;
     struct turn_entry *turns;
     struct span_entry *spans;
@@ -140,6 +141,15 @@ static uint64_t write_pages(struct writer *w, const struct step_span *span, cons
     return on_device(w, table);
 }
 
+static uint64_t write_span_pages(struct writer *w, const struct step_span *span)
+{
+    assert(span->position == 0);
+    uint64_t *table = carve(&w->carver, (size_t)page_count(span), sizeof *table);
+    for (int i = 0; i < page_count(span); i++)
+        table[i] = address_of(w->v, w->v->span_pages + (size_t)w->span_pages++ * w->v->span_page_bytes);
+    return on_device(w, table);
+}
+
 static void write_saves(struct writer *w, const struct step_span *span, const struct step_row *rows,
                         struct span_entry *entry)
 {
@@ -175,8 +185,8 @@ static void write_span(struct writer *w, const struct step *step, int index, int
     for (int i = 0; i < span->replay_count; i++)
         *turn++ = (struct turn_entry){slot_address(w->v, REGION_LOG, span->replay + i), -1, index};
     struct row_entry row = {.span = index};
-    for (size_t i = 0; i < COUNT_OF(row.pages); i++)
-        row.pages[i] = write_pages(w, span, w->needs.paged[i]);
+    row.pages[0] = w->v->span_page_bytes ? write_span_pages(w, span) : write_pages(w, span, w->needs.paged[0]);
+    row.pages[1] = write_pages(w, span, w->needs.paged[1]);
     for (int i = 0; i < span->row_count; i++, turn++) {
         const struct step_row *own = &step->rows[first_row + i];
         int recorded = i - (span->row_count - span->record_count);
@@ -184,7 +194,7 @@ static void write_span(struct writer *w, const struct step *step, int index, int
                                     first_row + i, index};
         row.embedding = append(w, own->embedding, w->needs.embedding, sizeof(float));
         row.token = own->token, row.position = span->position + i, row.turn = (int)(turn - w->turns);
-        row.before = i, row.left = span->row_count - i;
+        row.before = i, row.left = span->row_count - i, row.token_type = span_token_type(span, row.position);
         for (int stream = 0; stream < ROPE_STREAMS; stream++)
             row.rope[stream] = span_rope_position(span, row.position, stream);
         w->rows[first_row + i] = row;

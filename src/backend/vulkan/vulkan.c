@@ -23,7 +23,7 @@ enum {
 /* About a seventh of a second on an integrated GPU. Desktops reset a GPU whose submission takes 2. */
 static const double usual_submission_work = 0x1p37;
 
-static const char *const path_names[PATH_COUNT] = {"plain", "dot"};
+static const char *const path_names[PATH_COUNT] = {"plain", "dot", "matrix"};
 
 static size_t free_bytes(struct device *device)
 {

@@ -6,7 +6,17 @@
 ARGUMENTS(elements_args);
 
 // As in backend/activation.h
-const int SWIGLU = 1, SQUARED_RELU = 2, TANH_GELU = 3, GEGLU = 4, CLAMPED_SWIGLU = 5;
+const int SWIGLU = 1, SQUARED_RELU = 2, TANH_GELU = 3, GEGLU = 4, CLAMPED_SWIGLU = 5, EXACT_GELU = 7;
+
+// The CPU's fit to the logarithm of the normal distribution's tail (backend/cpu/kernels/gelu.h).
+vec4 exact_gelu(vec4 x)
+{
+    const float series[] = {-0.000507637353, 0.00551321493, -0.0368790438, -0.318109351, -0.797912875, -0.693146555};
+    vec4 size = min(abs(x), 6.0), tail = vec4(2.01351092e-05);
+    [[unroll]] for (int i = 0; i < series.length(); i++)
+        tail = fma(tail, size, vec4(series[i]));
+    return fma(-size, exp(tail), max(x, 0.0));
+}
 
 vec4 activate(vec4 gate, vec4 up)
 {
@@ -16,7 +26,7 @@ vec4 activate(vec4 gate, vec4 up)
         return gate * sigmoid(gate * (1.59576912 + 0.044715 * 1.59576912 * gate * gate)) * up;
     if (ACTIVATION == CLAMPED_SWIGLU)
         return min(gate, 7.0) * sigmoid(1.702 * min(gate, 7.0)) * (clamp(up, -7.0, 7.0) + 1.0);
-    return silu(gate) * up;
+    return ACTIVATION == EXACT_GELU ? exact_gelu(gate) : silu(gate) * up;
 }
 
 vec4 second_or_ones()
@@ -26,7 +36,7 @@ vec4 second_or_ones()
 
 vec4 combine(vec4 x)
 {
-    Floats weights = Floats(plus(args.table, ROW * (args.count + 1) * 4));
+    Floats weights = Floats(plus(args.vector, ROW * (args.count + 1) * 4));
     for (int rank = 0; rank < args.count; rank++)
         x = fma(get(args.first, ROW * args.count + rank, COLUMN), vec4(weights.at[rank]), x);
     return args.second.at != 0 ? fma(get(args.second, ROW, COLUMN), vec4(weights.at[args.count]), x) : x;
@@ -48,7 +58,7 @@ vec4 add_to_streams(vec4 x)
 
 vec4 span_conv(vec4 x)
 {
-    int width = args.first.width, taps = min(args.count, Rows(args.table).at[ROW].before + 1);
+    int width = args.first.width, taps = min(args.count, Rows(args.rows).at[ROW].before + 1);
     for (int tap = 0; tap < taps; tap++) {
         float coefficient = get_one(args.second, ROW, (tap * width + COLUMN) / args.group);
         x = fma(get(args.vector, tap * width + COLUMN) + coefficient, get(args.first, ROW - tap, COLUMN), x);
@@ -56,12 +66,31 @@ vec4 span_conv(vec4 x)
     return x;
 }
 
+// `first` is the table of token types, and `second` that of positions.
+vec4 add_positions(vec4 x)
+{
+    row_entry row = Rows(args.rows).at[ROW];
+    if (args.first.at != 0)
+        x += get(args.first, row.token_type, COLUMN);
+    return args.second.at != 0 ? x + get(args.second, row.position, COLUMN) : x;
+}
+
+// With a `count`, the mean of the output's span up to its row.
+vec4 pool()
+{
+    int last = Outputs(args.outputs).at[ROW].row, first = args.count != 0 ? last - Rows(args.rows).at[last].before : last;
+    vec4 sum = get(args.first, first, COLUMN);
+    for (int row = first + 1; row <= last; row++)
+        sum += get(args.first, row, COLUMN);
+    return sum * (1.0 / float(last + 1 - first));
+}
+
 vec4 element()
 {
     vec4 residual = args.residual.at != 0 ? get(args.residual, ROW, COLUMN) : vec4(0);
     switch (MODE) {
     case ELEMENTS_PICK:
-        return get(args.first, Outputs(args.table).at[ROW].row, COLUMN);
+        return get(args.first, Outputs(args.outputs).at[ROW].row, COLUMN);
     case ELEMENTS_ADD:
         return residual + get(args.first, ROW, COLUMN);
     case ELEMENTS_SCALE:
@@ -76,6 +105,10 @@ vec4 element()
         return add_to_streams(residual);
     case ELEMENTS_SPAN_CONV:
         return span_conv(residual);
+    case ELEMENTS_POSITIONS:
+        return add_positions(residual);
+    case ELEMENTS_POOL:
+        return pool();
     }
     return get(args.first, ROW, COLUMN);
 }

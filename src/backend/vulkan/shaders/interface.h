@@ -25,6 +25,8 @@ NUMBER(FLOAT_BLOCK, 64)       /* columns whose float products are summed before 
 NUMBER(TILE_ROWS, 8)          /* the most that one thread of a product takes */
 NUMBER(TILED_PANELS, 4)       /* a workgroup of the tiled product takes so many panels, */
 NUMBER(TILED_TILES, 4)        /* and so many tiles of rows */
+NUMBER(MATRIX_PANELS, 2)      /* a workgroup of the product on cooperative matrices takes so many panels, */
+NUMBER(MATRIX_CHUNK, 64)      /* and so many columns at a time */
 NUMBER(MAX_SPLITS, 64)        /* of a row's keys */
 NUMBER(PARTIAL_HEADER, 4)     /* floats before a split's values: its highest score and its total, then padding */
 NUMBER(MAX_EXPERTS, 1024)
@@ -62,7 +64,10 @@ CONSTANT(26, KV_BITS)
 CONSTANT(27, QUERIES)         /* that share one read of the keys */
 CONSTANT(28, ACTIVATION)
 CONSTANT(29, NORMED_COLUMNS)
-NUMBER(CONSTANT_COUNT, 30)
+CONSTANT(30, MATRIX_M)        /* the shape of a cooperative product: rows, outputs and columns */
+CONSTANT(31, MATRIX_N)
+CONSTANT(32, MATRIX_K)
+NUMBER(CONSTANT_COUNT, 33)
 
 /* Modes of `elements` */
 NUMBER(ELEMENTS_COPY, 0)
@@ -74,10 +79,13 @@ NUMBER(ELEMENTS_COMBINE, 5)
 NUMBER(ELEMENTS_MIX_STREAMS, 6)
 NUMBER(ELEMENTS_ADD_TO_STREAMS, 7)
 NUMBER(ELEMENTS_SPAN_CONV, 8)
+NUMBER(ELEMENTS_POSITIONS, 9)
+NUMBER(ELEMENTS_POOL, 10)
 /* Of `norm` */
 NUMBER(NORM_ROW, 0)
 NUMBER(NORM_GROUPS, 1)
 NUMBER(NORM_PREVIOUS_ROW, 2)
+NUMBER(NORM_LAYER, 3)
 /* Of the products: which matrix of the stack a row meets */
 NUMBER(STACK_SINGLE, 0)
 NUMBER(STACK_CHOSEN, 1)       /* a tile is one pair of a row and an expert */
@@ -99,7 +107,7 @@ struct row_entry {
     int token, position;
     int rope[3];
     int before, left; /* its span's rows before it, and from it on. None are left in padding */
-    int span, turn, unused;
+    int span, turn, token_type;
 };
 
 /* A span's turns are the rows that it replays, and then its own. */
@@ -163,8 +171,8 @@ struct embed_args {
 struct elements_args {
     STRUCT target to;
     STRUCT view first, second, residual;
-    uint64_t table;  /* the step's outputs or rows, or a routing's weights */
-    uint64_t vector; /* a span convolution's base */
+    uint64_t rows, outputs;
+    uint64_t vector; /* a span convolution's base, or a routing's weights */
     float factor;
     int count, group; /* of chosen experts, or of taps; and the columns that share a coefficient */
 };
@@ -172,7 +180,7 @@ struct elements_args {
 struct norm_args {
     STRUCT target to;
     STRUCT history from; /* only NORM_PREVIOUS_ROW reads more than its rows */
-    uint64_t weight, rows;
+    uint64_t weight, bias, rows;
     float epsilon;
     int group, hidden_first;
 };
@@ -256,8 +264,10 @@ struct route_args {
 };
 
 struct sort_args {
-    uint64_t choices, tiles, order;
-    int pairs, experts, tile_count;
+    uint64_t choices, order;
+    uint64_t tiles[2]; /* narrow ones, and wide ones for cooperative matrices */
+    int tile_rows[2], tile_counts[2];
+    int pairs, experts;
 };
 
 struct sample_args {

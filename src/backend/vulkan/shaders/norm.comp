@@ -1,5 +1,5 @@
 #version 450
-// RMS norms. Each workgroup sums the squares of all that its columns need, so a row's workgroups share nothing.
+// RMS norms and LayerNorm. Each workgroup sums the squares of all that its columns need, so a row's workgroups share nothing.
 #include "common.glsl"
 #include "emit.glsl"
 #include "history.glsl"
@@ -24,13 +24,20 @@ void main()
     vec4 x = get_or_zeros(row, column), weight = get(args.weight, column), squares = vec4(0);
     int first = MODE == NORM_GROUPS ? column / args.group * args.group : 0;
     int step = 4 * (MODE == NORM_GROUPS ? TEAM : ROW_THREADS), end = row != 0 ? first + args.group : 0;
+    float mean = 0.0;
+    if (MODE == NORM_LAYER) {
+        for (int i = 4 * THREAD; i < end; i += step)
+            mean += sum_of(get(row, i));
+        mean = workgroup_sum(mean) / float(width);
+    }
     for (int i = first + 4 * THREAD % step; i < end; i += 4 * step) {
         vec4 others[4];
         [[unroll]] for (int k = 0; k < 4; k++)
-            others[k] = get(row, min(i + k * step, end - 4));
+            others[k] = get(row, min(i + k * step, end - 4)) - mean;
         [[unroll]] for (int k = 0; k < 4; k++)
             squares = i + k * step < end ? fma(others[k], others[k], squares) : squares;
     }
     float total = MODE == NORM_GROUPS ? team_sum(sum_of(squares)) : workgroup_sum(sum_of(squares));
-    emit(args.to, x * inverse_rms(total, args.group, args.epsilon) * weight);
+    x = (x - mean) * inverse_rms(total, args.group, args.epsilon) * weight;
+    emit(args.to, args.bias != 0 ? x + get(args.bias, column) : x);
 }

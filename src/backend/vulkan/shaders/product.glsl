@@ -1,4 +1,4 @@
-// What the two product kernels share: a thread's rows, one block's terms for them, and the way out.
+// One block's terms for a thread's rows, in the two product kernels that need no matrix unit.
 //
 // A row's sum takes its blocks in ascending order, as sum = fma(term, the activations' scale, sum). The kernels differ
 // only in which thread makes a term, so they give the same bits.
@@ -7,8 +7,7 @@
 #endif
 #include "common.glsl"
 #include "panels.glsl"
-
-ARGUMENTS(product_args);
+#include "tiles.glsl"
 
 #ifdef INTEGER_DOT
 // OpSDot on packed bytes, spelt out because Debian 12's compiler has no name for it.
@@ -27,43 +26,12 @@ int dot_bytes(uint a, uint b)
 }
 #endif
 
-INPUTS(Tiles, ivec4, 16);
-
-struct tile {
-    int matrix, first, rows;
-};
-
-tile tile_at(int index)
-{
-    if (MODE == STACK_CHOSEN)
-        return tile(Ints(args.choices).at[index], index, 1);
-    if (MODE == STACK_SORTED) {
-        ivec4 listed = Tiles(args.tiles).at[index];
-        return tile(listed.x, listed.y, listed.z);
-    }
-    return tile(GROUP_ID.z, index * THREAD_ROWS, min(args.rows - index * THREAD_ROWS, THREAD_ROWS));
-}
-
-// The row of the result. A tile that is not full repeats its last.
-int row_of(tile own, int i)
-{
-    int place = own.first + min(i, own.rows - 1);
-    return MODE == STACK_SORTED ? Ints(args.order).at[place] : place;
-}
-
 uint64_t inputs[THREAD_ROWS];
 
 void find_inputs(tile own)
 {
-    [[unroll]] for (int i = 0; i < THREAD_ROWS; i++) {
-        int row = MODE == STACK_CHOSEN || MODE == STACK_SORTED ? row_of(own, i) / args.pairs_per_input : row_of(own, i);
-        inputs[i] = plus(args.from, row * args.from_bytes + (MODE == STACK_HEADS ? own.matrix * args.head_from_bytes : 0));
-    }
-}
-
-uint64_t panel_at(tile own, int panel)
-{
-    return args.panels + uint64_t(own.matrix * args.stack_panels + panel) * uint(args.panel_bytes);
+    [[unroll]] for (int i = 0; i < THREAD_ROWS; i++)
+        inputs[i] = input_of(own, i);
 }
 
 vec4 terms[THREAD_ROWS];
@@ -162,17 +130,4 @@ void make_terms(uint64_t panel, int block)
         coded_terms(panel, block);
     else
         float_terms(panel, block);
-}
-
-void deliver(tile own, int panel, int i, vec4 sums)
-{
-    if (i >= own.rows)
-        return;
-    int column = panel * PANEL + 4 * LANE, lane = own.matrix * args.stack_panels * PANEL + column, row = row_of(own, i);
-    if (args.row_scales != 0)
-        sums *= get(args.row_scales, lane);
-    if (args.biases != 0)
-        sums += get(args.biases, lane);
-    column += MODE == STACK_HEADS ? own.matrix * args.head_to_columns : 0;
-    put(args.to, row, column, args.adds != 0 ? get(args.to, row, column) + sums : sums);
 }
