@@ -38,7 +38,7 @@ void roton_set_log(void (*handler)(void *context, enum roton_log_level level, co
 /* Zero and NULL are the defaults, so begin with `struct roton_options options = {.size = sizeof options}`. */
 struct roton_options {
     size_t size;
-    const char *backend;  /* "cpu" or "cuda"; by default a usable GPU, or else the CPU */
+    const char *backend;  /* "cpu", "cuda" or "vulkan"; by default a usable GPU, or else the CPU */
     const char *quantize; /* "q4" or "q8", for 16-bit weights; by default they stay as stored */
     int threads;
     int context;                     /* in tokens; by default the most that fit */

@@ -16,6 +16,9 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 # Each file in unit/ is a cmocka program. Exit code 77 means skipped.
 file(GLOB unit_tests CONFIGURE_DEPENDS unit/*.c)
+if(NOT ROTON_HAS_VULKAN)
+  list(FILTER unit_tests EXCLUDE REGEX "test_vulkan.c$")
+endif()
 foreach(source ${unit_tests})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
@@ -23,6 +26,9 @@ foreach(source ${unit_tests})
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()
+if(ROTON_HAS_VULKAN)
+  target_include_directories(test_vulkan SYSTEM PRIVATE ${ROTON_VULKAN_INCLUDE_DIR})
+endif()
 
 # Each file in drivers/ lets a Python test reach one module and compare it with an outside reference.
 file(GLOB drivers CONFIGURE_DEPENDS drivers/*.c)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -36,6 +37,20 @@ def roton_emulated(build):
     if not program.exists():
         pytest.skip("the emulator is built only with CUDA, on x86, and without sanitizers")
     return program
+
+
+@pytest.fixture(scope="session")
+def vulkan(roton, tmp_path_factory):
+    """Skips unless Vulkan has a device. A back end that has one names its kernels when it is asked for others."""
+    from helpers import checkpoints
+
+    model = tmp_path_factory.mktemp("vulkan") / "tiny.gguf"
+    checkpoints.write_gguf(model, checkpoints.LLAMA, "Q8_0")
+    command = [roton, "bench", model, "--backend", "vulkan", "--kernels", "none"]
+    said = subprocess.run(command, capture_output=True, text=True).stderr
+    if any(why in said for why in ("no Vulkan back end", "Vulkan's loader", "Vulkan cannot start", "no usable GPU")):
+        pytest.skip(said.strip())
+    assert "choose from plain" in said, said
 
 
 @pytest.fixture(scope="session")

@@ -23,7 +23,7 @@ class Model:
         self,
         name: str | os.PathLike[str],
         *,
-        backend: Literal["cpu", "cuda"] | None = None,
+        backend: Literal["cpu", "cuda", "vulkan"] | None = None,
         quantize: Literal["q4", "q8"] | None = None,
         threads: int = 0,
         context: int = 0,

@@ -56,6 +56,7 @@ struct capabilities {
     bool sees_ahead;     /* it heeds a row's `ahead` */
     bool cpu_products;   /* it multiplies coded weights with the CPU's arithmetic, so they may live on either */
     bool unified;        /* a GPU whose memory is the host's */
+    bool reads_main_memory; /* it keeps offloaded weights itself, and its kernels read them over the bus */
     int step_rows;       /* that make a step efficient */
 };
 

@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include "backend/cuda/cuda.h"
+#include "backend/vulkan/vulkan.h"
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/system.h"
@@ -31,16 +32,20 @@ struct machine {
     int threads;
     char gpu[sizeof((struct backend){0}).description]; /* empty when none is usable */
     size_t gpu_bytes;
-    struct error why_no_gpu;
+    bool on_vulkan, integrated;
+    struct error why_no_cuda, why_no_vulkan;
 };
 
 static void probe(struct machine *machine)
 {
     *machine = (struct machine){.limits = system_probe("")};
     machine->threads = system_threads_for(&machine->limits);
-    if (!cuda_usable(&machine->why_no_gpu))
-        return;
-    struct device *gpu = cuda_open(&(struct backend_options){0}, 0, &machine->why_no_gpu);
+    struct backend_options usual = {0};
+    struct device *gpu = cuda_usable(&machine->why_no_cuda) ? cuda_open(&usual, 0, &machine->why_no_cuda) : NULL;
+    if (!gpu && vulkan_may_find_gpu()) {
+        gpu = vulkan_open(&usual, &(struct vulkan_options){0}, &machine->why_no_vulkan);
+        machine->on_vulkan = gpu, machine->integrated = gpu && gpu->can.unified;
+    }
     if (!gpu)
         return;
     memcpy(machine->gpu, gpu->description, sizeof machine->gpu);
@@ -50,7 +55,7 @@ static void probe(struct machine *machine)
 
 static bool suits(const struct pick *pick, const struct machine *machine)
 {
-    if (machine->gpu[0])
+    if (machine->gpu[0] && !machine->integrated) /* which is about as fast as the cores beside it */
         return GIB(machine->gpu_bytes) >= pick->gpu_gib;
     return GIB(machine->limits.available_memory) >= pick->host_gib && machine->threads >= pick->threads;
 }
@@ -96,10 +101,17 @@ static void print_gpu(const struct machine *machine)
 {
     if (machine->gpu[0])
         printf("GPU      %s, %.1f GiB free\n", machine->gpu, GIB(machine->gpu_bytes));
-    else if (file_exists("/dev/nvidiactl"))
-        printf("Problem  this machine has an NVIDIA GPU that Roton cannot use: %s\n", machine->why_no_gpu.message);
+    else if (*machine->why_no_vulkan.message)
+        printf("GPU      none is usable: %s\n", machine->why_no_vulkan.message);
     else
-        puts("GPU      no NVIDIA GPU was found");
+        puts("GPU      none was found");
+    if ((!machine->gpu[0] || machine->on_vulkan) && file_exists("/dev/nvidiactl"))
+        printf("Problem  this machine has an NVIDIA GPU that CUDA cannot use: %s\n", machine->why_no_cuda.message);
+    const char *paths[3];
+    int count = machine->on_vulkan ? backend_kernel_names("vulkan", paths, COUNT_OF(paths)) : (int)COUNT_OF(paths);
+    if (count < (int)COUNT_OF(paths))
+        printf("Note     the GPU, its driver or this build lacks %s, which can speed up prompts\n",
+               count == 2 ? "cooperative matrices of bytes" : "integer dot products");
 }
 
 static void print_limits(void)

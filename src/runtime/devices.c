@@ -34,12 +34,25 @@ static struct device *open_vulkan(const struct backend_options *options, bool by
     return device;
 }
 
+static bool has_vulkan_gpu(void)
+{
+    return vulkan_may_find_gpu() && vulkan_usable(&(struct error){0});
+}
+
 static struct device *open_best(const struct backend_options *options, struct error *err)
 {
     if (options->kernels && is_cpu_kernel_set(options->kernels))
         return cpu_open(options, err);
     struct error why_not;
-    if (options->cards.count || cuda_usable(&why_not))
+    bool has_cuda = cuda_usable(&why_not);
+    if (!has_cuda && has_vulkan_gpu()) {
+        struct device *device = open_vulkan(options, false, err);
+        if (device || err->kind == ERROR_INVALID || options->cards.count)
+            return device;
+        log_warning("Roton is using the CPU: %s", err->message);
+        return cpu_open(options, err);
+    }
+    if (has_cuda || options->cards.count)
         return cuda_open(options, 0, err);
     if (nvidia_gpu_present())
         log_warning("this machine has an NVIDIA GPU, but Roton is using the CPU: %s", why_not.message);
@@ -51,10 +64,20 @@ static bool is_automatic(const struct backend_options *options)
     return !options->name || !strcasecmp(options->name, "auto");
 }
 
+/* An integrated GPU may be allowed only a part of main memory, and placement moves nothing off one. */
+static bool holds_weights(struct device *device, const struct graph *graph, struct error *why)
+{
+    if (!device->can.unified || strcmp(device->name, "vulkan") != 0)
+        return true;
+    struct demand demand = placement_demand(graph, 0);
+    return demand.weights + demand.scratch < device->ops->free_bytes(device) ||
+           failure(why, "it is larger than the GPU's share of main memory");
+}
+
 bool device_yields_to_cpu(struct device *device, struct graph *graph, const struct backend_options *options)
 {
     struct error why;
-    bool supported = true;
+    bool supported = !is_automatic(options) || holds_weights(device, graph, &why);
     device->graph = graph;
     for (int i = 0; supported && is_automatic(options) && !device->can.host_memory && i < graph->op_count; i++)
         supported = graph->ops[i].device == host_device(graph) || device->ops->supports(device, &graph->ops[i], &why);
@@ -134,7 +157,7 @@ bool device_is_gpu(const struct backend_options *options)
     if (!is_automatic(options))
         return !strcasecmp(options->name, "cuda") || !strcasecmp(options->name, "vulkan");
     return !(options->kernels && is_cpu_kernel_set(options->kernels)) &&
-           (options->cards.count || cuda_usable(&(struct error){0}));
+           (options->cards.count || cuda_usable(&(struct error){0}) || has_vulkan_gpu());
 }
 
 size_t device_free_bytes(const struct backend_options *options)
@@ -149,5 +172,7 @@ size_t device_free_bytes(const struct backend_options *options)
 
 int backend_kernel_names(const char *backend_name, const char **names, int capacity)
 {
+    if (!strcasecmp(backend_name, "vulkan"))
+        return vulkan_kernel_names(&(struct backend_options){0}, names, capacity);
     return strcasecmp(backend_name, "cuda") ? cpu_kernel_names(names, capacity) : cuda_kernel_names(names, capacity);
 }

@@ -174,6 +174,13 @@ static void add_member(struct runtime *runtime, struct device *device)
     runtime->members[device->index].device = device;
 }
 
+static void hand_back_offloaded(struct runtime *runtime)
+{
+    for (const struct op *op = runtime->graph.ops; op < runtime->graph.ops + runtime->graph.op_count; op++)
+        if (op->weights && op->weights->offloaded && runtime->backend.device->can.reads_main_memory)
+            op->weights->device = op->device;
+}
+
 static bool open_host(struct runtime *runtime, const struct backend_options *options, struct error *err)
 {
     bool needed = false;
@@ -206,6 +213,7 @@ struct backend *runtime_open(struct device *device, struct graph *graph, const s
     for (struct device *card = device->next_card; card; card = card->next_card)
         add_member(runtime, card);
     assert(runtime->member_count == host_device(&runtime->graph));
+    hand_back_offloaded(runtime);
     if (open_host(runtime, options, err) && runtime_load(runtime, err))
         return &runtime->backend;
     close_runtime(&runtime->backend);

@@ -52,7 +52,7 @@ def test_every_command_has_help(roton):
         ("serve m --context 17m", "--context takes a whole number"),
         ("serve m --port 8k", "--port takes a whole number"),
         ("serve m --cache-disk -1G", "a size such as"),
-        ("serve m --backend metal", "auto|cpu|cuda"),
+        ("serve m --backend metal", "auto|cpu|cuda|vulkan"),
         ("serve m --kv 2", "16"),
         ("serve m --devices 0,", "such as 0,1"),
         ("serve m --devices 0;1", "such as 0,1"),

@@ -1,5 +1,5 @@
 /* The Vulkan back end against the CPU, and against itself bit for bit. Without a GPU it runs on lavapipe, under the
- * validation layers. An argument names the tests to run, as a pattern. */
+ * validation layers. One argument names the tests to run, as a pattern, and a second the path for products. */
 #include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -9,8 +9,7 @@
 
 #include <cmocka.h>
 
-#include "backend/vulkan/vulkan.h"
-#include "base/half.h"
+#include "backend/vulkan/internal.h"
 #include "runtime/devices.h"
 #include "runtime/runtime.h"
 #include "support/random_model.h"
@@ -19,6 +18,7 @@
 static bool on_gpu;
 static const char *paths[4];
 static int path_count;
+static const char *asked_path;
 
 /* A software driver is slow, so it gets the least that still takes every path. */
 #define SIZE(software, gpu) (on_gpu ? (gpu) : (software))
@@ -169,7 +169,7 @@ static int check_layout(enum layout_id layout, const char *path, const int *row_
     for (int i = 0; i < count; i++) {
         float *got = multiply_rows(gpu, &head, row_counts[i]);
         if (memcmp((void *)got, (void *)want, (size_t)row_counts[i] * row_bytes) != 0)
-            failures++, print_message("%s, %s path: other bits in %d rows\n", layouts[layout].name, path, row_counts[i]);
+            failures++, print_message("%s on %s: other bits in %d rows\n", layouts[layout].name, gpu->description, row_counts[i]);
         free(got);
     }
     gpu->ops->close(gpu);
@@ -182,13 +182,11 @@ static int check_layout(enum layout_id layout, const char *path, const int *row_
 static void products_have_the_cpus_bits(void **state)
 {
     enum layout_id layout = (enum layout_id)((const struct layout *)*state - layouts);
-    int failures = 0, best = path_count - 1;
+    int failures = 0;
     for (int path = 0; on_gpu && path < path_count; path++)
         failures += check_layout(layout, paths[path], (const int[]){1, 2, 3, 13, 40, 140}, 6);
-    if (!on_gpu) {
-        bool is_long = layout % 4 == 3 || !strcmp(paths[best], "matrix");
-        failures += check_layout(layout, paths[best], (const int[]){is_long ? 35 : 1}, 1);
-    }
+    if (!on_gpu)
+        failures += check_layout(layout, asked_path, (const int[]){layout % 5 == 2 || asked_path ? 35 : 1}, 1);
     if (!on_gpu && layout == LAYOUT_4_MIN_256)
         failures += check_layout(layout, paths[0], (const int[]){2}, 1);
     assert_int_equal(failures, 0);
@@ -304,15 +302,26 @@ static bool differs(struct outcome *got, const struct outcome *want, const char 
 }
 
 /* Steps are cut into many submissions, and long ones are tiled. Returns how many checks failed. */
-static int check_model(const struct model_case *c, int length, size_t allocation_bytes)
+static int check_model(const struct model_case *c, int length)
 {
     struct workload workload = {{length, 20, 6}, length, .score_every = DIVIDE_UP(length, 10)};
     if (on_gpu)
         workload = (struct workload){{MAX(length, 400), 130, 65, 20, 3}, 400, .score_every = 7};
-    struct vulkan_options limits = {.allocation_bytes = on_gpu ? 0 : allocation_bytes, .submission_work = 1e6, .tiled_from = 1};
-    struct test_model *gpu = load(open_vulkan(NULL, c->shape.kv_bits, limits), &c->shape);
+    struct vulkan_options limits = {.submission_work = 1e6, .tiled_from = 1};
+    struct random_shape resident = c->shape;
+    resident.host_experts = false;
+    struct test_model *gpu = load(open_vulkan(asked_path, c->shape.kv_bits, limits), &resident);
     struct outcome *want = run_in_cuts(gpu, &workload, NULL);
     int failures = !agrees_with_cpu(c, &workload, want);
+    if (c->shape.host_experts) { /* the other runs have them in main memory */
+        char *arithmetic = xstrdup(gpu->backend->arithmetic);
+        size_t weight_bytes = gpu->backend->weight_bytes;
+        gpu->close(gpu);
+        gpu = load(open_vulkan(asked_path, c->shape.kv_bits, limits), &c->shape);
+        assert_string_equal(gpu->backend->arithmetic, arithmetic);
+        assert_true(gpu->backend->weight_bytes < weight_bytes);
+        free(arithmetic);
+    }
     for (int seed = 0; seed < SIZE(1, 3); seed++)
         failures += differs(run_randomly(gpu, &workload, 10 * strlen(c->name) + (uint64_t)seed), want, c->name, "at random");
     if (on_gpu)
@@ -326,7 +335,7 @@ static void check_models(const struct model_case *cases, size_t count, int lengt
 {
     int failures = 0;
     for (size_t i = 0; i < count; i++)
-        failures += check_model(&cases[i], length, 0);
+        failures += check_model(&cases[i], length);
     assert_int_equal(failures, 0);
 }
 
@@ -376,7 +385,7 @@ static void experts_agree(void **state)
     const struct model_case cases[] = {
         {"experts", FLOATS,
          .shape = {"xn", LAYOUT_F16, LAYOUT_F16, 100, SIZE(100, 1100), 36, .experts = SIZE(11, 300),
-                   .experts_used = SIZE(3, 10), .shared_ffn = 40, .row_scales = true}},
+                   .experts_used = SIZE(3, 10), .shared_ffn = 40, .row_scales = true, .host_experts = true}},
     };
     check_models(cases, COUNT_OF(cases), 40);
 }
@@ -397,9 +406,8 @@ static void families_agree(void **state)
     check_models(cases, COUNT_OF(cases), 70);
 }
 
-/* Qwen3.5 with experts and its drafter. Every expert is chosen, since another rounding could tip a router. The
- * allocations hold one state each. */
-static void a_coded_hybrid_agrees_within_small_allocations(void **state)
+/* Qwen3.5 with experts and its drafter. Every expert is chosen, since another rounding could tip a router. */
+static void a_coded_hybrid_agrees(void **state)
 {
     (void)state;
     const struct model_case hybrid = {"coded-hybrid", CODES,
@@ -407,7 +415,113 @@ static void a_coded_hybrid_agrees_within_small_allocations(void **state)
                                                 .key_heads = 1, .value_heads = 2, .tied = true, .experts = 2,
                                                 .experts_used = 2, .shared_ffn = 64, .drafter = "iax",
                                                 .draft_vocabulary = 256}};
-    assert_int_equal(check_model(&hybrid, 40, 0), 0);
+    assert_int_equal(check_model(&hybrid, 40), 0);
+}
+
+/* An image of 30 rows, which crosses into the next page, between two pieces of text. */
+static void see_image(struct device *device, float logits[][100])
+{
+    enum { ROWS = 90, IMAGE = 50, IMAGE_END = 80 };
+    const struct random_shape shape = {"w", LAYOUT_F16, LAYOUT_F16, 100, 64, .window = 20, .window_heads = 2, .window_kv_heads = 1, .window_head_size = 64};
+    struct test_model *model = load(device, &shape);
+    struct step_row rows[ROWS];
+    struct step_output outputs[ROWS];
+    for (int i = 0; i < ROWS; i++) {
+        rows[i] = (struct step_row){i, ROW_PROMPT, NO_STATE, .ahead = i >= IMAGE && i < IMAGE_END ? IMAGE_END - 1 - i : 0};
+        outputs[i] = (struct step_output){i, .logits = logits[i]};
+    }
+    struct step_span span = {.row_count = ROWS, .state_in = NO_STATE, .state_out = 0};
+    struct memory_plan plan = {ROWS, 1, ROWS, .context = ROWS, .states = 1};
+    struct error err;
+    require(model->backend->ops->reserve(model->backend, &plan, &err) &&
+                model->run(model, &(struct step){rows, &span, outputs, ROWS, 1, ROWS}, false, &err), &err);
+    model->close(model);
+}
+
+static void rows_see_ahead(void **state)
+{
+    (void)state;
+    static float want[90][100], got[90][100];
+    see_image(open_cpu(0), want);
+    see_image(open_vulkan(NULL, 0, (struct vulkan_options){0}), got);
+    for (size_t i = 0; i < COUNT_OF(want); i++)
+        assert_true(relative_error(got[i], want[i], COUNT_OF(*want)) < HALVES);
+}
+
+static const struct random_shape small_hybrid = {"ddda", LAYOUT_F16, LAYOUT_F16, 100, 64, 0, 1, 1, 64, .key_heads = 1, .value_heads = 2};
+
+/* The plan has 9 states of 402 KiB and 300 log rows, so each kind takes several allocations. */
+static void small_allocations_change_no_bit(void **state)
+{
+    (void)state;
+    const struct workload workload = {{30, 20, 6}, 8, .score_every = 3};
+    struct test_model *gpu = load(open_vulkan(NULL, 0, (struct vulkan_options){0}), &small_hybrid);
+    struct outcome *want = run_in_cuts(gpu, &workload, NULL);
+    gpu->close(gpu);
+    gpu = load(open_vulkan(NULL, 0, (struct vulkan_options){.allocation_bytes = 1200 << 10}), &small_hybrid);
+    assert_false(differs(run_randomly(gpu, &workload, 1), want, "small allocations", "at random"));
+    const struct memory *memory = &vulkan_of(gpu->backend->device)->memory;
+    assert_true(memory->regions[1 + REGION_STATES].piece_count > 2 && memory->regions[1 + REGION_LOG].piece_count > 1);
+    gpu->close(gpu);
+    outcome_free(want);
+}
+
+static void assert_refused(struct random_shape shape, struct vulkan_options limits, const char *reason)
+{
+    struct error err;
+    assert_null(random_model_load(open_vulkan(NULL, shape.kv_bits, limits), &shape, &err));
+    if (!strstr(err.message, reason))
+        fail_msg("%s", err.message);
+}
+
+static void what_does_not_fit_is_refused(void **state)
+{
+    (void)state;
+    struct random_shape shapes[] = {small_hybrid, small_hybrid, small_hybrid, small_hybrid};
+    shapes[0].kv_bits = 4, shapes[1].hidden = 66, shapes[2].delta_taps = 3;
+    shapes[3].layers = "s", shapes[3].key_group = 4, shapes[3].budget = 24;
+    const char *reasons[] = {"needs --kv 16 or --kv 8", "multiples of 4", "4 convolution taps", "no kernel for the op"};
+    for (size_t i = 0; i < COUNT_OF(shapes); i++)
+        assert_refused(shapes[i], (struct vulkan_options){0}, reasons[i]);
+    assert_refused(small_hybrid, (struct vulkan_options){.allocation_bytes = 60 << 10}, "one of this GPU's allocations");
+
+    struct test_model *gpu = load(open_vulkan(NULL, 0, (struct vulkan_options){.allocation_bytes = 1 << 20}), &small_hybrid);
+    struct error err;
+    assert_false(gpu->backend->ops->reserve(gpu->backend, &(struct memory_plan){512, 1, 1, 512, 8, 1, 0}, &err));
+    assert_non_null(strstr(err.message, "makes none over 1024 KiB"));
+    require(gpu->backend->ops->reserve(gpu->backend, &(struct memory_plan){1, 1, 1, 512, 8, 1, 0}, &err), &err);
+    gpu->close(gpu);
+}
+
+static PFN_vkWaitForFences true_wait;
+
+static VKAPI_ATTR VkResult VKAPI_CALL lose_device(VkDevice device, uint32_t count, const VkFence *fences, VkBool32 all, uint64_t timeout)
+{
+    true_wait(device, count, fences, all, timeout);
+    return VK_ERROR_DEVICE_LOST;
+}
+
+static void a_lost_device_fails_every_later_step(void **state)
+{
+    (void)state;
+    struct test_model *gpu = load(open_vulkan(NULL, 0, (struct vulkan_options){0}), &small_hybrid);
+    struct backend *backend = gpu->backend;
+    struct error err;
+    require(backend->ops->reserve(backend, &(struct memory_plan){1, 1, 1, 64, 2, 1, 0}, &err), &err);
+    struct step_span span = {1, .pages = (const int32_t[]){0}, .state_in = NO_STATE};
+    struct step step = {&(struct step_row){.checkpoint = NO_STATE}, &span, &(struct step_output){0}, 1, 1, 1};
+    require(gpu->run(gpu, &step, false, &err), &err);
+    struct driver *driver = &vulkan_of(backend->device)->driver;
+    true_wait = driver->WaitForFences, driver->WaitForFences = lose_device;
+    void *page = xcalloc(backend->slot_bytes[SLOT_PAGE], 1);
+    for (int i = 0; i < 2; i++, driver->WaitForFences = true_wait) {
+        assert_false(gpu->run(gpu, &step, false, &err));
+        assert_non_null(strstr(err.message, "the device was lost"));
+        backend->ops->copy_slot(backend, SLOT_PAGE, 1, 0);
+        backend->ops->read_slot(backend, SLOT_PAGE, 1, page);
+    }
+    free(page);
+    gpu->close(gpu);
 }
 
 static void a_full_width_block_agrees(void **state)
@@ -434,6 +548,7 @@ int main(int argc, char **argv)
         printf("skipped: %s\n", why_not.message);
         return 77;
     }
+    asked_path = argc > 2 ? argv[2] : NULL;
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
     const struct CMUnitTest tests[] = {
@@ -445,7 +560,11 @@ int main(int argc, char **argv)
         cmocka_unit_test(states_agree),
         cmocka_unit_test(experts_agree),
         cmocka_unit_test(families_agree),
-        cmocka_unit_test(a_coded_hybrid_agrees_within_small_allocations),
+        cmocka_unit_test(a_coded_hybrid_agrees),
+        cmocka_unit_test(rows_see_ahead),
+        cmocka_unit_test(small_allocations_change_no_bit),
+        cmocka_unit_test(what_does_not_fit_is_refused),
+        cmocka_unit_test(a_lost_device_fails_every_later_step),
         cmocka_unit_test(a_full_width_block_agrees),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

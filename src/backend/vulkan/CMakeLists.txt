@@ -42,6 +42,7 @@ add_library(roton_vulkan OBJECT
   memory.c
   pipeline_file.c
   pipelines.c
+  probe.c
   record.c
   record_attention.c
   record_product.c

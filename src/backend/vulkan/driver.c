@@ -202,8 +202,12 @@ static struct adapter inspect(const struct driver *driver, VkPhysicalDevice hand
     inspect_extensions(driver, &adapter);
 
     VkPhysicalDeviceVulkan11Properties more = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES};
+    VkPhysicalDeviceSubgroupSizeControlProperties sizes = {
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES, .minSubgroupSize = TEAM};
     properties.pNext = &more;
+    more.pNext = adapter.properties.apiVersion >= VK_API_VERSION_1_3 ? &sizes : NULL;
     driver->GetPhysicalDeviceProperties2(handle, &properties);
+    adapter.least_subgroup = (int)MAX(sizes.minSubgroupSize, TEAM);
     memcpy(adapter.driver_id, more.driverUUID, VK_UUID_SIZE);
     /* Some drivers make larger allocations than buffers, and none limits a buffer to less than this. */
     adapter.allocation_bytes = (size_t)MIN(more.maxMemoryAllocationSize, (4ull << 30) - (1 << 20));

@@ -30,6 +30,7 @@ struct adapter {
     VkPhysicalDeviceProperties properties;
     uint8_t driver_id[VK_UUID_SIZE];
     uint32_t queue_family;
+    int least_subgroup; /* that any kernel may get */
     struct {
         int m, n, k;
         uint32_t subgroup_size;

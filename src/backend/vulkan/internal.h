@@ -86,6 +86,12 @@ static inline uint64_t address_of(const struct vulkan *v, const void *pointer)
     return pointer ? memory_locate(&v->memory, pointer).address : 0;
 }
 
+/* The most teams that a kernel may count on to share a subgroup. */
+static inline int most_slices(const struct vulkan *v)
+{
+    return MIN(v->driver.adapter.least_subgroup / TEAM, 4);
+}
+
 /* Few shapes serve all steps, and none wastes much on padding. */
 static inline int rounded_count(int count)
 {
@@ -95,6 +101,10 @@ static inline int rounded_count(int count)
 /* weights.c */
 void *vulkan_load_weights(struct device *device, const struct weights *weights, struct error *err);
 const float *vulkan_load_vector(struct device *device, struct vector vector, struct error *err);
+
+/* probe.c: whether the driver rounds an fma once, and whether cooperative matrices give the other kernels' bits. */
+bool vulkan_probe_arithmetic(struct vulkan *v, bool *fuses, struct error *err);
+bool vulkan_probe_matrices(struct vulkan *v, bool *agree, struct error *err);
 
 /* supports.c */
 bool vulkan_supports(const struct device *device, const struct op *op, struct error *why);

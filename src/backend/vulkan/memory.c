@@ -126,15 +126,15 @@ void memory_release(struct memory *memory, struct allocation *allocation)
     *allocation = (struct allocation){0};
 }
 
-bool memory_for_weights(struct memory *memory, size_t bytes, struct place *place, struct error *err)
+bool memory_for_weights(struct memory *memory, size_t bytes, bool on_host, struct place *place, struct error *err)
 {
     bytes = ROUND_UP(bytes, WEIGHTS_ALIGNMENT);
     size_t slab_bytes = MIN(SLAB_BYTES, memory->allocation_bytes);
-    bool shares = bytes <= MIN(LARGEST_IN_SLAB, slab_bytes);
+    bool shares = !on_host && bytes <= MIN(LARGEST_IN_SLAB, slab_bytes);
     if (!shares || !memory->slab_used || memory->slab_used + bytes > slab_bytes) {
         memory->slabs = xrealloc(memory->slabs, memory->slab_count + 1, sizeof *memory->slabs);
         struct allocation made;
-        if (!memory_allocate(memory, &made, shares ? slab_bytes : bytes, false, "the weights", err))
+        if (!memory_allocate(memory, &made, shares ? slab_bytes : bytes, on_host, "the weights", err))
             return false;
         memory->slabs[memory->slab_count++] = made;
         *place = place_in(&made, 0);

@@ -47,7 +47,7 @@ bool memory_allocate(struct memory *memory, struct allocation *allocation, size_
 void memory_release(struct memory *memory, struct allocation *allocation);
 
 /* Room that lasts until the device closes. */
-bool memory_for_weights(struct memory *memory, size_t bytes, struct place *place, struct error *err);
+bool memory_for_weights(struct memory *memory, size_t bytes, bool on_host, struct place *place, struct error *err);
 
 /* Returns the made-up address of a new block, whose scratch comes before these regions; or NULL. */
 uint8_t *memory_new_block(struct memory *memory, size_t bytes, const struct slot_region *slots, struct error *err);

@@ -2,9 +2,11 @@
 #include "backend/vulkan/record.h"
 
 enum {
+    MOST_THREADS = 512, /* of a workgroup, where the device has so many */
+    FEW_BLOCKS = 2048, /* with no more in a product, a team for each would keep too few loads in flight */
+    FEW_WORKGROUPS = 200, /* likewise */
     WAVE = 64,                 /* workgroups are multiples of the largest subgroup */
     ROUND_TERMS = 192,         /* blocks times rows, whose terms fit in shared memory */
-    SMALL_BLOCKS_AT_ONCE = 4,  /* that a team takes between two barriers */
     SHORT_MATRIX_ROWS = 64, /* of a tile on cooperative matrices: for experts and short steps, */
     LONG_MATRIX_ROWS = 128, /* and for long ones */
     LEAST_EXPERT_ROWS = 12, /* on average, for cooperative matrices to pay */
@@ -142,14 +144,24 @@ static int unrolling(const struct recorder *r, struct layout coding, int columns
 }
 
 /* Shares the blocks out evenly over as few rounds as shared memory allows. */
-static void size_workgroup(struct kernel *kernel, struct layout coding, int columns)
+static void size_workgroup(const struct recorder *r, struct kernel *kernel, struct layout coding, const struct product_args *args)
 {
-    int blocks = DIVIDE_UP(columns, coding.block ? coding.block : FLOAT_BLOCK);
-    int room = ROUND_TERMS / kernel->constants[THREAD_ROWS], most_teams = MIN(ROW_THREADS / TEAM, room);
-    int each = coding.block == 256 ? 1 : MIN(SMALL_BLOCKS_AT_ONCE, room / most_teams);
-    int round = DIVIDE_UP(blocks, DIVIDE_UP(blocks, most_teams * each));
-    kernel->constants[ROUND_BLOCKS] = round;
-    kernel->constants[THREADS] = ROUND_UP(MIN(round, most_teams) * TEAM, WAVE);
+    int32_t *constants = kernel->constants;
+    int blocks = DIVIDE_UP(args->columns, coding.block ? coding.block : FLOAT_BLOCK);
+    int workgroups = args->tile_count * args->panel_count;
+    bool is_short = constants[THREAD_ROWS] <= 2;
+    if (coding.block == 256 && ((double)workgroups * blocks <= FEW_BLOCKS || (is_short && workgroups < FEW_WORKGROUPS))) {
+        constants[SLICES] = MIN(most_slices(r->v), is_short ? 4 : 2);
+        constants[UNROLL] = MIN(constants[UNROLL], block_runs(coding) / constants[SLICES]);
+    }
+    const VkPhysicalDeviceLimits *limits = &r->v->driver.adapter.properties.limits;
+    bool large = MIN(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]) >= MOST_THREADS &&
+                 (constants[SLICES] > 1 || constants[THREAD_ROWS] == 1);
+    int each = TEAM * constants[SLICES];
+    int round = DIVIDE_UP(blocks, DIVIDE_UP(blocks, ROUND_TERMS / constants[THREAD_ROWS]));
+    int at_once = DIVIDE_UP(round, DIVIDE_UP(round, (large ? MOST_THREADS : ROW_THREADS) / each));
+    constants[ROUND_BLOCKS] = round;
+    constants[THREADS] = ROUND_UP(at_once * each, WAVE);
 }
 
 /* Says which rows meet which of the stack. Returns how many rows a thread takes. */
@@ -208,8 +220,8 @@ static void multiply(struct recorder *r, const struct op *op, int index, uint64_
         .adds = adds,
         .head_to_columns = matrix->panel_count * PANEL + carried,
     };
-    args.head_from_bytes = args.from_bytes / heads;
-    struct kernel kernel = {0};
+    args.head_from_bytes = (coding.block ? args.from_bytes : in.width * (int)sizeof(float)) / heads;
+    struct kernel kernel = {.constants[SLICES] = 1};
     kernel_set_layout(&kernel, matrix->layout);
     int rows = kernel.constants[THREAD_ROWS] = choose_tiles(r, op, &kernel, &args);
     kernel.constants[UNROLL] = unrolling(r, coding, args.columns, rows);
@@ -217,7 +229,7 @@ static void multiply(struct recorder *r, const struct op *op, int index, uint64_
 
     bool dots = r->v->path >= PATH_DOT && coding.block;
     double tiles = rows == TILE_ROWS && args.rows > MAX_FEW_ROWS ? (double)args.tile_count * args.panel_count * heads : 0;
-    if (4 * tiles >= r->v->options.tiled_from && suits_matrices(r, op, coding, &args)) {
+    if (2 * tiles >= r->v->options.tiled_from && suits_matrices(r, op, coding, &args)) {
         multiply_on_matrices(r, op, &kernel, &args);
         return;
     }
@@ -229,19 +241,23 @@ static void multiply(struct recorder *r, const struct op *op, int index, uint64_
         return;
     }
     kernel.shader = dots ? &shader_product_few_dot : &shader_product_few;
-    size_workgroup(&kernel, coding, args.columns);
+    size_workgroup(r, &kernel, coding, &args);
     record_launch(r, &kernel, args, args.panel_count, args.tile_count, heads);
 }
 
-/* Each head's carried columns, with a head of a row as a row of the copy. */
+/* Where rows have no padding, each head of each is a row of one copy. */
 static void carry_columns(struct recorder *r, const struct op *op)
 {
     int heads = op->weights->heads, carried = op->product.carried;
     struct view in = view_of(r->v, op->in), out = view_of(r->v, op->out);
-    in.stride /= heads, out.stride /= heads;
-    struct elements_args args = {.first = view_from(in, in.stride - carried, carried)};
-    struct emission to = {{view_from(out, out.stride - carried, carried), 0}, 0, rows_now(r, op->in) * heads};
-    record_emitter(r, ((struct kernel){&shader_elements, {[MODE] = ELEMENTS_COPY}}), args, to);
+    int together = in.stride == in.width && out.stride == out.width ? heads : 1;
+    in.stride /= together, out.stride /= together;
+    for (int end = 1; end <= heads / together; end++) {
+        struct elements_args args = {.first = view_from(in, end * in.width / heads - carried, carried)};
+        struct target to = {.floats = view_from(out, end * out.width / heads - carried, carried)};
+        record_emitter(r, ((struct kernel){&shader_elements, {[MODE] = ELEMENTS_COPY}}), args,
+                       ((struct emission){to, 0, rows_now(r, op->in) * together}));
+    }
 }
 
 static void record_product(struct recorder *r, const struct op *op)

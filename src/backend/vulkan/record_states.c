@@ -1,8 +1,6 @@
 /* The ops that keep a state: scans, token shifts and short convolutions. */
 #include "backend/vulkan/record.h"
 
-enum { SCAN_THREADS = 64 };
-
 struct history history_of(const struct recorder *r, const struct state_pool *pool, struct view rows, int kept,
                           int log_width)
 {
@@ -108,11 +106,11 @@ static void record_scan(struct recorder *r, const struct op *op)
     prepare_turns(r, op, channels, args.prepared);
     record_barrier(r);
 
-    int width = args.scanned.width;
-    struct kernel kernel = scan_kernel(scan, &shader_scan, SCAN_THREADS);
+    int width = args.scanned.width, columns = scan->value_size % 16 ? 8 : 16; /* of a workgroup */
+    struct kernel kernel = scan_kernel(scan, &shader_scan, columns * TEAM);
     record_work(r, 16.0 * r->shape.rows * width * scan->key_size);
     record_remember(r, channels);
-    record_launch(r, &kernel, args, DIVIDE_UP(width * TEAM, SCAN_THREADS), r->shape.spans);
+    record_launch(r, &kernel, args, width / columns, r->shape.spans);
     record_barrier(r);
 
     struct scan_finish_args finish = {.scanned = args.scanned,

@@ -8,10 +8,10 @@ enum { MAX_HEAD_SIZE = 768, MAX_VOCABULARY = 1 << 20, CONV_TAPS = 4 };
 static const char *lack_in_weights(const struct vulkan *v, const struct op *op)
 {
     const struct weights *weights = op->weights;
-    if (weights->offloaded)
-        return "room on the GPU for all experts";
+    if (weights->paging_bytes)
+        return "room for all experts, on the GPU or in main memory";
     for (const struct matrix_source *m = weights->matrices; m < weights->matrices + weights->count; m++) {
-        int unit = MAX(layouts[m->layout].block, RUN);
+        int unit = layouts[m->layout].block ? MAX(layouts[m->layout].block, RUN) : 4;
         if (layout_bytes(m->layout, (size_t)m->rows * (size_t)m->columns) > v->memory.allocation_bytes)
             return "each matrix to fit in one of this GPU's allocations";
         if (weights->heads && (m->columns % unit || op->product.carried % unit))
@@ -40,8 +40,8 @@ static const char *lack_in_attention(const struct vulkan *v, const struct op *op
 static const char *lack_in_scan(const struct scan_op *scan)
 {
     int normed = scan->rule == SCAN_MAMBA2 ? scan->heads / scan->key_heads * scan->value_size : scan->value_size;
-    if (scan->key_size % 64 || scan->key_size > ROW_THREADS || normed % RUN)
-        return "a state 64, 128, 192 or 256 deep, and norms over a multiple of 32";
+    if (scan->key_size % 64 || scan->key_size > ROW_THREADS || scan->value_size % 8 || normed % RUN)
+        return "a state 64, 128, 192 or 256 deep, heads of a multiple of 8, and norms over a multiple of 32";
     return scan->taps != CONV_TAPS ? "4 convolution taps" : NULL;
 }
 

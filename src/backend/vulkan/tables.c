@@ -193,7 +193,7 @@ static void write_span(struct writer *w, const struct step *step, int index, int
         *turn = (struct turn_entry){recorded < 0 ? 0 : slot_address(w->v, REGION_LOG, span->record + recorded),
                                     first_row + i, index};
         row.embedding = append(w, own->embedding, w->needs.embedding, sizeof(float));
-        row.token = own->token, row.position = span->position + i, row.turn = (int)(turn - w->turns);
+        row.token = own->token, row.ahead = own->ahead, row.position = span->position + i, row.turn = (int)(turn - w->turns);
         row.before = i, row.left = span->row_count - i, row.token_type = span_token_type(span, row.position);
         for (int stream = 0; stream < ROPE_STREAMS; stream++)
             row.rope[stream] = span_rope_position(span, row.position, stream);

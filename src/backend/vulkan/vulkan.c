@@ -8,6 +8,7 @@
 #include "backend/vulkan/internal.h"
 #include "base/buffer.h"
 #include "base/hash.h"
+#include "base/log.h"
 #include "base/pool.h"
 
 /* Goes up whenever a kernel's bits or a slot's layout change, since cached states outlive a release. */
@@ -16,8 +17,8 @@ enum { ARITHMETIC_VERSION = 1 };
 enum {
     DRIVER_BYTES = 256 << 20,  /* for pipelines, command buffers and a step's tables */
     DESKTOP_BYTES = 512 << 20, /* for windows that are yet to open: Vulkan does not say which card drives a screen */
+    VENDOR_NVIDIA = 0x10de,
     USUAL_TILED_FROM = 4096,
-    PROBE_THREADS = 64,
 };
 
 /* About a seventh of a second on an integrated GPU. Desktops reset a GPU whose submission takes 2. */
@@ -131,33 +132,6 @@ static const struct device_ops operations = {
     .await = vulkan_await,
 };
 
-/* With this factor, factor^2 + addend is 2^-24 if it is rounded once, and 0 if twice. */
-static bool probe(struct vulkan *v, bool *fuses, struct error *err)
-{
-    struct kernel kernel = {&shader_probe, {[THREADS] = PROBE_THREADS}};
-    struct probe_args args = {v->commands.staging.address, 1 + 0x1p-12f, -(1 + 0x1p-11f), .half_bits = 1};
-    pipelines_ask(&v->pipelines, &kernel);
-    if (!pipelines_compile(&v->pipelines, 1, NULL, err))
-        return false;
-    VkCommandBuffer buffer = commands_next_copy(&v->commands);
-    if (buffer)
-        pipelines_dispatch(&v->pipelines, buffer, &kernel, &args, sizeof args, (int[3]){1});
-    commands_flush(&v->commands);
-    if (!driver_check(&v->driver, "starting", err))
-        return false;
-    const struct {
-        float fma, written_out, least_half, team_sum;
-    } *results = (const void *)v->commands.staging.mapped;
-    const char *flaw = results->written_out != 0         ? "fuses operations that it was told to keep apart"
-                       : results->least_half != 0x1p-24f ? "drops float16's smallest numbers, which scales can be"
-                                                         : NULL;
-    for (int thread = 0; thread < PROBE_THREADS; thread++)
-        if (results[thread].team_sum != (float)((2 * (thread - thread % TEAM) + TEAM - 1) * TEAM) / 2)
-            flaw = "does not keep eight neighbouring threads in one subgroup";
-    *fuses = results->fma != 0;
-    return !flaw || failure(err, "the Vulkan driver of %s %s", v->driver.adapter.properties.deviceName, flaw);
-}
-
 /* Vulkan leaves the last bits of exp, log and division to the device and its driver, so the name has both. */
 static void name_arithmetic(struct vulkan *v, bool fuses)
 {
@@ -178,13 +152,27 @@ static bool choose_path(struct vulkan *v, const char *name, struct error *err)
         if (!v->driver.adapter.has_path[path])
             continue;
         buffer_printf(&choices, "%s%s", choices.length ? ", " : "", path_names[path]);
-        if (!name || !strcasecmp(name, path_names[path]))
+        /* Matrices multiply twice for each weight, and have been seen to win only on one vendor's GPUs. */
+        bool pays = path != PATH_MATRIX || v->driver.adapter.properties.vendorID == VENDOR_NVIDIA;
+        if (name ? !strcasecmp(name, path_names[path]) : pays)
             v->path = path, found = true;
     }
     if (!found)
         error_set(err, ERROR_INVALID, "this GPU cannot run the Vulkan kernels '%s'; choose from %s", name, choices.data);
     buffer_free(&choices);
     return found;
+}
+
+static bool confirm_path(struct vulkan *v, struct error *err)
+{
+    bool agree = true;
+    if (v->path == PATH_MATRIX && !is_software(&v->driver.adapter) && !vulkan_probe_matrices(v, &agree, err))
+        return false;
+    if (!agree) {
+        log_warning("this driver's cooperative matrices give wrong sums, so prompts are read without them");
+        v->path = PATH_DOT;
+    }
+    return true;
 }
 
 static bool start(struct vulkan *v, const struct backend_options *options, struct error *err)
@@ -204,7 +192,7 @@ static bool start(struct vulkan *v, const struct backend_options *options, struc
         .spared = discrete && !options->gpu_memory ? DESKTOP_BYTES : 0,
     };
     if (!driver_start(vk, v->path, err) || !commands_open(&v->commands, &v->memory, err) ||
-        !pipelines_open(&v->pipelines, vk, err) || !probe(v, &fuses, err))
+        !pipelines_open(&v->pipelines, vk, err) || !vulkan_probe_arithmetic(v, &fuses, err) || !confirm_path(v, err))
         return false;
     name_arithmetic(v, fuses);
     snprintf(v->device.description, sizeof v->device.description, "%.100s, Vulkan, %s kernels",
@@ -218,7 +206,7 @@ static bool start(struct vulkan *v, const struct backend_options *options, struc
 struct device *vulkan_open(const struct backend_options *options, const struct vulkan_options *own, struct error *err)
 {
     struct vulkan *v = xcalloc(1, sizeof *v);
-    v->device = (struct device){.ops = &operations, .name = "vulkan", .can.step_rows = GPU_STEP_ROWS};
+    v->device = (struct device){.ops = &operations, .name = "vulkan", .can = {.sees_ahead = true, .reads_main_memory = true, .step_rows = GPU_STEP_ROWS}};
     v->threads = options->threads, v->kv_bits = kv_bits_of(options);
     v->options = *own;
     v->options.cache_folder = own->cache_folder ? xstrdup(own->cache_folder) : NULL;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "backend/device.h"
+#include "base/file.h"
 
 /* Zero-initialised is the usual. */
 struct vulkan_options {
@@ -15,6 +16,12 @@ struct vulkan_options {
     double submission_work;  /* multiply-adds */
     int tiled_from;          /* panels times tiles of rows, from which a product is tiled */
 };
+
+/* Whether the system shows any GPU. Asking Vulkan loads every driver, which a machine without one should be spared. */
+static inline bool vulkan_may_find_gpu(void)
+{
+    return file_exists("/dev/dri") || file_exists("/dev/nvidiactl") || file_exists("/dev/dxg");
+}
 
 /* Whether a real GPU can run it. When none can, the error says what each lacks. */
 bool vulkan_usable(struct error *err);

@@ -29,33 +29,33 @@ static int rows_before(const struct packing *job, int panel)
     return panel / job->sizes.panel_count * (job->source.rows / job->stack) + panel % job->sizes.panel_count * PANEL;
 }
 
-static bool take_room(struct vulkan *v, size_t bytes, struct place *place, struct error *err)
+static bool take_room(struct vulkan *v, size_t bytes, bool on_host, struct place *place, struct error *err)
 {
-    v->device.weight_bytes += bytes;
-    return memory_for_weights(&v->memory, bytes, place, err);
+    v->device.weight_bytes += on_host ? 0 : bytes;
+    return memory_for_weights(&v->memory, bytes, on_host, place, err);
 }
 
 static bool upload_floats(struct vulkan *v, const float *values, size_t count, uint64_t *address, struct error *err)
 {
     struct place place;
-    if (!take_room(v, count * sizeof *values, &place, err))
+    if (!take_room(v, count * sizeof *values, false, &place, err))
         return false;
     commands_upload(&v->commands, place, values, count * sizeof *values);
     *address = place.address;
     return true;
 }
 
-static bool upload_matrix(struct vulkan *v, const struct matrix_source *source, int stack, struct loaded_matrix *matrix,
+static bool upload_matrix(struct vulkan *v, const struct weights *weights, const struct matrix_source *source, struct loaded_matrix *matrix,
                           struct error *err)
 {
-    struct packing job = {*source, .stack = stack};
+    struct packing job = {*source, .stack = stack_of(weights)};
     job.source.compact = NULL; /* kernels read only the ordinary panels */
-    job.sizes = panel_stack_plan(&job.source, stack);
-    size_t bytes = job.sizes.panel_bytes, panels = (size_t)stack * (size_t)job.sizes.panel_count;
+    job.sizes = panel_stack_plan(&job.source, job.stack);
+    size_t bytes = job.sizes.panel_bytes, panels = (size_t)job.stack * (size_t)job.sizes.panel_count;
     struct place place;
     if (bytes > v->commands.staging.bytes)
         return failure(err, "a matrix of %d columns is too wide for the Vulkan back end", source->columns);
-    if (!take_room(v, panels * bytes, &place, err))
+    if (!take_room(v, panels * bytes, weights->offloaded, &place, err))
         return false;
     *matrix = (struct loaded_matrix){place.address, .layout = source->layout, job.sizes.panel_count, (int)bytes};
     job.row_scales = xcalloc(panels * PANEL, sizeof(float));
@@ -89,7 +89,7 @@ void *vulkan_load_weights(struct device *device, const struct weights *weights, 
     struct loaded_weights loaded = {.count = weights->count + (weights->dot != NULL)};
     struct matrix_source dot = {1, weights->matrices[0].columns, LAYOUT_F32, read_dot, .context = weights->dot};
     for (int i = 0; i < loaded.count; i++)
-        if (!upload_matrix(v, i < weights->count ? &weights->matrices[i] : &dot, stack_of(weights), &loaded.matrices[i], err))
+        if (!upload_matrix(v, weights, i < weights->count ? &weights->matrices[i] : &dot, &loaded.matrices[i], err))
             return NULL;
     return driver_check(&v->driver, "loading the weights", err) ? xmemdup(&loaded, 1, sizeof loaded) : NULL;
 }

@@ -32,6 +32,13 @@ int head_of(int query)
     return kv_head * GROUP + (first_query + query) % GROUP;
 }
 
+// The position after the last that a row sees.
+int keys_end(int index)
+{
+    row_entry row = Rows(args.keys.rows).at[index];
+    return row.position + (args.keys.whole_span != 0 ? row.left : args.keys.window != 0 ? 1 + row.ahead : 1);
+}
+
 void score_page(uint64_t page)
 {
     int token = THREAD % PAGE_TOKENS, first = THREAD / PAGE_TOKENS * SCORED;
@@ -123,17 +130,18 @@ void main()
         queries[i] = get(args.queries, ((first_row + row_of(query)) * HEADS + head_of(query)) * KEY_SIZE + i % (KEY_SIZE / 4) * 4);
     }
 
-    bool whole_span = args.keys.whole_span != 0;
-    int position = row.position + row_of(THREAD / TEAM), tile_end = row.position + (whole_span ? row.left : rows);
-    int first_seen = args.keys.window != 0 ? position + 1 - args.keys.window : 0, end_seen = whole_span ? tile_end : position + 1;
+    int own_row = first_row + min(row_of(THREAD / TEAM), rows - 1), tile_end = keys_end(first_row + rows - 1);
+    int first_seen = args.keys.window != 0 ? row.position + own_row - first_row + 1 - args.keys.window : 0, end_seen = keys_end(own_row);
     int first = THREAD / (VALUE_SIZE / 4) * SUMMED, column = THREAD % (VALUE_SIZE / 4) * 4;
     bool has_sums = THREAD < VALUE_SETS * (VALUE_SIZE / 4) && first < query_count;
     partial merged[SUMMED];
     for (int split = GROUP_ID.x; split < (MODE == ATTEND_SPLIT ? GROUP_ID.x + 1 : cut.count); split++) {
+        // The last split also takes what rows see ahead. A page that a row does not see changes none of its bits.
         int first_page = cut.first_page + split * cut.pages;
+        int end_page = split + 1 < cut.count ? first_page + cut.pages : (tile_end + PAGE_TOKENS - 1) / PAGE_TOKENS;
         [[unroll]] for (int q = 0; q < SUMMED; q++)
             sums[q] = vec4(0);
-        for (int index = first_page; index < min(first_page + cut.pages, cut.end_page); index++) {
+        for (int index = first_page; index < end_page; index++) {
             uint64_t page = page_head(args.keys, row, index, kv_head);
             barrier();
             score_page(page);

@@ -12,9 +12,10 @@ vec4 coded_quad(uint64_t panel, int part, int own)
     int column = COLUMN % BLOCK, first_line = column / RUN * RUN_LINES, quad = column % RUN / 4;
     uvec4 bytes = quad_bytes(line_at(block, CODES_OFFSET, first_line + low_line(quad), part),
                              line_at(block, CODES_OFFSET, first_line + high_line(quad), part), quad);
-    ivec4 products = sub_scales(block, column / GROUP, part)[own] * (signed_bytes(bytes[own]) - BYTE_ZERO);
+    sub_lines subs = load_subs(block, column / GROUP, part);
+    ivec4 products = sub_scales(subs, column / GROUP)[own] * (signed_bytes(bytes[own]) - BYTE_ZERO);
     vec4 values = block_scales(block, part)[own] * vec4(products);
-    return HAS_MIN != 0 ? values - block_mins(block, part)[own] * float(sub_mins(block, column / GROUP, part)[own])
+    return HAS_MIN != 0 ? values - block_mins(block, part)[own] * float(sub_mins(subs, column / GROUP)[own])
                         : values;
 }
 

@@ -21,7 +21,7 @@
 NUMBER(TEAM, 8)               /* lanes that shuffle among themselves. Every supported subgroup is a multiple of it */
 NUMBER(ROW_THREADS, 256)      /* of a kernel that ends in `emit`: each has four columns of a row */
 NUMBER(RUN_RECORD_BYTES, 48)  /* 32 activations as bytes; then for each 16 of them their sum; then their scales */
-NUMBER(FLOAT_BLOCK, 64)       /* columns whose float products are summed before they join the row's sum */
+NUMBER(FLOAT_BLOCK, 32)       /* columns whose float products are summed before they join the row's sum */
 NUMBER(TILE_ROWS, 8)          /* the most that one thread of a product takes */
 NUMBER(TILED_PANELS, 4)       /* a workgroup of the tiled product takes so many panels, */
 NUMBER(TILED_TILES, 4)        /* and so many tiles of rows */
@@ -67,7 +67,8 @@ CONSTANT(29, NORMED_COLUMNS)
 CONSTANT(30, MATRIX_M)        /* the shape of a cooperative product: rows, outputs and columns */
 CONSTANT(31, MATRIX_N)
 CONSTANT(32, MATRIX_K)
-NUMBER(CONSTANT_COUNT, 33)
+CONSTANT(33, SLICES)          /* teams that share a block of a product */
+NUMBER(CONSTANT_COUNT, 34)
 
 /* Modes of `elements` */
 NUMBER(ELEMENTS_COPY, 0)
@@ -108,6 +109,7 @@ struct row_entry {
     int rope[3];
     int before, left; /* its span's rows before it, and from it on. None are left in padding */
     int span, turn, token_type;
+    int ahead, unused;
 };
 
 /* A span's turns are the rows that it replays, and then its own. */
@@ -280,7 +282,7 @@ struct sample_args {
 struct probe_args {
     uint64_t results;
     float factor, addend;
-    int half_bits;
+    int half_bits, reach;
 };
 
 #endif

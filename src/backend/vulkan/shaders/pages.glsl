@@ -32,7 +32,7 @@ int scale_offset(int token, bool of_value)
 
 // These follow from the row's page alone, so that no sum depends on the other rows of the step.
 struct splits {
-    int first_page, end_page, pages, count;
+    int first_page, pages, count;
 };
 
 splits splits_of(paged_keys keys, row_entry row)
@@ -41,7 +41,7 @@ splits splits_of(paged_keys keys, row_entry row)
     int first = keys.window != 0 && oldest > 0 ? oldest / PAGE_TOKENS : 0;
     int end = (keys.whole_span != 0 ? row.position + row.left - 1 : row.position) / PAGE_TOKENS + 1;
     int pages = (end - first + MAX_SPLITS - 1) / MAX_SPLITS;
-    return splits(first, end, pages, (end - first + pages - 1) / pages);
+    return splits(first, pages, (end - first + pages - 1) / pages);
 }
 
 // A softmax over some keys: the sum of exp(score - highest), and four columns of the values weighted likewise.
@@ -55,7 +55,7 @@ const float HIDDEN = -1e30;
 
 float fade(float score, float highest)
 {
-    return score - highest < -80.0 ? 0.0 : exp(score - highest);
+    return score == highest ? 1.0 : score - highest < -80.0 ? 0.0 : exp(score - highest);
 }
 
 partial merge(partial sum, partial next)

@@ -40,31 +40,42 @@ vec4 block_mins(uint64_t block, int part)
     return widen_halves(Words2(block).at[TEAM + part]);
 }
 
-ivec4 sub_field(uint64_t block, int line, int first_bit, int bits, int part)
-{
-    return ivec4(bitfieldExtract(line_at(block, SUBS_OFFSET, line, part), first_bit, bits));
-}
+// The lines that hold the sub-scales and sub-mins of a group's run. Loading is apart from decoding, so that it can be
+// done early.
+struct sub_lines {
+    uvec4 first, second, third;
+};
 
-ivec4 sub_scales(uint64_t block, int group, int part)
+const bool SIX_BIT_SUBS = HAS_MIN != 0 && SUB_BITS == 6;
+
+sub_lines load_subs(uint64_t block, int group, int part)
 {
     if (GROUP == BLOCK)
-        return ivec4(1);
-    if (HAS_MIN != 0)
-        return sub_field(block, group >> 2, (group & 3) * 8, SUB_BITS, part);
-    return bitfieldExtract(ivec4(line_at(block, SUBS_OFFSET, group >> 2, part)), (group & 3) * 8, 8);
+        return sub_lines(uvec4(0), uvec4(0), uvec4(0));
+    if (!SIX_BIT_SUBS)
+        return sub_lines(line_at(block, SUBS_OFFSET, group >> 2, part), uvec4(0), uvec4(0));
+    return sub_lines(line_at(block, SUBS_OFFSET, 0, part), line_at(block, SUBS_OFFSET, 1, part), line_at(block, SUBS_OFFSET, 2, part));
 }
 
-ivec4 sub_mins(uint64_t block, int group, int part)
+ivec4 sub_scales(sub_lines lines, int group)
 {
     int first_bit = (group & 3) * 8;
     if (GROUP == BLOCK)
         return ivec4(1);
-    if (SUB_BITS == 4)
-        return sub_field(block, group >> 2, first_bit + 4, 4, part);
-    if (group < 4)
-        return sub_field(block, 2, first_bit, 6, part);
-    return sub_field(block, 0, first_bit + 6, 2, part) | sub_field(block, 1, first_bit + 6, 2, part) << 2 |
-           sub_field(block, 2, first_bit + 6, 2, part) << 4;
+    if (HAS_MIN == 0)
+        return ivec4(lines.first << 24 - first_bit) >> 24;
+    return ivec4((SIX_BIT_SUBS && group >= 4 ? lines.second : lines.first) >> first_bit & (SIX_BIT_SUBS ? 63u : 15u));
+}
+
+ivec4 sub_mins(sub_lines lines, int group)
+{
+    int first_bit = (group & 3) * 8;
+    if (GROUP == BLOCK)
+        return ivec4(1);
+    if (!SIX_BIT_SUBS)
+        return ivec4(lines.first >> first_bit + 4 & 15u);
+    uvec4 later = lines.first >> 6 & 0x03030303u | lines.second >> 4 & 0x0c0c0c0cu | lines.third >> 2 & 0x30303030u;
+    return ivec4((group < 4 ? lines.third : later) >> first_bit & 63u);
 }
 
 // The lines of a run that hold a quad's codes.

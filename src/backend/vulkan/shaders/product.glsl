@@ -48,14 +48,29 @@ int stretch_sum(uint64_t record, int first_half)
     return sums.x + sums.y;
 }
 
+// SLICES teams of one subgroup may share a block's runs, since integers can be summed in any order.
+const int SLICE_RUNS = BLOCK / RUN / SLICES;
+
+ivec4 sum_slices(ivec4 x)
+{
+    [[unroll]] for (int distance = TEAM; distance < SLICES * TEAM; distance *= 2)
+        x += subgroupShuffleXor(x, distance);
+    return x;
+}
+
 void coded_terms(uint64_t panel, int index)
 {
     uint64_t block = plus(panel, index * BLOCK_BYTES);
     int first_record = index * BLOCK / 32 * RUN_RECORD_BYTES, first_half = BLOCK == 16 ? index & 1 : 0;
+    int slice_run = THREAD / TEAM % SLICES * SLICE_RUNS;
+    vec4 scales, mins;
+    if (SLICES > 1) // with little else to do, a thread should wait for memory only once
+        scales = block_scales(block, LANE), mins = block_mins(block, LANE);
     ivec4 totals[THREAD_ROWS];
     [[unroll]] for (int i = 0; i < THREAD_ROWS; i++)
         totals[i] = ivec4(0);
-    [[dont_unroll]] for (int first_run = 0; first_run < BLOCK / RUN; first_run += UNROLL) {
+    [[dont_unroll]] for (int done = 0; done < SLICE_RUNS; done += UNROLL) {
+        int first_run = slice_run + done;
         uvec4 lines[UNROLL * RUN_LINES];
         [[unroll]] for (int line = 0; line < UNROLL * RUN_LINES; line++)
             lines[line] = line_at(block, CODES_OFFSET, first_run * RUN_LINES + line, LANE);
@@ -66,7 +81,8 @@ void coded_terms(uint64_t panel, int index)
                 int quad = column % RUN / 4 + k;
                 weights[k] = quad_bytes(lines[run * RUN_LINES + low_line(quad)], lines[run * RUN_LINES + high_line(quad)], quad);
             }
-            ivec4 subs = sub_scales(block, int(uint(first_run * RUN + column) / GROUP), LANE);
+            int group = int(uint(first_run * RUN + column) / GROUP);
+            ivec4 subs = sub_scales(load_subs(block, group, LANE), group);
             [[unroll]] for (int i = 0; i < THREAD_ROWS; i++) {
                 uint64_t record = plus(inputs[i], first_record + first_run * RUN_RECORD_BYTES) + run * RUN_RECORD_BYTES;
                 ivec4 dots = ivec4(BYTE_ZERO != 0 ? -BYTE_ZERO * stretch_sum(record, own_half) : 0);
@@ -81,22 +97,23 @@ void coded_terms(uint64_t panel, int index)
             }
         }
     }
-    vec4 scales = block_scales(block, LANE);
+    if (SLICES == 1)
+        scales = block_scales(block, LANE), mins = block_mins(block, LANE);
     [[unroll]] for (int i = 0; i < THREAD_ROWS; i++) {
-        terms[i] = scales * vec4(totals[i]);
+        terms[i] = scales * vec4(sum_slices(totals[i]));
         term_scales[i] = Floats(plus(inputs[i], first_record)).at[10 + first_half];
         totals[i] = ivec4(0);
     }
     if (HAS_MIN == 0)
         return;
-    [[unroll]] for (int column = 0; column < BLOCK; column += STRETCH) {
-        ivec4 subs = sub_mins(block, column / GROUP, LANE);
+    [[unroll]] for (int column = 0; column < SLICE_RUNS * RUN; column += STRETCH) {
+        int group = int(uint(slice_run * RUN + column) / GROUP);
+        ivec4 subs = sub_mins(load_subs(block, group, LANE), group);
         [[unroll]] for (int i = 0; i < THREAD_ROWS; i++)
-            totals[i] += subs * stretch_sum(plus(inputs[i], first_record) + column / 32 * RUN_RECORD_BYTES, column % 32 / 16);
+            totals[i] += subs * stretch_sum(plus(inputs[i], first_record + slice_run * RUN_RECORD_BYTES) + column / 32 * RUN_RECORD_BYTES, column % 32 / 16);
     }
-    vec4 mins = block_mins(block, LANE);
     [[unroll]] for (int i = 0; i < THREAD_ROWS; i++)
-        terms[i] = fma(-mins, vec4(totals[i]), terms[i]);
+        terms[i] = fma(-mins, vec4(sum_slices(totals[i])), terms[i]);
 }
 
 // Here UNROLL counts quads.

@@ -20,8 +20,10 @@ void main()
         int count = min(ROUND_BLOCKS, block_count() - first);
         if (first != 0)
             barrier();
-        for (int slot = team; slot < count; slot += THREADS / TEAM) {
+        for (int slot = team / SLICES; slot < count; slot += THREADS / TEAM / SLICES) {
             make_terms(panel, first + slot);
+            if (team % SLICES != 0)
+                continue;
             [[unroll]] for (int i = 0; i < THREAD_ROWS; i++) {
                 round_terms[(slot * THREAD_ROWS + i) * TEAM + LANE] = terms[i];
                 if (LANE == 0)

@@ -30,20 +30,23 @@ const int RESULT_WORDS = ROWS / SQUARE * MATRIX_M * OUTPUT_COUNT;
 shared uint words[STAGED_WORDS > RESULT_WORDS ? STAGED_WORDS : RESULT_WORDS];
 shared float row_scales[RUNS * ROWS], row_sums[RUNS * ROWS], scales[RUNS * OUTPUT_COUNT], mins[RUNS * OUTPUT_COUNT];
 
-// A thread fetches run records, and quads of four outputs.
-const int OWN_RECORDS = (ROWS * RUNS + THREADS - 1) / THREADS, OWN_QUADS = (OUTPUT_COUNT / 4 * QUADS + THREADS - 1) / THREADS;
+// A thread fetches thirds of run records, and quads of four outputs.
+const int ROW_THIRDS = 3 * RUNS, BLOCK_CHUNKS = HAS_SUBS ? BLOCK / MATRIX_CHUNK : 1;
+const int OWN_THIRDS = (ROWS * ROW_THIRDS + THREADS - 1) / THREADS;
+const int OWN_QUADS = (OUTPUT_COUNT / 4 * QUADS + THREADS - 1) / THREADS;
 
-uint64_t record_sources[OWN_RECORDS], panel_sources[OWN_QUADS];
-uvec4 records[3 * OWN_RECORDS];
+uint64_t third_sources[OWN_THIRDS], panel_sources[OWN_QUADS];
+uvec4 thirds[OWN_THIRDS];
 struct fetched_quad {
     uvec4 low, high, halves; // the last has four scales and four mins
-    ivec4 subs, sub_mins;
+    sub_lines subs;
 } quads[OWN_QUADS];
 
+// Nothing here uses what it loads, so it waits for none of it.
 void fetch(int chunk)
 {
-    [[unroll]] for (int i = 0; i < 3 * OWN_RECORDS; i++)
-        records[i] = Words4(plus(record_sources[i / 3], chunk * RUNS * RUN_RECORD_BYTES)).at[i % 3];
+    [[unroll]] for (int i = 0; i < OWN_THIRDS; i++)
+        thirds[i] = Words4(third_sources[i]).at[chunk * ROW_THIRDS];
     [[unroll]] for (int i = 0; i < OWN_QUADS; i++) {
         int item = THREAD + i * THREADS, part = item / QUADS % TEAM, quad = item % 8;
         uint column = chunk * MATRIX_CHUNK + item % QUADS * 4, own = column % BLOCK;
@@ -51,23 +54,25 @@ void fetch(int chunk)
         int first_line = int(own / RUN) * RUN_LINES;
         quads[i].low = line_at(block, CODES_OFFSET, first_line + low_line(quad), part);
         quads[i].high = line_at(block, CODES_OFFSET, first_line + high_line(quad), part);
-        quads[i].subs = sub_scales(block, int(own / GROUP), part);
-        if (quad != 0)
-            continue;
-        quads[i].halves = uvec4(Words2(block).at[part], HAS_MIN != 0 ? Words2(block).at[TEAM + part] : uvec2(0));
-        if (HAS_SUBS && HAS_MIN != 0)
-            quads[i].sub_mins = sub_mins(block, int(own / GROUP), part) | sub_mins(block, int((own + 16) / GROUP), part) << 16;
+        bool starts_block = uint(chunk) % BLOCK_CHUNKS == 0;
+        if (starts_block || !SIX_BIT_SUBS)
+            quads[i].subs = load_subs(block, int(own / GROUP), part);
+        if (starts_block)
+            quads[i].halves = uvec4(Words2(block).at[part], HAS_MIN != 0 ? Words2(block).at[TEAM + part] : uvec2(0));
     }
 }
 
-void stage_record(int i, int first_run)
+void stage_third(int i, int first_run)
 {
-    int item = THREAD + i * THREADS, row = item / RUNS, run = item % RUNS;
-    if (item >= ROWS * RUNS)
+    int item = THREAD + i * THREADS, row = item / ROW_THIRDS, run = item % ROW_THIRDS / 3;
+    if (row >= ROWS)
         return;
-    [[unroll]] for (int k = 0; k < 8; k++)
-        words[row * STRIDE + run * 8 + k] = records[3 * i + k / 4][k % 4];
-    uvec4 rest = records[3 * i + 2];
+    if (item % 3 < 2) {
+        [[unroll]] for (int k = 0; k < 4; k++)
+            words[4 * (row * (STRIDE / 4) + 2 * run + item % 3) + k] = thirds[i][k];
+        return;
+    }
+    uvec4 rest = thirds[i];
     row_scales[run * ROWS + row] = uintBitsToFloat(rest.z);
     if (HAS_MIN != 0 && HAS_SUBS) // each half's sum, as a low and a high byte
         words[row * STRIDE + QUADS + first_run + run] = (rest.x + (rest.y << 16) + 0x80808080u) ^ 0x80808080u;
@@ -82,6 +87,8 @@ void stage_quad(int i, int first_run)
     if (first >= OUTPUT_COUNT)
         return;
     uvec4 bytes = quad_bytes(quads[i].low, quads[i].high, item % 8);
+    int group = int(uint(first_run * RUN + item % QUADS * 4) / GROUP);
+    ivec4 subs = sub_scales(quads[i].subs, group);
     [[unroll]] for (int k = 0; k < 4; k++) {
         int at = WEIGHT_WORDS + (first + k) * STRIDE + item % QUADS;
         if (!HAS_SUBS) {
@@ -89,7 +96,7 @@ void stage_quad(int i, int first_run)
             continue;
         }
         // Two products at a time, each raised by 0x8080 so that neither borrows and both its bytes come out signed.
-        uint codes = HAS_TABLE != 0 ? bytes[k] ^ 0x80808080u : bytes[k], sub = uint(quads[i].subs[k]);
+        uint codes = HAS_TABLE != 0 ? bytes[k] ^ 0x80808080u : bytes[k], sub = uint(subs[k]);
         uint raised = (0x8080u - sub * (HAS_TABLE != 0 ? 128 : BYTE_ZERO)) * 0x10001u;
         uint even = (codes & 0x00ff00ffu) * sub + raised, odd = (codes >> 8 & 0x00ff00ffu) * sub + raised;
         words[at] = (even & 0x00ff00ffu | odd << 8 & 0xff00ff00u) ^ 0x80808080u;
@@ -97,14 +104,16 @@ void stage_quad(int i, int first_run)
     }
     if (item % 8 != 0)
         return;
+    ivec4 min_pairs = sub_mins(quads[i].subs, group) | sub_mins(quads[i].subs, group + 16 / GROUP) << 16;
     vec4 own_scales = widen_halves(quads[i].halves.xy), own_mins = widen_halves(quads[i].halves.zw);
     [[unroll]] for (int k = 0; k < 4; k++) {
-        scales[run * OUTPUT_COUNT + first + k] = own_scales[k];
-        if (HAS_MIN != 0)
+        if (first_run == 0)
+            scales[run * OUTPUT_COUNT + first + k] = own_scales[k];
+        if (first_run == 0 && HAS_MIN != 0)
             mins[run * OUTPUT_COUNT + first + k] = own_mins[k];
         if (HAS_MIN != 0 && HAS_SUBS) {
             int at = WEIGHT_WORDS + (first + k) * STRIDE + QUADS + first_run + run;
-            words[at] = quads[i].sub_mins[k], words[at + HIGH_PLANE] = quads[i].sub_mins[k] << 8;
+            words[at] = min_pairs[k], words[at + HIGH_PLANE] = min_pairs[k] << 8;
         }
     }
 }
@@ -119,19 +128,34 @@ void clear_totals()
         totals[i] = Totals(0);
 }
 
-// Adds the 32 columns from this word on, to the totals of `count` pieces from `first`.
+Activations activations_at(int down, int word)
+{
+    Activations x;
+    coopMatLoad(x, words, (first_row + down * MATRIX_M) * STRIDE + word, STRIDE, gl_CooperativeMatrixLayoutRowMajor);
+    return x;
+}
+
+Weights weights_at(int plane, int across, int word)
+{
+    Weights w;
+    coopMatLoad(w, words, WEIGHT_WORDS + (plane * OUTPUT_COUNT + first_output + across * MATRIX_N) * STRIDE + word, STRIDE,
+                gl_CooperativeMatrixLayoutColumnMajor);
+    return w;
+}
+
+// Adds the 32 columns from this word on to the totals of `count` pieces from `first`: all, or one.
 void multiply(int word, int first, int count)
 {
-    [[unroll]] for (int k = 0; k < 32; k += MATRIX_K) {
-        [[unroll]] for (int piece = first; piece < first + count; piece++) {
-            Activations x;
-            coopMatLoad(x, words, (first_row + piece / ACROSS * MATRIX_M) * STRIDE + word + k / 4, STRIDE,
-                        gl_CooperativeMatrixLayoutRowMajor);
-            [[unroll]] for (int plane = 0; plane < PLANES; plane++) {
-                Weights w;
-                int line = plane * OUTPUT_COUNT + first_output + piece % ACROSS * MATRIX_N;
-                coopMatLoad(w, words, WEIGHT_WORDS + line * STRIDE + word + k / 4, STRIDE, gl_CooperativeMatrixLayoutColumnMajor);
-                totals[piece * PLANES + plane] = coopMatMulAdd(x, w, totals[piece * PLANES + plane]);
+    int downs = count == 1 ? 1 : DOWN, acrosses = count == 1 ? 1 : ACROSS;
+    [[unroll]] for (int k = 0; k < 32 / 4; k += MATRIX_K / 4) {
+        Activations x[DOWN];
+        [[unroll]] for (int down = 0; down < downs; down++)
+            x[down] = activations_at(first / ACROSS + down, word + k);
+        [[unroll]] for (int i = 0; i < acrosses * PLANES; i++) {
+            Weights w = weights_at(i % PLANES, first % ACROSS + i / PLANES, word + k);
+            [[unroll]] for (int down = 0; down < downs; down++) {
+                int at = (first + down * ACROSS) * PLANES + i;
+                totals[at] = coopMatMulAdd(x[down], w, totals[at]);
             }
         }
     }
@@ -182,7 +206,7 @@ void end_block(int run)
 }
 
 // Rows of a tile need not lie together, so the sums leave through shared memory.
-void deliver_squares(tile own)
+void deliver_squares(tile own, int first_panel)
 {
     [[unroll]] for (int down = 0; down < DOWN; down++) {
         barrier();
@@ -192,7 +216,7 @@ void deliver_squares(tile own)
                          gl_CooperativeMatrixLayoutRowMajor);
         barrier();
         for (int at = 4 * THREAD; at < RESULT_WORDS; at += 4 * THREADS) {
-            int line = at / OUTPUT_COUNT, panel = GROUP_ID.y * MATRIX_PANELS + at % OUTPUT_COUNT / PANEL;
+            int line = at / OUTPUT_COUNT, panel = first_panel + at % OUTPUT_COUNT / PANEL;
             if (panel < args.panel_count)
                 deliver(own, panel, line / MATRIX_M * SQUARE + down * MATRIX_M + line % MATRIX_M,
                         uintBitsToFloat(uvec4(words[at], words[at + 1], words[at + 2], words[at + 3])));
@@ -202,31 +226,33 @@ void deliver_squares(tile own)
 
 void main()
 {
-    tile own = tile_at(GROUP_ID.x);
+    ivec2 place = place_in_bands(ROWS);
+    tile own = tile_at(place.x);
     if (own.rows <= 0)
         return;
     load_code_table();
     first_row = int(gl_SubgroupID) / MATRIX_PANELS * SQUARE, first_output = int(gl_SubgroupID) % MATRIX_PANELS * SQUARE;
-    [[unroll]] for (int i = 0; i < OWN_RECORDS; i++)
-        record_sources[i] = plus(input_of(own, (THREAD + i * THREADS) / RUNS), THREAD % RUNS * RUN_RECORD_BYTES);
+    [[unroll]] for (int i = 0; i < OWN_THIRDS; i++) {
+        int item = THREAD + i * THREADS;
+        third_sources[i] = plus(input_of(own, item / ROW_THIRDS), item % ROW_THIRDS * 16);
+    }
     [[unroll]] for (int i = 0; i < OWN_QUADS; i++)
-        panel_sources[i] = panel_at(own, min(GROUP_ID.y * MATRIX_PANELS + (THREAD + i * THREADS) / (QUADS * TEAM), args.panel_count - 1));
+        panel_sources[i] = panel_at(own, min(place.y * MATRIX_PANELS + (THREAD + i * THREADS) / (QUADS * TEAM), args.panel_count - 1));
     clear_totals();
     [[unroll]] for (int piece = 0; piece < PIECES; piece++)
         sums[piece] = Sums(0);
 
-    const int BLOCK_CHUNKS = HAS_SUBS ? BLOCK / MATRIX_CHUNK : 1;
     int chunks = args.columns / MATRIX_CHUNK;
     fetch(0);
     for (int first = 0; first < chunks; first += BLOCK_CHUNKS) {
         [[dont_unroll]] for (int chunk = 0; chunk < BLOCK_CHUNKS; chunk++) {
             barrier();
-            [[unroll]] for (int i = 0; i < OWN_RECORDS; i++)
-                stage_record(i, chunk * RUNS);
+            [[unroll]] for (int i = 0; i < OWN_THIRDS; i++)
+                stage_third(i, chunk * RUNS);
             [[unroll]] for (int i = 0; i < OWN_QUADS; i++)
                 stage_quad(i, chunk * RUNS);
-            barrier();
             fetch(min(first + chunk + 1, chunks - 1));
+            barrier();
             if (first_row >= own.rows)
                 continue;
             [[unroll]] for (int run = 0; run < RUNS; run++) {
@@ -238,5 +264,5 @@ void main()
         if (BLOCK > 32 && first_row < own.rows)
             end_block(RUNS - 1);
     }
-    deliver_squares(own);
+    deliver_squares(own, place.y * MATRIX_PANELS);
 }

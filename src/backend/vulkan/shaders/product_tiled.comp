@@ -7,7 +7,8 @@ void main()
 {
     load_code_table();
     int team = THREAD / TEAM;
-    int panel = GROUP_ID.y * TILED_PANELS + team % TILED_PANELS, index = GROUP_ID.x * TILED_TILES + team / TILED_PANELS;
+    ivec2 place = place_in_bands(TILED_TILES * TILE_ROWS);
+    int panel = place.y * TILED_PANELS + team % TILED_PANELS, index = place.x * TILED_TILES + team / TILED_PANELS;
     if (panel >= args.panel_count || index >= args.tile_count)
         return;
     tile own = tile_at(index);

@@ -5,63 +5,84 @@
 
 ARGUMENTS(scan_args);
 
-const int QUADS = KEY_SIZE / (4 * TEAM);
+const int QUADS = KEY_SIZE / (4 * TEAM), COLUMNS = THREADS / TEAM;
+const int BATCH = 2048 / KEY_SIZE; // turns that are fetched together, so that memory's latency is paid once for them
+const int TURN_QUADS = 2 * KEY_SIZE / 4;
 
-struct turn_inputs {
-    float value, decay, step;
-};
+shared vec4 keys_and_queries[BATCH * TURN_QUADS];
+shared vec3 values_decays_steps[BATCH * COLUMNS];
 
-vec4 next_keys[QUADS], next_queries[QUADS];
-
-turn_inputs load_turn(int turn, int column)
+// The workgroup's columns are all of one head.
+void fetch_turns(int first, int count, int first_column)
 {
-    int head = column / VALUE_SIZE;
-    int first = (args.heads_tiled != 0 ? head % KV_HEADS : head / (HEADS / KV_HEADS)) * KEY_SIZE + 4 * LANE;
-    uint64_t row = plus(args.prepared.at, turn * args.prepared.stride * 4);
-    [[unroll]] for (int i = 0; i < QUADS; i++) {
-        next_keys[i] = Vec4s(plus(row, (args.key_channel + first) * 4)).at[i * TEAM];
-        next_queries[i] = Vec4s(plus(row, (args.query_channel + first) * 4)).at[i * TEAM];
+    const int OWN_QUADS = (BATCH * TURN_QUADS + THREADS - 1) / THREADS, OWN_VALUES = (BATCH + TEAM - 1) / TEAM;
+    int head = first_column / VALUE_SIZE;
+    int key = (args.heads_tiled != 0 ? head % KV_HEADS : head / (HEADS / KV_HEADS)) * KEY_SIZE;
+    vec4 quads[OWN_QUADS];
+    vec3 rest[OWN_VALUES];
+    [[unroll]] for (int i = 0; i < OWN_QUADS; i++) {
+        int at = THREAD + i * THREADS, column = at % TURN_QUADS * 4;
+        column += key + (column < KEY_SIZE ? args.key_channel : args.query_channel - KEY_SIZE);
+        quads[i] = get(args.prepared, first + min(at / TURN_QUADS, count - 1), column);
     }
-    vec2 rates = uintBitsToFloat(Words2(row).at[args.channels / 2 + head]);
-    return turn_inputs(Floats(row).at[args.value_channel + column], rates.x, rates.y);
+    [[unroll]] for (int i = 0; i < OWN_VALUES; i++) {
+        int turn = first + min(i * TEAM + THREAD / COLUMNS, count - 1), rates = args.channels + 2 * head;
+        rest[i] = vec3(get_one(args.prepared, turn, args.value_channel + first_column + THREAD % COLUMNS),
+                       get_one(args.prepared, turn, rates), get_one(args.prepared, turn, rates + 1));
+    }
+    barrier();
+    [[unroll]] for (int i = 0; i < OWN_QUADS; i++)
+        if (THREAD + i * THREADS < count * TURN_QUADS)
+            keys_and_queries[THREAD + i * THREADS] = quads[i];
+    [[unroll]] for (int i = 0; i < OWN_VALUES; i++)
+        if (THREAD + i * THREADS < count * COLUMNS)
+            values_decays_steps[THREAD + i * THREADS] = rest[i];
+    barrier();
+}
+
+vec4 state[QUADS];
+
+// Returns the column's result.
+float take_turn(int index, float skip)
+{
+    vec3 own = values_decays_steps[index * COLUMNS + THREAD / TEAM];
+    vec4 keys[QUADS], recalled = vec4(0), result = vec4(0);
+    [[unroll]] for (int i = 0; i < QUADS; i++) {
+        keys[i] = keys_and_queries[index * TURN_QUADS + i * TEAM + LANE];
+        state[i] *= own.y;
+        recalled = fma(state[i], keys[i], recalled);
+    }
+    float delta = (MODE == RULE_DELTA ? own.x - team_sum(sum_of(recalled)) : own.x) * own.z;
+    [[unroll]] for (int i = 0; i < QUADS; i++) {
+        state[i] = fma(keys[i], vec4(delta), state[i]);
+        result = fma(state[i], keys_and_queries[index * TURN_QUADS + (QUADS + i) * TEAM + LANE], result);
+    }
+    float total = team_sum(sum_of(result));
+    return MODE == RULE_MAMBA ? fma(skip, own.x, total) : total;
 }
 
 void main()
 {
     span_entry span = Spans(args.spans).at[GROUP_ID.y];
     int column = int(gl_GlobalInvocationID.x) / TEAM, own = args.state_offset + (column * KEY_SIZE + 4 * LANE) * 4;
-    if (span.turns == 0 || column >= HEADS * VALUE_SIZE)
+    if (span.turns == 0)
         return;
-    vec4 state[QUADS];
     [[unroll]] for (int i = 0; i < QUADS; i++)
         state[i] = span.state_in != 0 ? OutVec4s(plus(span.state_in, own)).at[i * TEAM] : vec4(0);
     float skip = MODE == RULE_MAMBA ? Floats(args.skip).at[column / VALUE_SIZE] : 0.0;
-    int turn = span.first_turn, last = turn + span.turns - 1;
-    turn_inputs next = load_turn(turn, column);
-    for (int s = 0; s <= span.save_count; s++) {
-        save_entry save = save_entry(0, last, 0);
+    for (int s = 0, turn = span.first_turn; s <= span.save_count; s++) {
+        save_entry save = save_entry(0, span.first_turn + span.turns - 1, 0);
         if (s < span.save_count)
             save = Saves(span.saves).at[s];
-        for (; turn <= save.turn; turn++) {
-            vec4 keys[QUADS], queries[QUADS], recalled = vec4(0), result = vec4(0);
-            [[unroll]] for (int i = 0; i < QUADS; i++)
-                keys[i] = next_keys[i], queries[i] = next_queries[i];
-            turn_inputs now = next;
-            next = load_turn(min(turn + 1, last), column);
-            [[unroll]] for (int i = 0; i < QUADS; i++) {
-                state[i] *= now.decay;
-                recalled = fma(state[i], keys[i], recalled);
+        while (turn <= save.turn) {
+            int count = min(save.turn + 1 - turn, BATCH);
+            fetch_turns(turn, count, GROUP_ID.x * COLUMNS);
+            for (int i = 0; i < count; i++, turn++) {
+                float result = take_turn(i, skip);
+                int row = turn - span.first_turn - span.replayed;
+                if (LANE == 0 && row >= 0)
+                    OutFloats(args.scanned.at).at[(span.first_row + row) * args.scanned.stride + column] = result;
             }
-            float delta = (MODE == RULE_DELTA ? now.value - team_sum(sum_of(recalled)) : now.value) * now.step;
-            [[unroll]] for (int i = 0; i < QUADS; i++) {
-                state[i] = fma(keys[i], vec4(delta), state[i]);
-                result = fma(state[i], queries[i], result);
-            }
-            float total = team_sum(sum_of(result));
-            int row = turn - span.first_turn - span.replayed;
-            if (LANE == 0 && row >= 0)
-                OutFloats(args.scanned.at).at[(span.first_row + row) * args.scanned.stride + column] =
-                    MODE == RULE_MAMBA ? fma(skip, now.value, total) : total;
         }
         if (save.state != 0)
             [[unroll]] for (int i = 0; i < QUADS; i++)

@@ -18,6 +18,15 @@ tile tile_at(int index)
     return tile(GROUP_ID.z, index * THREAD_ROWS, min(args.rows - index * THREAD_ROWS, THREAD_ROWS));
 }
 
+// The workgroup's place among tiles and panels. A band of about 512 rows meets all the panels before the next band
+// starts, so that its activations stay in the cache.
+ivec2 place_in_bands(int workgroup_rows)
+{
+    int band = 512 / workgroup_rows, columns = int(gl_NumWorkGroups.x), band_size = band * int(gl_NumWorkGroups.y);
+    int index = GROUP_ID.y * columns + GROUP_ID.x, first = index / band_size * band, width = min(band, columns - first);
+    return ivec2(first + index % band_size % width, index % band_size / width);
+}
+
 // The row of the result. A tile that is not full repeats its last.
 int row_of(tile own, int i)
 {
