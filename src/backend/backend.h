@@ -25,9 +25,9 @@ struct backend_options {
     int threads;         /* 0 picks from the affinity mask and the cgroup's quota */
     size_t gpu_memory;   /* a cap on each card's memory; 0 is what is free */
     struct card_list cards;
-    int kv_bits; /* of each key and value: 8 or 4, or 0 for 16 */
-    bool shared; /* it takes turns with the process's other shared back ends */
-    bool keeps_kernels; /* those that a driver compiles, in the cache's folder */
+    int kv_bits;           /* of each key and value: 8 or 4, or 0 for 16 */
+    bool shared;           /* it takes turns with the process's other shared back ends */
+    bool keeps_kernels;    /* those that a driver compiles, in the cache's folder */
     const char *cache_dir; /* NULL is the default */
 };
 
@@ -50,14 +50,14 @@ enum slot_kind { SLOT_PAGE, SLOT_STATE };
 
 /* What lowering and the engine's policies may know of a device. They never ask for its name. */
 struct capabilities {
-    bool host_memory;    /* pages and states are in the host's own memory */
-    bool ops_on_outputs; /* any op that takes each row alone can run on the outputs' rows only */
-    bool quick_grids;    /* it looks up a compact form's grid (compact.h) in registers, not in memory */
-    bool sees_ahead;     /* it heeds a row's `ahead` */
-    bool cpu_products;   /* it multiplies coded weights with the CPU's arithmetic, so they may live on either */
-    bool unified;        /* a GPU whose memory is the host's */
+    bool host_memory;       /* pages and states are in the host's own memory */
+    bool ops_on_outputs;    /* any op that takes each row alone can run on the outputs' rows only */
+    bool quick_grids;       /* it looks up a compact form's grid (compact.h) in registers, not in memory */
+    bool sees_ahead;        /* it heeds a row's `ahead` */
+    bool cpu_products;      /* it multiplies coded weights with the CPU's arithmetic, so they may live on either */
+    bool unified;           /* a GPU whose memory is the host's */
     bool reads_main_memory; /* it keeps offloaded weights itself, and its kernels read them over the bus */
-    int step_rows;       /* that make a step efficient */
+    int step_rows;          /* that make a step efficient */
 };
 
 enum program_id {

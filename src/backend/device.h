@@ -22,7 +22,8 @@ struct transfer {
     size_t padding; /* bytes after each run that a GPU sets to zero */
 };
 
-/* After its scratch, a device's block has the slots of each kind in turn. No copy or kernel reads from one into the next. */
+/* After its scratch, a device's block has the slots of each kind in turn. No copy or kernel reads from one into the
+ * next. */
 enum slot_region_kind { REGION_PAGES, REGION_STATES, REGION_LOG, SLOT_REGIONS };
 
 struct slot_region {

@@ -131,9 +131,19 @@ static bool add_cards(struct device *main, const struct graph *graph, const stru
     return true;
 }
 
+/* Vulkan's kernels read no compact form, FP8's included, and placement must count what they do read. */
+static void drop_compact_forms(const struct graph *graph)
+{
+    for (int i = 0; i < graph->weights_count; i++)
+        for (int part = 0; part < graph->weights[i]->count; part++)
+            graph->weights[i]->matrices[part].compact = NULL;
+}
+
 struct device *device_fit(struct device *device, const struct graph *graph, const struct backend_options *options,
                           struct placement_limits *limits, struct error *err)
 {
+    if (!strcmp(device->name, "vulkan"))
+        drop_compact_forms(graph);
     limits->gpu_bytes[MAIN_DEVICE] = room_of(device);
     bool splits = !strcmp(device->name, "cuda") && (options->cards.count > 1 || !placement_fits(graph, *limits));
     struct backend_options own = *options;

@@ -8,8 +8,9 @@ struct device *device_open(const struct backend_options *options, struct error *
 /* Closes its next cards too. */
 void device_close(struct device *device);
 
-/* Fills in what `limits` says of the devices. If a GPU cannot hold the graph alone, it is joined by as many other cards
- * as that takes, and unless the options name kernels it is opened again with the integer ones. On failure it is closed.
+/* Fills in what `limits` says of the devices. If a CUDA GPU cannot hold the graph alone, it is joined by as many other
+ * cards as that takes, and unless the options name kernels it is opened again with the integer ones. On failure it is
+ * closed.
  */
 struct device *device_fit(struct device *device, const struct graph *graph, const struct backend_options *options,
                           struct placement_limits *limits, struct error *err);

@@ -1,5 +1,6 @@
 """Each family on Vulkan, against what transformers gave. Without a GPU this runs on lavapipe, which is slow."""
 
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,9 @@ def test_logits_are_those_of_transformers(build, tmp_path, name):
             run_roton(build, folder, golden["tokens"], backend="vulkan")
         return
     logits = run_roton(build, folder, golden["tokens"], backend="vulkan").logits[golden["positions"]]
-    assert np.max(np.linalg.norm(logits - golden["logits"], axis=1) / np.linalg.norm(golden["logits"], axis=1)) < MAX_ERROR
+    assert (
+        np.max(np.linalg.norm(logits - golden["logits"], axis=1) / np.linalg.norm(golden["logits"], axis=1)) < MAX_ERROR
+    )
 
 
 @pytest.mark.parametrize("name", EMBEDDERS | RERANKERS)
@@ -33,6 +36,18 @@ def test_embeddings_are_those_of_transformers(roton, tmp_path, name):
     """Here an encoder's keys and values are float16 too, so the bound is the one that CUDA has."""
     folder, golden = embedders.write(name, tmp_path), np.load(GOLDEN / "embeddings.npz")[name]
     with Server(roton, folder, "--backend", "vulkan") as server:
-        assert abs(results(server, name) - golden).max() < (5e-3 if "qwen" in name.lower() else 2.5e-3) * abs(golden).max()
+        assert (
+            abs(results(server, name) - golden).max() < (5e-3 if "qwen" in name.lower() else 2.5e-3) * abs(golden).max()
+        )
         if name in EMBEDDERS:
             assert np.array_equal(embed(server, TEXTS[1:2]), embed(server, TEXTS[:3])[1:2])
+
+
+@pytest.mark.parametrize("layout", ["4_MIN_256", "6_ZERO_256", "8_ZERO_32"])
+def test_cooperative_matrices_give_the_cpus_bits(build, layout):
+    """Lavapipe 26 has them, and compiles each layout's kernel for a minute or more."""
+    command = [build / "tests/test_vulkan", f"products/LAYOUT_{layout}", "matrix"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if "cannot run the Vulkan kernels 'matrix'" in done.stdout + done.stderr:
+        pytest.skip("the driver, or the glslc and headers of this build, predate cooperative matrices")
+    assert done.returncode == 0 and "OK" in done.stdout, done.stdout + done.stderr

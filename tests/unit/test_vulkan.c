@@ -35,8 +35,8 @@ static struct device *open_vulkan(const char *path, int kv_bits, struct vulkan_o
 {
     struct error err;
     limits.allows_software = limits.validates = !on_gpu;
-    struct device *device =
-        vulkan_open(&(struct backend_options){.kernels = path, .threads = SIZE(1, 0), .kv_bits = kv_bits}, &limits, &err);
+    struct device *device = vulkan_open(
+        &(struct backend_options){.kernels = path, .threads = SIZE(1, 0), .kv_bits = kv_bits}, &limits, &err);
     require(device, &err);
     return device;
 }
@@ -75,7 +75,8 @@ static struct backend *load_head(struct device *device, struct matrix_source tab
                                      .sample.vocabulary = head.rows});
     struct error err;
     struct backend *backend = runtime_open(device, &graph, &(struct backend_options){0}, &err);
-    require(backend && backend->ops->reserve(backend, &(struct memory_plan){rows, 1, rows, .context = rows}, &err), &err);
+    require(backend && backend->ops->reserve(backend, &(struct memory_plan){rows, 1, rows, .context = rows}, &err),
+            &err);
     return backend;
 }
 
@@ -141,7 +142,8 @@ static void expect_products(float *results, const struct matrix_source *head, in
     struct matrix_row row = matrix_row_new(head->columns);
     for (int output = 0; output < head->rows; output++) {
         head->read_row(head, output, &row);
-        for (float *own = results; own < results + count * (head->rows + head->columns); own += head->rows + head->columns)
+        for (float *own = results; own < results + count * (head->rows + head->columns);
+             own += head->rows + head->columns)
             own[output] = coded_product(&row, layouts[head->layout], own + head->rows, head->columns, fused);
     }
     matrix_row_free(&row);
@@ -169,7 +171,8 @@ static int check_layout(enum layout_id layout, const char *path, const int *row_
     for (int i = 0; i < count; i++) {
         float *got = multiply_rows(gpu, &head, row_counts[i]);
         if (memcmp((void *)got, (void *)want, (size_t)row_counts[i] * row_bytes) != 0)
-            failures++, print_message("%s on %s: other bits in %d rows\n", layouts[layout].name, gpu->description, row_counts[i]);
+            failures++, print_message("%s on %s: other bits in %d rows\n", layouts[layout].name, gpu->description,
+                                      row_counts[i]);
         free(got);
     }
     gpu->ops->close(gpu);
@@ -178,15 +181,17 @@ static int check_layout(enum layout_id layout, const char *path, const int *row_
     return failures;
 }
 
-/* A software driver takes seconds to compile each kernel. So there most layouts meet only the best path, in one shape. */
+/* A software driver takes seconds to compile each kernel. So there most layouts meet only the best path, in one shape.
+ */
 static void products_have_the_cpus_bits(void **state)
 {
     enum layout_id layout = (enum layout_id)((const struct layout *)*state - layouts);
+    bool is_long = asked_path || layout == LAYOUT_4_MIN_256 || layout == LAYOUT_2_ZERO_64;
     int failures = 0;
     for (int path = 0; on_gpu && path < path_count; path++)
         failures += check_layout(layout, paths[path], (const int[]){1, 2, 3, 13, 40, 140}, 6);
     if (!on_gpu)
-        failures += check_layout(layout, asked_path, (const int[]){layout % 5 == 2 || asked_path ? 35 : 1}, 1);
+        failures += check_layout(layout, asked_path, (const int[]){is_long ? 35 : 1}, 1);
     if (!on_gpu && layout == LAYOUT_4_MIN_256)
         failures += check_layout(layout, paths[0], (const int[]){2}, 1);
     assert_int_equal(failures, 0);
@@ -194,7 +199,7 @@ static void products_have_the_cpus_bits(void **state)
 
 enum { SAMPLED_ROWS = 64, MOST_SAMPLED = 250001 };
 
-static void read_identity_row(const struct matrix_source *source, int row, struct matrix_row *out)
+static void read_exact_row(const struct matrix_source *source, int row, struct matrix_row *out)
 {
     (void)source;
     float *values = (float *)out->codes;
@@ -218,14 +223,15 @@ static void sample_rows(struct device *device, int vocabulary, struct step_outpu
     struct step_row rows[SAMPLED_ROWS];
     for (int i = 0; i < SAMPLED_ROWS; i++) {
         rows[i] = (struct step_row){0, ROW_PROMPT, NO_STATE, .embedding = inputs[i % 5 % 4]};
-        struct sample_request request = {rules[i % 8], .logprobs = i % 3 != 0, .top_logprobs = i % 3 == 1 ? 1 + i % 20 : 0};
+        struct sample_request request = {rules[i % 8], .logprobs = i % 3 != 0,
+                                         .top_logprobs = i % 3 == 1 ? 1 + i % 20 : 0};
         request.sampling.seed = sample_mix((uint64_t)i);
         if (i / 8 % 2)
             request.edits = edits, request.edit_count = vocabulary / 3;
         request.allowed = i / 16 % 2 ? masks[i > 60] : NULL;
         outputs[i] = (struct step_output){i, .sample = request};
     }
-    struct matrix_source head = {vocabulary, 4, LAYOUT_F32, .read_row = read_identity_row};
+    struct matrix_source head = {vocabulary, 4, LAYOUT_F32, .read_row = read_exact_row};
     struct backend *backend = load_head(device, random_matrix(1, 4, LAYOUT_F32, 1), head, SAMPLED_ROWS);
     run_head(backend, rows, outputs, SAMPLED_ROWS);
     backend->ops->close(backend);
@@ -323,9 +329,11 @@ static int check_model(const struct model_case *c, int length)
         free(arithmetic);
     }
     for (int seed = 0; seed < SIZE(1, 3); seed++)
-        failures += differs(run_randomly(gpu, &workload, 10 * strlen(c->name) + (uint64_t)seed), want, c->name, "at random");
+        failures +=
+            differs(run_randomly(gpu, &workload, 10 * strlen(c->name) + (uint64_t)seed), want, c->name, "at random");
     if (on_gpu)
-        failures += differs(run_in_cuts(gpu, &workload, (const int[]){1, 2, 3, 8, 9, 17, 33, 65, 250, 0}), want, c->name, "in cuts");
+        failures += differs(run_in_cuts(gpu, &workload, (const int[]){1, 2, 3, 8, 9, 17, 33, 65, 250, 0}), want,
+                            c->name, "in cuts");
     gpu->close(gpu);
     outcome_free(want);
     return failures;
@@ -343,7 +351,8 @@ static void attention_agrees(void **state)
 {
     (void)state;
     const struct model_case cases[] = {
-        {"gated-256", HALVES, .shape = {"a", LAYOUT_F16, LAYOUT_F16, 100, 64, 0, SIZE(3, 12), SIZE(1, 2), 256, .images = true}},
+        {"gated-256", HALVES,
+         .shape = {"a", LAYOUT_F16, LAYOUT_F16, 100, 64, 0, SIZE(3, 12), SIZE(1, 2), 256, .images = true}},
         {"kv8-80", BYTES,
          .shape = {"a", LAYOUT_F16, LAYOUT_F16, 100, 64, 0, 4, 2, 80, .plain_attention = true, .kv_bits = 8}},
         {"gpt-oss", HALVES,
@@ -359,7 +368,8 @@ static void attention_agrees(void **state)
 static void deep_attention_agrees(void **state)
 {
     (void)state;
-    const struct model_case deep = {"deep", HALVES, .shape = {"a", LAYOUT_F16, LAYOUT_F16, 100, 64, 0, 1, 1, 8, .plain_attention = true}};
+    const struct model_case deep = {
+        "deep", HALVES, .shape = {"a", LAYOUT_F16, LAYOUT_F16, 100, 64, 0, 1, 1, 8, .plain_attention = true}};
     if (!on_gpu)
         skip(); /* it takes minutes */
     check_models(&deep, 1, 9000);
@@ -422,19 +432,29 @@ static void a_coded_hybrid_agrees(void **state)
 static void see_image(struct device *device, float logits[][100])
 {
     enum { ROWS = 90, IMAGE = 50, IMAGE_END = 80 };
-    const struct random_shape shape = {"w", LAYOUT_F16, LAYOUT_F16, 100, 64, .window = 20, .window_heads = 2, .window_kv_heads = 1, .window_head_size = 64};
+    const struct random_shape shape = {"w",
+                                       LAYOUT_F16,
+                                       LAYOUT_F16,
+                                       100,
+                                       64,
+                                       .window = 20,
+                                       .window_heads = 2,
+                                       .window_kv_heads = 1,
+                                       .window_head_size = 64};
     struct test_model *model = load(device, &shape);
     struct step_row rows[ROWS];
     struct step_output outputs[ROWS];
     for (int i = 0; i < ROWS; i++) {
-        rows[i] = (struct step_row){i, ROW_PROMPT, NO_STATE, .ahead = i >= IMAGE && i < IMAGE_END ? IMAGE_END - 1 - i : 0};
+        rows[i] =
+            (struct step_row){i, ROW_PROMPT, NO_STATE, .ahead = i >= IMAGE && i < IMAGE_END ? IMAGE_END - 1 - i : 0};
         outputs[i] = (struct step_output){i, .logits = logits[i]};
     }
     struct step_span span = {.row_count = ROWS, .state_in = NO_STATE, .state_out = 0};
     struct memory_plan plan = {ROWS, 1, ROWS, .context = ROWS, .states = 1};
     struct error err;
     require(model->backend->ops->reserve(model->backend, &plan, &err) &&
-                model->run(model, &(struct step){rows, &span, outputs, ROWS, 1, ROWS}, false, &err), &err);
+                model->run(model, &(struct step){rows, &span, outputs, ROWS, 1, ROWS}, false, &err),
+            &err);
     model->close(model);
 }
 
@@ -448,7 +468,8 @@ static void rows_see_ahead(void **state)
         assert_true(relative_error(got[i], want[i], COUNT_OF(*want)) < HALVES);
 }
 
-static const struct random_shape small_hybrid = {"ddda", LAYOUT_F16, LAYOUT_F16, 100, 64, 0, 1, 1, 64, .key_heads = 1, .value_heads = 2};
+static const struct random_shape small_hybrid = {"ddda", LAYOUT_F16,     LAYOUT_F16,      100, 64, 0, 1, 1,
+                                                 64,     .key_heads = 1, .value_heads = 2};
 
 /* The plan has 9 states of 402 KiB and 300 log rows, so each kind takes several allocations. */
 static void small_allocations_change_no_bit(void **state)
@@ -483,9 +504,11 @@ static void what_does_not_fit_is_refused(void **state)
     const char *reasons[] = {"needs --kv 16 or --kv 8", "multiples of 4", "4 convolution taps", "no kernel for the op"};
     for (size_t i = 0; i < COUNT_OF(shapes); i++)
         assert_refused(shapes[i], (struct vulkan_options){0}, reasons[i]);
-    assert_refused(small_hybrid, (struct vulkan_options){.allocation_bytes = 60 << 10}, "one of this GPU's allocations");
+    assert_refused(small_hybrid, (struct vulkan_options){.allocation_bytes = 60 << 10},
+                   "one of this GPU's allocations");
 
-    struct test_model *gpu = load(open_vulkan(NULL, 0, (struct vulkan_options){.allocation_bytes = 1 << 20}), &small_hybrid);
+    struct test_model *gpu =
+        load(open_vulkan(NULL, 0, (struct vulkan_options){.allocation_bytes = 1 << 20}), &small_hybrid);
     struct error err;
     assert_false(gpu->backend->ops->reserve(gpu->backend, &(struct memory_plan){512, 1, 1, 512, 8, 1, 0}, &err));
     assert_non_null(strstr(err.message, "makes none over 1024 KiB"));
@@ -495,7 +518,8 @@ static void what_does_not_fit_is_refused(void **state)
 
 static PFN_vkWaitForFences true_wait;
 
-static VKAPI_ATTR VkResult VKAPI_CALL lose_device(VkDevice device, uint32_t count, const VkFence *fences, VkBool32 all, uint64_t timeout)
+static VKAPI_ATTR VkResult VKAPI_CALL lose_device(VkDevice device, uint32_t count, const VkFence *fences, VkBool32 all,
+                                                  uint64_t timeout)
 {
     true_wait(device, count, fences, all, timeout);
     return VK_ERROR_DEVICE_LOST;

@@ -21,7 +21,8 @@ bool commands_open(struct commands *commands, struct memory *memory, struct erro
     driver_note(vk, vk->CreateFence(vk->device, &fence, NULL, &commands->copied));
     commands->copies = commands_new(commands);
     return driver_check(vk, "starting", err) &&
-           memory_allocate(memory, &commands->staging, MIN(STAGING_BYTES, memory->allocation_bytes), true, "copies", err);
+           memory_allocate(memory, &commands->staging, MIN(STAGING_BYTES, memory->allocation_bytes), true, "copies",
+                           err);
 }
 
 void commands_close(struct commands *commands, struct memory *memory)

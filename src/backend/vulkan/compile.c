@@ -106,7 +106,8 @@ void vulkan_plan_scratch(struct device *device, const struct memory_plan *plan, 
             continue;
         if (op->kind == OP_ROUTE) {
             carve_routing(v, op->out, plan, &measure);
-            scratch_for_value(scratch, op->out, (struct scratch_buffer){&v->values[op->out].floats, measure.used, FLOATS});
+            scratch_for_value(scratch, op->out,
+                              (struct scratch_buffer){&v->values[op->out].floats, measure.used, FLOATS});
         } else if (vulkan_ops[op->kind]->carve) {
             vulkan_ops[op->kind]->carve(v, op, plan, &measure);
             scratch_for_op(scratch, op, (struct scratch_buffer){&op->workspace, measure.used, FLOATS});

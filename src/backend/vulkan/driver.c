@@ -126,7 +126,8 @@ static bool find_queue(const struct driver *driver, struct adapter *adapter)
     driver->GetPhysicalDeviceQueueFamilyProperties(adapter->handle, &count, families);
     bool found = false;
     for (uint32_t i = count; i-- > 0;)
-        if (families[i].queueFlags & VK_QUEUE_COMPUTE_BIT && (!found || !(families[i].queueFlags & VK_QUEUE_GRAPHICS_BIT)))
+        if (families[i].queueFlags & VK_QUEUE_COMPUTE_BIT &&
+            (!found || !(families[i].queueFlags & VK_QUEUE_GRAPHICS_BIT)))
             adapter->queue_family = i, found = true;
     return found;
 }
@@ -140,7 +141,8 @@ static bool is_byte_product(const VkCooperativeMatrixPropertiesKHR *shape)
            32 % shape->NSize == 0 && 32 % shape->KSize == 0;
 }
 
-static bool has_float_sums(const VkCooperativeMatrixPropertiesKHR *shapes, uint32_t count, const VkCooperativeMatrixPropertiesKHR *like)
+static bool has_float_sums(const VkCooperativeMatrixPropertiesKHR *shapes, uint32_t count,
+                           const VkCooperativeMatrixPropertiesKHR *like)
 {
     for (uint32_t i = 0; i < count; i++)
         if (shapes[i].CType == VK_COMPONENT_TYPE_FLOAT32_KHR && shapes[i].scope == like->scope &&
@@ -153,7 +155,8 @@ static void inspect_matrices(const struct driver *driver, struct adapter *adapte
 {
     VkPhysicalDeviceVulkan13Properties sizes = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES};
     driver->GetPhysicalDeviceProperties2(
-        adapter->handle, &(VkPhysicalDeviceProperties2){VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, .pNext = &sizes});
+        adapter->handle,
+        &(VkPhysicalDeviceProperties2){VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, .pNext = &sizes});
     VkPhysicalDeviceVulkan12Features recent = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
     driver->GetPhysicalDeviceFeatures2(
         adapter->handle, &(VkPhysicalDeviceFeatures2){VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, .pNext = &recent});
@@ -161,7 +164,8 @@ static void inspect_matrices(const struct driver *driver, struct adapter *adapte
     uint32_t count = COUNT_OF(shapes);
     for (uint32_t i = 0; i < count; i++)
         shapes[i] = (VkCooperativeMatrixPropertiesKHR){.sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR};
-    if (!recent.shaderInt8 || !recent.vulkanMemoryModelDeviceScope || !(sizes.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) ||
+    if (!recent.shaderInt8 || !recent.vulkanMemoryModelDeviceScope ||
+        !(sizes.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) ||
         FIND(driver, GetPhysicalDeviceCooperativeMatrixPropertiesKHR)(adapter->handle, &count, shapes) < 0)
         return;
     adapter->matrices.subgroup_size = MIN(MAX(32, sizes.minSubgroupSize), sizes.maxSubgroupSize);
@@ -186,7 +190,8 @@ static void inspect_extensions(const struct driver *driver, struct adapter *adap
     adapter->has_path[PATH_PLAIN] = true;
     adapter->has_path[PATH_DOT] = lists(extensions, count, VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME);
 #ifdef ROTON_VULKAN_MATRICES
-    if (adapter->properties.apiVersion >= VK_API_VERSION_1_3 && lists(extensions, count, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME))
+    if (adapter->properties.apiVersion >= VK_API_VERSION_1_3 &&
+        lists(extensions, count, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME))
         inspect_matrices(driver, adapter);
 #endif
     free(extensions);
@@ -217,15 +222,15 @@ static struct adapter inspect(const struct driver *driver, VkPhysicalDevice hand
     driver->GetPhysicalDeviceFeatures2(handle, &features);
     const VkPhysicalDeviceLimits *limits = &adapter.properties.limits;
     bool shuffles = more.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT && more.subgroupSize >= TEAM;
-    adapter.lack = !find_queue(driver, &adapter)                          ? "a compute queue"
-                   : !recent.bufferDeviceAddress                          ? "buffer device addresses"
-                   : !features.features.shaderInt64                       ? "64-bit integers in shaders"
-                   : !shuffles                                            ? "shuffles in subgroups of at least 8"
-                   : limits->maxComputeSharedMemorySize < SHARED_BYTES    ? "32 KiB of shared memory"
-                   : limits->maxComputeWorkGroupSize[0] < ROW_THREADS ||
-                           limits->maxComputeWorkGroupInvocations < ROW_THREADS
-                       ? "workgroups of 256"
-                       : NULL;
+    adapter.lack =
+        !find_queue(driver, &adapter)                       ? "a compute queue"
+        : !recent.bufferDeviceAddress                       ? "buffer device addresses"
+        : !features.features.shaderInt64                    ? "64-bit integers in shaders"
+        : !shuffles                                         ? "shuffles in subgroups of at least 8"
+        : limits->maxComputeSharedMemorySize < SHARED_BYTES ? "32 KiB of shared memory"
+        : limits->maxComputeWorkGroupSize[0] < ROW_THREADS || limits->maxComputeWorkGroupInvocations < ROW_THREADS
+            ? "workgroups of 256"
+            : NULL;
     return adapter;
 }
 
@@ -283,11 +288,12 @@ bool driver_start(struct driver *driver, enum product_path path, struct error *e
 #ifdef ROTON_VULKAN_MATRICES
     VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrices = {
         VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR, .cooperativeMatrix = VK_TRUE};
-    VkPhysicalDeviceSubgroupSizeControlFeatures sizes = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES,
-                                                         &matrices, VK_TRUE, VK_TRUE};
+    VkPhysicalDeviceSubgroupSizeControlFeatures sizes = {
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES, &matrices, VK_TRUE, VK_TRUE};
     if (path == PATH_MATRIX) {
         extensions[count++] = VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME;
-        dots.pNext = &sizes, recent.shaderInt8 = recent.vulkanMemoryModel = recent.vulkanMemoryModelDeviceScope = VK_TRUE;
+        dots.pNext = &sizes,
+        recent.shaderInt8 = recent.vulkanMemoryModel = recent.vulkanMemoryModelDeviceScope = VK_TRUE;
     }
 #endif
     VkDeviceCreateInfo info = {

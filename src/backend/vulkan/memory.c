@@ -60,7 +60,8 @@ static int memory_type(const struct memory *memory, uint32_t allowed, bool on_ho
     int found = -1;
     for (int i = 0; i < (int)heaps.properties.memoryTypeCount; i++) {
         VkMemoryType type = heaps.properties.memoryTypes[i];
-        if (!(allowed >> i & 1) || (on_host ? (type.propertyFlags & mappable) != mappable : type.heapIndex != heaps.own))
+        if (!(allowed >> i & 1) ||
+            (on_host ? (type.propertyFlags & mappable) != mappable : type.heapIndex != heaps.own))
             continue;
         if (!on_host || type.propertyFlags & VK_MEMORY_PROPERTY_HOST_CACHED_BIT)
             return i;
@@ -103,7 +104,8 @@ bool memory_allocate(struct memory *memory, struct allocation *allocation, size_
     if (bytes > memory->allocation_bytes)
         return failure(err, "%s would take one allocation of %zu KiB, and this GPU makes none over %zu KiB", purpose,
                        DIVIDE_UP(bytes, 1 << 10), memory->allocation_bytes >> 10);
-    if ((on_host || memory->used + bytes <= memory->limit) && create(memory, allocation, bytes, on_host) == VK_SUCCESS) {
+    if ((on_host || memory->used + bytes <= memory->limit) &&
+        create(memory, allocation, bytes, on_host) == VK_SUCCESS) {
         allocation->bytes = bytes;
         memory->used += on_host ? 0 : bytes;
         return true;
@@ -169,8 +171,9 @@ uint8_t *memory_new_block(struct memory *memory, size_t bytes, const struct slot
 {
     bool backed = back_region(memory, memory->regions, 0, slots->start, slots->start, "a step's scratch", err);
     for (int i = 0; backed && i < SLOT_REGIONS; i++)
-        backed = back_region(memory, &memory->regions[1 + i], slots[i].start,
-                             i + 1 < SLOT_REGIONS ? slots[i + 1].start : bytes, slots[i].slot_bytes, "the context", err);
+        backed =
+            back_region(memory, &memory->regions[1 + i], slots[i].start,
+                        i + 1 < SLOT_REGIONS ? slots[i + 1].start : bytes, slots[i].slot_bytes, "the context", err);
     if (!backed)
         memory_release_block(memory);
     return backed ? (uint8_t *)block_base : NULL;

@@ -1,7 +1,8 @@
 /* A device's memory: allocations, the weights, and the block that the runtime lays out.
  *
  * The runtime wants one range of addresses, and a driver may make no allocation over 1 GiB. So the block has made-up
- * addresses, and is backed by pieces that are cut between slots. The host translates, and kernels get true addresses. */
+ * addresses, and is backed by pieces that are cut between slots. The host translates, and kernels get true addresses.
+ */
 #pragma once
 
 #include "backend/vulkan/driver.h"

@@ -84,7 +84,8 @@ static void compile_task(void *context, int task, int thread)
 static struct hash wanted_key(const struct pipelines *pipelines)
 {
     const VkPhysicalDeviceProperties *device = &pipelines->driver->adapter.properties;
-    struct hash key = hash_chain((struct hash){device->vendorID, device->deviceID}, device->pipelineCacheUUID, VK_UUID_SIZE);
+    struct hash key =
+        hash_chain((struct hash){device->vendorID, device->deviceID}, device->pipelineCacheUUID, VK_UUID_SIZE);
     for (size_t i = pipelines->compiled; i < pipelines->count; i++) {
         const struct kernel *kernel = &pipelines->list[i].kernel;
         key = hash_chain(hash_chain(key, kernel->shader->words, kernel->shader->bytes), kernel->constants,

@@ -4,7 +4,8 @@
 #include "backend/vulkan/driver.h"
 #include "backend/vulkan/shaders/interface.h"
 
-enum { MAX_ARGUMENT_BYTES = 128 };
+/* What every device allows. */
+enum { MAX_ARGUMENT_BYTES = 128, MAX_GRID = 65535 };
 
 /* SPIR-V, which the build embeds from shaders/NAME.comp. */
 struct shader {

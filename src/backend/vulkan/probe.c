@@ -46,14 +46,17 @@ static void fill_trial(uint32_t *words, size_t count, size_t record_words)
     for (size_t i = 0; i < count; i++) {
         size_t place = i < record_words ? i % (RUN_RECORD_BYTES / 4) : 0;
         uint32_t word = (uint32_t)sample_mix(i + 1) & 0xbfffbfff;
-        words[i] = place < RUN / 4 ? word : place < RUN / 4 + 2 ? word % 4000 - 2000 : 0x3f800000 + (uint32_t)(i / (run_record_bytes(TRIAL_COLUMNS) / 4));
+        words[i] = place < RUN / 4       ? word
+                   : place < RUN / 4 + 2 ? word % 4000 - 2000
+                                         : 0x3f800000 + (uint32_t)(i / (run_record_bytes(TRIAL_COLUMNS) / 4));
     }
 }
 
 bool vulkan_probe_matrices(struct vulkan *v, bool *agree, struct error *err)
 {
-    struct kernel tiled = {&shader_product_tiled_dot,
-                           {[THREADS] = TEAM * TILED_PANELS * TILED_TILES, [THREAD_ROWS] = TILE_ROWS, [UNROLL] = 1, [SLICES] = 1}};
+    struct kernel tiled = {
+        &shader_product_tiled_dot,
+        {[THREADS] = TEAM * TILED_PANELS * TILED_TILES, [THREAD_ROWS] = TILE_ROWS, [UNROLL] = 1, [SLICES] = 1}};
     kernel_set_layout(&tiled, LAYOUT_4_MIN_256);
     struct kernel matrices = tiled;
     kernel_use_matrices(&matrices, &v->driver.adapter, TRIAL_ROWS);

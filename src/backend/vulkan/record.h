@@ -22,7 +22,8 @@ struct vulkan_op {
 };
 
 extern const struct vulkan_op vulkan_product, vulkan_route, vulkan_sample, vulkan_attend, vulkan_scan, vulkan_embed,
-    vulkan_norm, vulkan_copy, vulkan_elements, vulkan_token_shift, vulkan_short_conv, vulkan_layer_norm, vulkan_positions, vulkan_span_attend, vulkan_pool;
+    vulkan_norm, vulkan_copy, vulkan_elements, vulkan_token_shift, vulkan_short_conv, vulkan_layer_norm,
+    vulkan_positions, vulkan_span_attend, vulkan_pool;
 
 /* NULL where there is none. */
 extern const struct vulkan_op *const vulkan_ops[OP_KINDS];
@@ -31,7 +32,8 @@ void record_program(struct vulkan *v, struct shape shape, struct recording *reco
 
 /* Launches between two barriers may run at once. There is one after each op. */
 #define record_launch(r, kernel, args, ...) record_dispatch(r, kernel, &(args), sizeof(args), (int[3]){__VA_ARGS__})
-void record_dispatch(struct recorder *r, const struct kernel *kernel, const void *args, size_t bytes, const int grid[3]);
+void record_dispatch(struct recorder *r, const struct kernel *kernel, const void *args, size_t bytes,
+                     const int grid[3]);
 void record_barrier(struct recorder *r);
 /* Call it before launching so many multiply-adds of bytes. Floats count four times. It may start a new part. */
 void record_work(struct recorder *r, double work);

@@ -22,8 +22,10 @@ static struct attend_args carve_attention(const struct vulkan *v, const struct o
 {
     size_t rows = op->out ? (size_t)rows_at_most(v, op->in, plan) : 0, heads = (size_t)op->attend.heads;
     size_t partials = MAX(rows, MIN(rows, MAX_SPLIT_ROWS) * MAX_SPLITS);
-    struct attend_args args = {.queries = carve_address(carver, rows * heads * (size_t)op->pool->head_size, sizeof(float))};
-    args.partials = carve_address(carver, partials * heads * (size_t)(PARTIAL_HEADER + value_size(op->pool)), sizeof(float));
+    struct attend_args args = {.queries =
+                                   carve_address(carver, rows * heads * (size_t)op->pool->head_size, sizeof(float))};
+    args.partials =
+        carve_address(carver, partials * heads * (size_t)(PARTIAL_HEADER + value_size(op->pool)), sizeof(float));
     return args;
 }
 
@@ -85,7 +87,8 @@ static void attend_rows(struct recorder *r, const struct op *op, struct attend_a
     struct kernel kernel = kernel_for(r, op, &shader_attend, mode);
     int rows = r->shape.rows, group = op->attend.heads / op->pool->kv_heads, pages = r->shape.pages;
     if (op->pool->window)
-        pages = MIN(pages, DIVIDE_UP(op->pool->window, PAGE_TOKENS) + 1 + op->attend.whole_span * DIVIDE_UP(rows, PAGE_TOKENS));
+        pages = MIN(pages, DIVIDE_UP(op->pool->window, PAGE_TOKENS) + 1 +
+                               op->attend.whole_span * DIVIDE_UP(rows, PAGE_TOKENS));
     args.tile_rows = mode == ATTEND_WHOLE ? PROMPT_TILE_ROWS : rows == 1 ? 1 : 8;
     kernel.constants[THREADS] = ROW_THREADS;
     kernel.constants[QUERIES] = op->pool->head_size > 256 || args.tile_rows * group <= 8 ? 8 : 16;
@@ -104,8 +107,9 @@ static void record(struct recorder *r, const struct op *op)
 {
     struct carver carver = workspace_carver(r->v, op);
     struct attend_args args = carve_attention(r->v, op, &r->v->device.plan, &carver);
-    args.keys = (struct paged_keys){r->tables.rows, op->pool->kind == POOL_WINDOW_KV, op->pool->base ? pool_offset(r->v, op->pool) : 0,
-                                    op->pool->window, op->attend.whole_span};
+    args.keys =
+        (struct paged_keys){r->tables.rows, op->pool->kind == POOL_WINDOW_KV,
+                            op->pool->base ? pool_offset(r->v, op->pool) : 0, op->pool->window, op->attend.whole_span};
     place_heads(r, op, &args);
     if (!op->out)
         return;
@@ -127,9 +131,14 @@ static struct op as_paged(const struct op *op, struct state_pool *pool)
 {
     const struct span_attend_op *own = &op->span_attend;
     *pool = (struct state_pool){POOL_KV, own->heads, .head_size = own->head_size};
-    return (struct op){op->kind, op->name, .in = op->in, .out = op->out, .pool = pool,
-                       .attend = {own->heads, own->query, own->key, own->value, .scale = own->scale, own->rope, .whole_span = true},
-                       .workspace = op->workspace};
+    return (struct op){
+        op->kind,
+        op->name,
+        .in = op->in,
+        .out = op->out,
+        .pool = pool,
+        .attend = {own->heads, own->query, own->key, own->value, .scale = own->scale, own->rope, .whole_span = true},
+        .workspace = op->workspace};
 }
 
 size_t span_page_bytes(const struct op *op)
@@ -137,7 +146,8 @@ size_t span_page_bytes(const struct op *op)
     return (size_t)op->span_attend.heads * (size_t)op->span_attend.head_size * 2 * PAGE_TOKENS * sizeof(uint16_t);
 }
 
-static void measure_span(const struct vulkan *v, const struct op *op, const struct memory_plan *plan, struct carver *carver)
+static void measure_span(const struct vulkan *v, const struct op *op, const struct memory_plan *plan,
+                         struct carver *carver)
 {
     struct state_pool pool;
     struct op paged = as_paged(op, &pool);

@@ -2,15 +2,15 @@
 #include "backend/vulkan/record.h"
 
 enum {
-    MOST_THREADS = 512, /* of a workgroup, where the device has so many */
-    FEW_BLOCKS = 2048, /* with no more in a product, a team for each would keep too few loads in flight */
-    FEW_WORKGROUPS = 200, /* likewise */
-    WAVE = 64,                 /* workgroups are multiples of the largest subgroup */
-    ROUND_TERMS = 192,         /* blocks times rows, whose terms fit in shared memory */
+    MOST_THREADS = 512,     /* of a workgroup, where the device has so many */
+    FEW_BLOCKS = 2048,      /* with no more in a product, a team for each would keep too few loads in flight */
+    FEW_WORKGROUPS = 200,   /* likewise */
+    WAVE = 64,              /* workgroups are multiples of the largest subgroup */
+    ROUND_TERMS = 192,      /* blocks times rows, whose terms fit in shared memory */
     SHORT_MATRIX_ROWS = 64, /* of a tile on cooperative matrices: for experts and short steps, */
     LONG_MATRIX_ROWS = 128, /* and for long ones */
     LEAST_EXPERT_ROWS = 12, /* on average, for cooperative matrices to pay */
-    MAX_FEW_ROWS = 32,         /* up to which no dense product is tiled */
+    MAX_FEW_ROWS = 32,      /* up to which no dense product is tiled */
 };
 
 static const struct loaded_weights *loaded_of(const struct op *op)
@@ -41,7 +41,8 @@ struct routing_lists carve_routing(const struct vulkan *v, int value, const stru
     struct routing_lists lists = {.choices = carve_address(carver, (size_t)pairs, sizeof(int32_t))};
     lists.weights = carve_address(carver, 2 * (size_t)pairs, sizeof(float));
     for (size_t i = 0; i < COUNT_OF(lists.tiles); i++)
-        lists.tiles[i] = carve_address(carver, (size_t)most_tiles(value_of(v, value), pairs, TILE_ROWS), 4 * sizeof(int32_t));
+        lists.tiles[i] =
+            carve_address(carver, (size_t)most_tiles(value_of(v, value), pairs, TILE_ROWS), 4 * sizeof(int32_t));
     lists.order = carve_address(carver, (size_t)pairs, sizeof(int32_t));
     return lists;
 }
@@ -144,13 +145,15 @@ static int unrolling(const struct recorder *r, struct layout coding, int columns
 }
 
 /* Shares the blocks out evenly over as few rounds as shared memory allows. */
-static void size_workgroup(const struct recorder *r, struct kernel *kernel, struct layout coding, const struct product_args *args)
+static void size_workgroup(const struct recorder *r, struct kernel *kernel, struct layout coding,
+                           const struct product_args *args)
 {
     int32_t *constants = kernel->constants;
     int blocks = DIVIDE_UP(args->columns, coding.block ? coding.block : FLOAT_BLOCK);
     int workgroups = args->tile_count * args->panel_count;
     bool is_short = constants[THREAD_ROWS] <= 2;
-    if (coding.block == 256 && ((double)workgroups * blocks <= FEW_BLOCKS || (is_short && workgroups < FEW_WORKGROUPS))) {
+    if (coding.block == 256 &&
+        ((double)workgroups * blocks <= FEW_BLOCKS || (is_short && workgroups < FEW_WORKGROUPS))) {
         constants[SLICES] = MIN(most_slices(r->v), is_short ? 4 : 2);
         constants[UNROLL] = MIN(constants[UNROLL], block_runs(coding) / constants[SLICES]);
     }
@@ -183,19 +186,22 @@ static int choose_tiles(const struct recorder *r, const struct op *op, struct ke
     return sorted ? TILE_ROWS : 1;
 }
 
-static bool suits_matrices(const struct recorder *r, const struct op *op, struct layout coding, const struct product_args *args)
+static bool suits_matrices(const struct recorder *r, const struct op *op, struct layout coding,
+                           const struct product_args *args)
 {
     return r->v->path == PATH_MATRIX && coding.block >= RUN && args->columns % MATRIX_CHUNK == 0 &&
            (!op->routing || args->rows >= LEAST_EXPERT_ROWS * op->weights->experts);
 }
 
-static void multiply_on_matrices(struct recorder *r, const struct op *op, struct kernel *kernel, struct product_args *args)
+static void multiply_on_matrices(struct recorder *r, const struct op *op, struct kernel *kernel,
+                                 struct product_args *args)
 {
     const struct adapter *adapter = &r->v->driver.adapter;
     int rows = op->routing || args->rows <= SHORT_MATRIX_ROWS ? SHORT_MATRIX_ROWS : LONG_MATRIX_ROWS;
     kernel_use_matrices(kernel, adapter, rows);
     args->tiles = op->routing ? routing_lists_of(r->v, op->routing).tiles[1] : 0;
-    args->tile_count = op->routing ? most_tiles(value_of(r->v, op->routing), args->rows, rows) : DIVIDE_UP(args->rows, rows);
+    args->tile_count =
+        op->routing ? most_tiles(value_of(r->v, op->routing), args->rows, rows) : DIVIDE_UP(args->rows, rows);
     record_launch(r, kernel, *args, args->tile_count, DIVIDE_UP(args->panel_count, MATRIX_PANELS), op->weights->heads);
 }
 
@@ -225,10 +231,12 @@ static void multiply(struct recorder *r, const struct op *op, int index, uint64_
     kernel_set_layout(&kernel, matrix->layout);
     int rows = kernel.constants[THREAD_ROWS] = choose_tiles(r, op, &kernel, &args);
     kernel.constants[UNROLL] = unrolling(r, coding, args.columns, rows);
-    record_work(r, (coding.block ? 1.0 : 4.0) * heads * args.tile_count * rows * args.panel_count * PANEL * args.columns);
+    record_work(r,
+                (coding.block ? 1.0 : 4.0) * heads * args.tile_count * rows * args.panel_count * PANEL * args.columns);
 
     bool dots = r->v->path >= PATH_DOT && coding.block;
-    double tiles = rows == TILE_ROWS && args.rows > MAX_FEW_ROWS ? (double)args.tile_count * args.panel_count * heads : 0;
+    double tiles =
+        rows == TILE_ROWS && args.rows > MAX_FEW_ROWS ? (double)args.tile_count * args.panel_count * heads : 0;
     if (2 * tiles >= r->v->options.tiled_from && suits_matrices(r, op, coding, &args)) {
         multiply_on_matrices(r, op, &kernel, &args);
         return;
@@ -236,8 +244,8 @@ static void multiply(struct recorder *r, const struct op *op, int index, uint64_
     if (tiles >= r->v->options.tiled_from) {
         kernel.shader = dots ? &shader_product_tiled_dot : &shader_product_tiled;
         kernel.constants[THREADS] = TEAM * TILED_PANELS * TILED_TILES;
-        record_launch(r, &kernel, args, DIVIDE_UP(args.tile_count, TILED_TILES), DIVIDE_UP(args.panel_count, TILED_PANELS),
-                      heads);
+        record_launch(r, &kernel, args, DIVIDE_UP(args.tile_count, TILED_TILES),
+                      DIVIDE_UP(args.panel_count, TILED_PANELS), heads);
         return;
     }
     kernel.shader = dots ? &shader_product_few_dot : &shader_product_few;
@@ -250,7 +258,8 @@ static void carry_columns(struct recorder *r, const struct op *op)
 {
     int heads = op->weights->heads, carried = op->product.carried;
     struct view in = view_of(r->v, op->in), out = view_of(r->v, op->out);
-    int together = in.stride == in.width && out.stride == out.width ? heads : 1;
+    bool is_dense = in.stride == in.width && out.stride == out.width;
+    int together = is_dense && rows_now(r, op->in) * heads <= MAX_GRID ? heads : 1;
     in.stride /= together, out.stride /= together;
     for (int end = 1; end <= heads / together; end++) {
         struct elements_args args = {.first = view_from(in, end * in.width / heads - carried, carried)};

@@ -52,7 +52,8 @@ static void record_positions(struct recorder *r, const struct op *op)
                                  .second = {vector_address(op->positions.table), width, width},
                                  .residual = view_of(r->v, op->residual),
                                  .rows = r->tables.rows};
-    record_emitter(r, ((struct kernel){&shader_elements, {[MODE] = ELEMENTS_POSITIONS}}), args, emission_of(r, op->out));
+    record_emitter(r, ((struct kernel){&shader_elements, {[MODE] = ELEMENTS_POSITIONS}}), args,
+                   emission_of(r, op->out));
 }
 
 const struct vulkan_op vulkan_positions = {.record = record_positions, .emits = true};
@@ -62,7 +63,8 @@ static void record_pool(struct recorder *r, const struct op *op)
     struct elements_args args = {
         .first = view_of(r->v, op->in), .rows = r->tables.rows, .outputs = r->tables.outputs, .count = op->averages};
     struct view results = {r->v->results.address + hidden_results_offset(r->v), args.first.width, args.first.width};
-    struct kernel kernel = {&shader_elements, {[MODE] = value_of(r->v, op->in)->outputs_only ? ELEMENTS_COPY : ELEMENTS_POOL}};
+    struct kernel kernel = {&shader_elements,
+                            {[MODE] = value_of(r->v, op->in)->outputs_only ? ELEMENTS_COPY : ELEMENTS_POOL}};
     if (r->shape.outputs)
         record_emitter(r, kernel, args, ((struct emission){{results, 0}, 0, r->shape.outputs}));
 }

@@ -10,7 +10,8 @@ void vulkan_forget_recordings(struct vulkan *v)
 {
     for (int i = 0; i < v->recording_count; i++) {
         const struct recording *recording = &v->recordings[i];
-        v->driver.FreeCommandBuffers(v->driver.device, v->commands.pool, (uint32_t)recording->part_count, recording->parts);
+        v->driver.FreeCommandBuffers(v->driver.device, v->commands.pool, (uint32_t)recording->part_count,
+                                     recording->parts);
         free(recording->parts);
     }
     free(v->recordings);
@@ -61,6 +62,12 @@ static size_t hidden_bytes(const struct vulkan *v, struct program program)
 
 bool vulkan_prepare_steps(struct vulkan *v, struct error *err)
 {
+    int most_rows = 0;
+    for (int value = NO_VALUE + 1; value < v->device.graph->value_count; value++)
+        most_rows = MAX(most_rows, rows_at_most(v, value, &v->device.plan));
+    if (most_rows + rounded_replays(v->device.plan.log_rows) > MAX_GRID)
+        return failure(err, "steps of %d rows are too long for the Vulkan back end; lower --context or --parallel",
+                       v->device.plan.max_rows);
     size_t widest = 0;
     for (int i = 0; i < v->program_count; i++) {
         ask_for_kernels(v, v->programs[i]);
@@ -99,7 +106,8 @@ bool vulkan_submit(struct device *device, struct error *err)
     const struct step *step = (v->running = v->next).step;
     struct shape shape = shape_of(step, v->running.program);
     commands_flush(&v->commands);
-    if (!driver_check(&v->driver, "starting a step", err) || !make_room_for_tables(v, tables_bytes(v, step, shape), err))
+    if (!driver_check(&v->driver, "starting a step", err) ||
+        !make_room_for_tables(v, tables_bytes(v, step, shape), err))
         return false;
     const struct recording *recording = recording_for(v, shape);
     VkBufferCopy copy = {.size = tables_write(v, step, shape)};

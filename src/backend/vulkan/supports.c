@@ -45,11 +45,14 @@ static const char *lack_in_scan(const struct scan_op *scan)
     return scan->taps != CONV_TAPS ? "4 convolution taps" : NULL;
 }
 
-/* A product's result is padded, and all other rows move four floats at a time. */
+/* Rows move four floats at a time. Only a product's result, and a copy of a whole row, may run on into the padding. */
 static bool has_ragged_rows(const struct vulkan *v, const struct op *op)
 {
+    if (op->kind == OP_COPY && value_of(v, op->in)->width == value_of(v, op->out)->width)
+        return false;
     int written = op->kind == OP_PRODUCT ? op->activated : op->out;
-    bool reads_whole = op->kind == OP_PRODUCT || op->kind == OP_SAMPLE || op->kind == OP_COPY || op->kind == OP_ADD_TO_STREAMS;
+    bool reads_whole =
+        op->kind == OP_PRODUCT || op->kind == OP_SAMPLE || op->kind == OP_COPY || op->kind == OP_ADD_TO_STREAMS;
     return value_of(v, written)->width % 4 || (reads_whole && value_of(v, op->in)->width % 4);
 }
 
@@ -65,7 +68,8 @@ static const char *lack_in(const struct vulkan *v, const struct op *op)
     case OP_ATTEND:
         return lack_in_attention(v, op);
     case OP_SPAN_ATTEND:
-        return op->span_attend.turns_halves ? "one rotation for a whole head" : lack_in_heads(op->span_attend.head_size);
+        return op->span_attend.turns_halves ? "one rotation for a whole head"
+                                            : lack_in_heads(op->span_attend.head_size);
     case OP_POSITIONS:
         return op->positions.side ? "positions along one axis" : NULL;
     case OP_SCAN:

@@ -13,7 +13,7 @@ struct writer {
     const struct vulkan *v;
     struct needs needs;
     struct carver carver; /* over the host's copy */
-    int span_pages; /* that are taken */
+    int span_pages;       /* that are taken */
     struct row_entry *rows;
     struct turn_entry *turns;
     struct span_entry *spans;
@@ -127,7 +127,8 @@ static uint64_t on_device(const struct writer *w, const void *written)
 
 static uint64_t append(struct writer *w, const void *items, int count, size_t size)
 {
-    return items && count ? on_device(w, memcpy(carve(&w->carver, (size_t)count, size), items, (size_t)count * size)) : 0;
+    return items && count ? on_device(w, memcpy(carve(&w->carver, (size_t)count, size), items, (size_t)count * size))
+                          : 0;
 }
 
 static uint64_t write_pages(struct writer *w, const struct step_span *span, const struct state_pool *pool)
@@ -160,7 +161,8 @@ static void write_saves(struct writer *w, const struct step_span *span, const st
         for (size_t k = 0; k < COUNT_OF(slots); k++) {
             uint64_t state = slot_address(w->v, REGION_STATES, slots[k]);
             if (state)
-                saves[entry->save_count++] = (struct save_entry){state, .turn = entry->first_turn + entry->replayed + i};
+                saves[entry->save_count++] =
+                    (struct save_entry){state, .turn = entry->first_turn + entry->replayed + i};
         }
     }
     entry->saves = on_device(w, carve(&w->carver, (size_t)entry->save_count, sizeof *saves));
@@ -193,7 +195,8 @@ static void write_span(struct writer *w, const struct step *step, int index, int
         *turn = (struct turn_entry){recorded < 0 ? 0 : slot_address(w->v, REGION_LOG, span->record + recorded),
                                     first_row + i, index};
         row.embedding = append(w, own->embedding, w->needs.embedding, sizeof(float));
-        row.token = own->token, row.ahead = own->ahead, row.position = span->position + i, row.turn = (int)(turn - w->turns);
+        row.token = own->token, row.ahead = own->ahead, row.position = span->position + i,
+        row.turn = (int)(turn - w->turns);
         row.before = i, row.left = span->row_count - i, row.token_type = span_token_type(span, row.position);
         for (int stream = 0; stream < ROPE_STREAMS; stream++)
             row.rope[stream] = span_rope_position(span, row.position, stream);

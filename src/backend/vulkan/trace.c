@@ -22,7 +22,8 @@ void trace_mark(struct vulkan *v, VkCommandBuffer buffer, const char *op, const 
     if (trace->count == MAX_MARKS)
         return;
     trace->marks[trace->count++] = (struct mark){op, .shader = shader};
-    v->driver.CmdWriteTimestamp(buffer, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, trace->timestamps, (uint32_t)trace->count);
+    v->driver.CmdWriteTimestamp(buffer, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, trace->timestamps,
+                                (uint32_t)trace->count);
 }
 
 struct trace *trace_stop(struct device *device)
@@ -34,7 +35,8 @@ struct trace *trace_stop(struct device *device)
     driver_note(vk, vk->GetQueryPoolResults(vk->device, trace->timestamps, 0, (uint32_t)trace->count + 1, sizeof ticks,
                                             ticks, sizeof *ticks, VK_QUERY_RESULT_64_BIT));
     for (int i = 0; i < trace->count; i++)
-        trace->marks[i].seconds = 1e-9 * vk->adapter.properties.limits.timestampPeriod * (double)(ticks[i + 1] - ticks[i]);
+        trace->marks[i].seconds =
+            1e-9 * vk->adapter.properties.limits.timestampPeriod * (double)(ticks[i + 1] - ticks[i]);
     vulkan_forget_recordings(v);
     vk->DestroyQueryPool(vk->device, trace->timestamps, NULL);
     v->trace = NULL;

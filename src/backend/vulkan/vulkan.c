@@ -158,7 +158,8 @@ static bool choose_path(struct vulkan *v, const char *name, struct error *err)
             v->path = path, found = true;
     }
     if (!found)
-        error_set(err, ERROR_INVALID, "this GPU cannot run the Vulkan kernels '%s'; choose from %s", name, choices.data);
+        error_set(err, ERROR_INVALID, "this GPU cannot run the Vulkan kernels '%s'; choose from %s", name,
+                  choices.data);
     buffer_free(&choices);
     return found;
 }
@@ -179,7 +180,8 @@ static bool start(struct vulkan *v, const struct backend_options *options, struc
 {
     struct driver *vk = &v->driver;
     if (options->cards.count > 1)
-        return failure_as(err, ERROR_INVALID, "the Vulkan back end uses one GPU, and --devices names %d", options->cards.count);
+        return failure_as(err, ERROR_INVALID, "the Vulkan back end uses one GPU, and --devices names %d",
+                          options->cards.count);
     if (!driver_choose(vk, options->cards.count ? options->cards.ordinals[0] : -1, &v->options, err) ||
         !choose_path(v, options->kernels, err))
         return false;
@@ -206,7 +208,9 @@ static bool start(struct vulkan *v, const struct backend_options *options, struc
 struct device *vulkan_open(const struct backend_options *options, const struct vulkan_options *own, struct error *err)
 {
     struct vulkan *v = xcalloc(1, sizeof *v);
-    v->device = (struct device){.ops = &operations, .name = "vulkan", .can = {.sees_ahead = true, .reads_main_memory = true, .step_rows = GPU_STEP_ROWS}};
+    v->device = (struct device){.ops = &operations,
+                                .name = "vulkan",
+                                .can = {.sees_ahead = true, .reads_main_memory = true, .step_rows = GPU_STEP_ROWS}};
     v->threads = options->threads, v->kv_bits = kv_bits_of(options);
     v->options = *own;
     v->options.cache_folder = own->cache_folder ? xstrdup(own->cache_folder) : NULL;

@@ -45,8 +45,8 @@ static bool upload_floats(struct vulkan *v, const float *values, size_t count, u
     return true;
 }
 
-static bool upload_matrix(struct vulkan *v, const struct weights *weights, const struct matrix_source *source, struct loaded_matrix *matrix,
-                          struct error *err)
+static bool upload_matrix(struct vulkan *v, const struct weights *weights, const struct matrix_source *source,
+                          struct loaded_matrix *matrix, struct error *err)
 {
     struct packing job = {*source, .stack = stack_of(weights)};
     job.source.compact = NULL; /* kernels read only the ordinary panels */
@@ -62,14 +62,16 @@ static bool upload_matrix(struct vulkan *v, const struct weights *weights, const
     job.biases = xcalloc(panels * PANEL, sizeof(float));
     for (int count; job.first < (int)panels; job.first += count) {
         count = (int)MIN(v->commands.staging.bytes / bytes, panels - (size_t)job.first);
-        job.staging = commands_stage(&v->commands, place_after(place, (size_t)job.first * bytes), (size_t)count * bytes);
+        job.staging =
+            commands_stage(&v->commands, place_after(place, (size_t)job.first * bytes), (size_t)count * bytes);
         pool_for(v->packers, count, pack_task, &job);
         int first_row = rows_before(&job, job.first);
         if (source->release_rows)
             source->release_rows(source, first_row, rows_before(&job, job.first + count) - first_row);
     }
-    bool uploaded = (!source->row_scales || upload_floats(v, job.row_scales, panels * PANEL, &matrix->row_scales, err)) &&
-                    (!source->bias || upload_floats(v, job.biases, panels * PANEL, &matrix->biases, err));
+    bool uploaded =
+        (!source->row_scales || upload_floats(v, job.row_scales, panels * PANEL, &matrix->row_scales, err)) &&
+        (!source->bias || upload_floats(v, job.biases, panels * PANEL, &matrix->biases, err));
     free(job.row_scales);
     free(job.biases);
     return uploaded;

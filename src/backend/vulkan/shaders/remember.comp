@@ -14,8 +14,10 @@ void main()
     if (column >= args.rows.width || span.save_count == 0)
         return;
     vec4 old[MAX_HISTORY]; // a save may replace the state that these come from
-    for (int i = 0; i < args.kept; i++)
-        old[i] = get_or_zeros(history_row(args, span, span.first_turn - args.kept + i), column);
+    for (int i = 0; i < args.kept; i++) {
+        uint64_t row = history_row(args, span, span.first_turn - args.kept + i);
+        old[i] = row != 0 ? OutVec4s(row).at[column / 4] : vec4(0);
+    }
     for (int s = 0; s < span.save_count; s++) {
         save_entry save = Saves(span.saves).at[s];
         for (int i = 0, turn = save.turn + 1 - args.kept; i < args.kept; i++, turn++)

@@ -215,6 +215,11 @@ void put_result(int place, int token, float logprob)
         OutWords2(plus(args.results, OUTPUT * RESULT_WORDS * 4)).at[place] = uvec2(token, floatBitsToUint(logprob));
 }
 
+float logprob_of(int token, float log_total)
+{
+    return token >= 0 && rank_key(value_of(token)) != rank_key(-INFINITY) ? value_of(token) - highest - log_total : -INFINITY;
+}
+
 void report_logprobs(output_entry request, int chosen)
 {
     read_from(false);
@@ -223,7 +228,7 @@ void report_logprobs(output_entry request, int chosen)
     for (int token = THREAD; token < VOCABULARY; token += THREADS)
         total += mass_of(value_of(token));
     float log_total = log_one_plus(float(workgroup_total(total) - (1ul << 40)) / WHOLE_MASS);
-    put_result(0, chosen, request.logprobs != 0 ? value_of(chosen) - highest - log_total : 0.0);
+    put_result(0, chosen, request.logprobs != 0 ? logprob_of(chosen, log_total) : 0.0);
     if (request.top_logprobs == 0)
         return;
     int count = gather_best(request.top_logprobs, rank_key(-INFINITY));
@@ -236,7 +241,7 @@ void report_logprobs(output_entry request, int chosen)
         }
         last = workgroup_best(best);
         int token = int(last.y);
-        put_result(place, max(token, 0), token >= 0 ? value_of(token) - highest - log_total : -INFINITY);
+        put_result(place, max(token, 0), logprob_of(token, log_total));
     }
 }
 
