@@ -31,6 +31,15 @@ def test_logits_are_those_of_transformers(build, tmp_path, name):
     )
 
 
+@pytest.mark.parametrize("name", sorted(MODELS.keys() - REFUSED))
+def test_roton_check_passes(roton, tmp_path, name):
+    if "GPU      none" in subprocess.check_output([roton, "doctor"], text=True):
+        pytest.skip("lavapipe is too slow for this")
+    command = [roton, "check", MODELS[name].write(tmp_path / name), "--quick", "--threads", "2", "--backend", "vulkan"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 @pytest.mark.parametrize("name", EMBEDDERS | RERANKERS)
 def test_embeddings_are_those_of_transformers(roton, tmp_path, name):
     """Here an encoder's keys and values are float16 too, so the bound is the one that CUDA has."""

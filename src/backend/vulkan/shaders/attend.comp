@@ -18,7 +18,7 @@ const int KEY_LOADS = KEY_SIZE % 64 == 0 ? 8 : 1, VALUE_LOADS = 16; // in flight
 
 shared vec4 queries[QUERIES * KEY_SIZE / 4];
 shared float weights[QUERIES * PAGE_TOKENS]; // scores, and then their exponentials
-shared vec4 softmaxes[QUERIES];              // the highest score, the total, and what the last page made the rest fade by
+shared vec4 softmaxes[QUERIES]; // the highest score, the total, and what the last page made the rest fade by
 
 int first_row, first_query, query_count, kv_head;
 
@@ -127,11 +127,13 @@ void main()
         return;
     for (int i = THREAD; i < query_count * (KEY_SIZE / 4); i += THREADS) {
         int query = i / (KEY_SIZE / 4);
-        queries[i] = get(args.queries, ((first_row + row_of(query)) * HEADS + head_of(query)) * KEY_SIZE + i % (KEY_SIZE / 4) * 4);
+        queries[i] = get(args.queries,
+                         ((first_row + row_of(query)) * HEADS + head_of(query)) * KEY_SIZE + i % (KEY_SIZE / 4) * 4);
     }
 
     int own_row = first_row + min(row_of(THREAD / TEAM), rows - 1), tile_end = keys_end(first_row + rows - 1);
-    int first_seen = args.keys.window != 0 ? row.position + own_row - first_row + 1 - args.keys.window : 0, end_seen = keys_end(own_row);
+    int first_seen = args.keys.window != 0 ? row.position + own_row - first_row + 1 - args.keys.window : 0,
+        end_seen = keys_end(own_row);
     int first = THREAD / (VALUE_SIZE / 4) * SUMMED, column = THREAD % (VALUE_SIZE / 4) * 4;
     bool has_sums = THREAD < VALUE_SETS * (VALUE_SIZE / 4) && first < query_count;
     partial merged[SUMMED];

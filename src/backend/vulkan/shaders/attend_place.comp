@@ -47,7 +47,8 @@ float turned(row_entry row, int column)
     Floats frequencies = Floats(plus(args.frequencies, pair * 4));
     float angle = float(row.rope[0]) * frequencies.at[0];
     if ((args.flags & PLACE_THREE_STREAMS) != 0)
-        angle = angle + float(row.rope[1]) * frequencies.at[args.pairs] + float(row.rope[2]) * frequencies.at[2 * args.pairs];
+        angle = angle + float(row.rope[1]) * frequencies.at[args.pairs] +
+                float(row.rope[2]) * frequencies.at[2 * args.pairs];
     vec2 turn = cosine_and_sine(angle) * args.rope_scale;
     return normed(column) * turn.x + (is_second ? normed(column - gap) : -normed(column + gap)) * turn.y;
 }
@@ -70,7 +71,8 @@ void main()
         norm_count = !is_value ? args.key_norm_count : (args.flags & PLACE_NORMS_VALUES) != 0 ? KEY_SIZE : 0;
     }
     vec4 x = get(source, column);
-    inverse = inverse_rms(workgroup_sum(4 * THREAD < norm_count ? sum_of(x * x) : 0.0), max(norm_count, 1), args.epsilon);
+    inverse =
+        inverse_rms(workgroup_sum(4 * THREAD < norm_count ? sum_of(x * x) : 0.0), max(norm_count, 1), args.epsilon);
     [[unroll]] for (int i = 0; i < 4; i++)
         x[i] = is_value ? normed(column + i) : turned(row, column + i);
 

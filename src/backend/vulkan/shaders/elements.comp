@@ -78,7 +78,8 @@ vec4 add_positions(vec4 x)
 // With a `count`, the mean of the output's span up to its row.
 vec4 pool()
 {
-    int last = Outputs(args.outputs).at[ROW].row, first = args.count != 0 ? last - Rows(args.rows).at[last].before : last;
+    int last = Outputs(args.outputs).at[ROW].row,
+        first = args.count != 0 ? last - Rows(args.rows).at[last].before : last;
     vec4 sum = get(args.first, first, COLUMN);
     for (int row = first + 1; row <= last; row++)
         sum += get(args.first, row, COLUMN);

@@ -1,5 +1,6 @@
 #version 450
-// RMS norms and LayerNorm. Each workgroup sums the squares of all that its columns need, so a row's workgroups share nothing.
+// RMS norms and LayerNorm. Each workgroup sums the squares of all that its columns need, so a row's workgroups share
+// nothing.
 #include "common.glsl"
 #include "emit.glsl"
 #include "history.glsl"
@@ -19,7 +20,8 @@ uint64_t previous_row()
 
 void main()
 {
-    uint64_t row = MODE == NORM_PREVIOUS_ROW ? previous_row() : plus(args.from.rows.at, ROW * args.from.rows.stride * 4);
+    uint64_t row =
+        MODE == NORM_PREVIOUS_ROW ? previous_row() : plus(args.from.rows.at, ROW * args.from.rows.stride * 4);
     int width = args.to.floats.width, column = min(COLUMN, width - 4);
     vec4 x = get_or_zeros(row, column), weight = get(args.weight, column), squares = vec4(0);
     int first = MODE == NORM_GROUPS ? column / args.group * args.group : 0;

@@ -54,7 +54,8 @@ sub_lines load_subs(uint64_t block, int group, int part)
         return sub_lines(uvec4(0), uvec4(0), uvec4(0));
     if (!SIX_BIT_SUBS)
         return sub_lines(line_at(block, SUBS_OFFSET, group >> 2, part), uvec4(0), uvec4(0));
-    return sub_lines(line_at(block, SUBS_OFFSET, 0, part), line_at(block, SUBS_OFFSET, 1, part), line_at(block, SUBS_OFFSET, 2, part));
+    return sub_lines(line_at(block, SUBS_OFFSET, 0, part), line_at(block, SUBS_OFFSET, 1, part),
+                     line_at(block, SUBS_OFFSET, 2, part));
 }
 
 ivec4 sub_scales(sub_lines lines, int group)

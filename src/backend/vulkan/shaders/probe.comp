@@ -6,6 +6,7 @@ ARGUMENTS(probe_args);
 
 void main()
 {
-    OutVec4s(args.results).at[THREAD] = vec4(fma(args.factor, args.factor, args.addend), args.factor * args.factor + args.addend,
-                                             unpackHalf2x16(uint(args.half_bits)).x, subgroupShuffleXor(team_sum(float(THREAD)), args.reach));
+    OutVec4s(args.results).at[THREAD] =
+        vec4(fma(args.factor, args.factor, args.addend), args.factor * args.factor + args.addend,
+             unpackHalf2x16(uint(args.half_bits)).x, subgroupShuffleXor(team_sum(float(THREAD)), args.reach));
 }

@@ -79,7 +79,8 @@ void coded_terms(uint64_t panel, int index)
             uvec4 weights[STRETCH / 4];
             [[unroll]] for (int k = 0; k < STRETCH / 4; k++) {
                 int quad = column % RUN / 4 + k;
-                weights[k] = quad_bytes(lines[run * RUN_LINES + low_line(quad)], lines[run * RUN_LINES + high_line(quad)], quad);
+                weights[k] =
+                    quad_bytes(lines[run * RUN_LINES + low_line(quad)], lines[run * RUN_LINES + high_line(quad)], quad);
             }
             int group = int(uint(first_run * RUN + column) / GROUP);
             ivec4 subs = sub_scales(load_subs(block, group, LANE), group);
@@ -90,7 +91,8 @@ void coded_terms(uint64_t panel, int index)
                     uvec4 x = Words4(record).at[own_half + h];
                     [[unroll]] for (int k = 0; k < 4; k++) {
                         uvec4 w = weights[4 * h + k];
-                        dots += ivec4(dot_bytes(w.x, x[k]), dot_bytes(w.y, x[k]), dot_bytes(w.z, x[k]), dot_bytes(w.w, x[k]));
+                        dots += ivec4(dot_bytes(w.x, x[k]), dot_bytes(w.y, x[k]), dot_bytes(w.z, x[k]),
+                                      dot_bytes(w.w, x[k]));
                     }
                 }
                 totals[i] += subs * dots;
@@ -109,8 +111,10 @@ void coded_terms(uint64_t panel, int index)
     [[unroll]] for (int column = 0; column < SLICE_RUNS * RUN; column += STRETCH) {
         int group = int(uint(slice_run * RUN + column) / GROUP);
         ivec4 subs = sub_mins(load_subs(block, group, LANE), group);
-        [[unroll]] for (int i = 0; i < THREAD_ROWS; i++)
-            totals[i] += subs * stretch_sum(plus(inputs[i], first_record + slice_run * RUN_RECORD_BYTES) + column / 32 * RUN_RECORD_BYTES, column % 32 / 16);
+        [[unroll]] for (int i = 0; i < THREAD_ROWS; i++) {
+            uint64_t records = plus(inputs[i], first_record + slice_run * RUN_RECORD_BYTES);
+            totals[i] += subs * stretch_sum(records + column / 32 * RUN_RECORD_BYTES, column % 32 / 16);
+        }
     }
     [[unroll]] for (int i = 0; i < THREAD_ROWS; i++)
         terms[i] = fma(-mins, vec4(sum_slices(totals[i])), terms[i]);

@@ -138,8 +138,8 @@ Activations activations_at(int down, int word)
 Weights weights_at(int plane, int across, int word)
 {
     Weights w;
-    coopMatLoad(w, words, WEIGHT_WORDS + (plane * OUTPUT_COUNT + first_output + across * MATRIX_N) * STRIDE + word, STRIDE,
-                gl_CooperativeMatrixLayoutColumnMajor);
+    coopMatLoad(w, words, WEIGHT_WORDS + (plane * OUTPUT_COUNT + first_output + across * MATRIX_N) * STRIDE + word,
+                STRIDE, gl_CooperativeMatrixLayoutColumnMajor);
     return w;
 }
 
@@ -170,10 +170,12 @@ Sums take_totals(int piece)
 }
 
 // Which elements a thread holds is not known. But a stride of 0 gives it their rows' values, or their outputs'.
-#define LOAD_BY_ROW(matrix, array, run) \
-    coopMatLoad(matrix, array, (run) * ROWS + first_row + piece / ACROSS * MATRIX_M, 0, gl_CooperativeMatrixLayoutColumnMajor)
-#define LOAD_BY_OUTPUT(matrix, array, run) \
-    coopMatLoad(matrix, array, (run) * OUTPUT_COUNT + first_output + piece % ACROSS * MATRIX_N, 0, gl_CooperativeMatrixLayoutRowMajor)
+#define LOAD_BY_ROW(matrix, array, run)                                                                                \
+    coopMatLoad(matrix, array, (run)*ROWS + first_row + piece / ACROSS * MATRIX_M, 0,                                  \
+                gl_CooperativeMatrixLayoutColumnMajor)
+#define LOAD_BY_OUTPUT(matrix, array, run)                                                                             \
+    coopMatLoad(matrix, array, (run)*OUTPUT_COUNT + first_output + piece % ACROSS * MATRIX_N, 0,                       \
+                gl_CooperativeMatrixLayoutRowMajor)
 
 void end_block(int run)
 {
@@ -236,8 +238,10 @@ void main()
         int item = THREAD + i * THREADS;
         third_sources[i] = plus(input_of(own, item / ROW_THIRDS), item % ROW_THIRDS * 16);
     }
-    [[unroll]] for (int i = 0; i < OWN_QUADS; i++)
-        panel_sources[i] = panel_at(own, min(place.y * MATRIX_PANELS + (THREAD + i * THREADS) / (QUADS * TEAM), args.panel_count - 1));
+    [[unroll]] for (int i = 0; i < OWN_QUADS; i++) {
+        int panel = place.y * MATRIX_PANELS + (THREAD + i * THREADS) / (QUADS * TEAM);
+        panel_sources[i] = panel_at(own, min(panel, args.panel_count - 1));
+    }
     clear_totals();
     [[unroll]] for (int piece = 0; piece < PIECES; piece++)
         sums[piece] = Sums(0);

@@ -22,6 +22,7 @@ void main()
         save_entry save = Saves(span.saves).at[s];
         for (int i = 0, turn = save.turn + 1 - args.kept; i < args.kept; i++, turn++)
             put(plus(save.state, args.state_offset), i * args.rows.width + column,
-                turn < span.first_turn ? old[turn - span.first_turn + args.kept] : get(history_row(args, span, turn), column));
+                turn < span.first_turn ? old[turn - span.first_turn + args.kept]
+                                       : get(history_row(args, span, turn), column));
     }
 }

@@ -20,7 +20,8 @@ void main()
             if (expert < experts) {
                 float logit = get_one(args.logits, row, expert);
                 highest = max(highest, logit);
-                own[i] = rank_key((sigmoids ? sigmoid(logit) : logit) + (args.choice_bias != 0 ? Floats(args.choice_bias).at[expert] : 0.0));
+                own[i] = rank_key((sigmoids ? sigmoid(logit) : logit) +
+                                  (args.choice_bias != 0 ? Floats(args.choice_bias).at[expert] : 0.0));
             }
         }
         keys[quad] = own;
@@ -42,13 +43,15 @@ void main()
     total = workgroup_sum(total);
     OutFloats weights = OutFloats(plus(args.weights, row * (args.chosen + 1) * 4));
     if (THREAD == args.chosen)
-        weights.at[THREAD] = args.shared_gates != 0 ? sigmoid(Floats(args.shared_gates).at[row * args.logits.stride]) : 1.0;
+        weights.at[THREAD] =
+            args.shared_gates != 0 ? sigmoid(Floats(args.shared_gates).at[row * args.logits.stride]) : 1.0;
     if (THREAD >= args.chosen)
         return;
     float chosen_total = 1e-20;
     for (int rank = 0; rank < args.chosen; rank++)
         chosen_total += chosen_weights[rank];
-    float weight = chosen_weights[THREAD] * (args.scale / (args.normalizes != 0 ? chosen_total : sigmoids ? 1.0 : total));
+    float divisor = args.normalizes != 0 ? chosen_total : sigmoids ? 1.0 : total;
+    float weight = chosen_weights[THREAD] * (args.scale / divisor);
     int expert = chosen_experts[THREAD];
     weights.at[THREAD] = args.expert_scales != 0 ? weight * Floats(args.expert_scales).at[expert] : weight;
     OutInts(args.choices).at[row * args.chosen + THREAD] = expert;

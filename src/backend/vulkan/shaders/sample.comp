@@ -172,7 +172,8 @@ uint64_t mix_bits(uint64_t x)
 
 float noise(output_entry request, int token)
 {
-    uint64_t bits = mix_bits(mix_bits(request.seed + 0x9e3779b97f4a7c15ul) ^ (uint64_t(request.position) << 32 | uint(token)));
+    uint64_t bits =
+        mix_bits(mix_bits(request.seed + 0x9e3779b97f4a7c15ul) ^ (uint64_t(request.position) << 32 | uint(token)));
     float chance = (float(uint(bits >> 41)) + 0.5) / 8388608.0;
     return -log(-log_one_plus(chance - 1.0));
 }
@@ -217,7 +218,8 @@ void put_result(int place, int token, float logprob)
 
 float logprob_of(int token, float log_total)
 {
-    return token >= 0 && rank_key(value_of(token)) != rank_key(-INFINITY) ? value_of(token) - highest - log_total : -INFINITY;
+    return token >= 0 && rank_key(value_of(token)) != rank_key(-INFINITY) ? value_of(token) - highest - log_total
+                                                                          : -INFINITY;
 }
 
 void report_logprobs(output_entry request, int chosen)

@@ -15,7 +15,8 @@ void prepare_head(uint64_t row, int head)
     if (MODE == RULE_MAMBA)
         step = min(max(step, args.step_min), args.step_max);
     float power = Floats(args.decay_rate).at[head] * step;
-    OutFloats to = OutFloats(plus(args.prepared.at, (GROUP_ID.y * args.prepared.stride + args.channels.rows.width + 2 * head) * 4));
+    OutFloats to = OutFloats(
+        plus(args.prepared.at, (GROUP_ID.y * args.prepared.stride + args.channels.rows.width + 2 * head) * 4));
     to.at[0] = power < -64.0 ? 0.0 : exp(power);
     to.at[1] = MODE == RULE_MAMBA ? step : sigmoid(Floats(row).at[args.betas + head]);
 }
@@ -34,7 +35,8 @@ void main()
         x = fma(row != 0 ? Floats(row).at[channel] : 0.0, weights[tap], x);
     }
     x *= sigmoid(x);
-    bool is_query = uint(first - args.query_channel) < KV_HEADS * KEY_SIZE, is_key = uint(first - args.key_channel) < KV_HEADS * KEY_SIZE;
+    bool is_query = uint(first - args.query_channel) < KV_HEADS * KEY_SIZE,
+         is_key = uint(first - args.key_channel) < KV_HEADS * KEY_SIZE;
     if (MODE == RULE_DELTA && (is_query || is_key))
         x *= inversesqrt(workgroup_sum(x * x) + 1e-6) * (is_query ? inversesqrt(float(KEY_SIZE)) : 1.0);
     if (first + THREAD < width)
