@@ -504,7 +504,9 @@ static void what_does_not_fit_is_refused(void **state)
     const char *reasons[] = {"needs --kv 16 or --kv 8", "multiples of 4", "4 convolution taps", "no kernel for the op"};
     for (size_t i = 0; i < COUNT_OF(shapes); i++)
         assert_refused(shapes[i], (struct vulkan_options){0}, reasons[i]);
-    assert_refused(small_hybrid, (struct vulkan_options){.allocation_bytes = 60 << 10},
+    struct random_shape wide = small_hybrid;
+    wide.hidden = 256;
+    assert_refused(wide, (struct vulkan_options){.allocation_bytes = 128 << 10},
                    "one of this GPU's allocations");
 
     struct test_model *gpu =

@@ -1,4 +1,5 @@
 /* Tries at the start what Vulkan leaves open, and what no test has seen on this driver. */
+#include <assert.h>
 #include <string.h>
 
 #include "backend/vulkan/record.h"
@@ -76,13 +77,16 @@ bool vulkan_probe_matrices(struct vulkan *v, bool *agree, struct error *err)
     args.from = carve_address(&carver, TRIAL_ROWS, (size_t)args.from_bytes);
     size_t record_bytes = carver.used;
     args.panels = carve_address(&carver, MATRIX_PANELS, (size_t)args.panel_bytes);
-    fill_trial((uint32_t *)room->mapped, carver.used / 4, record_bytes / 4);
-    const uint8_t *want = room->mapped + carver.used;
-    args.to = carve_view(&carver, TRIAL_ROWS, MATRIX_PANELS * PANEL);
+    size_t input_bytes = carver.used;
+    struct view want = carve_view(&carver, TRIAL_ROWS, MATRIX_PANELS * PANEL);
+    struct view got = carve_view(&carver, TRIAL_ROWS, MATRIX_PANELS * PANEL);
+    assert(carver.used <= room->bytes);
+    fill_trial((uint32_t *)room->mapped, input_bytes / 4, record_bytes / 4);
+    args.to = want;
     run(v, &tiled, &args, sizeof args, (int[3]){args.tile_count / TILED_TILES});
-    const uint8_t *got = room->mapped + carver.used;
-    args.to = carve_view(&carver, TRIAL_ROWS, MATRIX_PANELS * PANEL);
+    args.to = got;
     run(v, &matrices, &args, sizeof args, (int[3]){1});
-    *agree = !memcmp(got, want, (size_t)(got - want));
+    size_t result_bytes = got.at - want.at;
+    *agree = !memcmp(room->mapped + input_bytes, room->mapped + input_bytes + result_bytes, result_bytes);
     return driver_check(&v->driver, "starting", err);
 }

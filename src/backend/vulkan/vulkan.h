@@ -12,7 +12,7 @@ struct vulkan_options {
 
     /* For tests, which force the limits of other devices: */
     bool validates;          /* an error from the validation layers fails the next call */
-    size_t allocation_bytes; /* the largest */
+    size_t allocation_bytes; /* the largest; at least 128 KiB */
     double submission_work;  /* multiply-adds */
     int tiled_from;          /* panels times tiles of rows, from which a product is tiled */
 };
