@@ -506,8 +506,7 @@ static void what_does_not_fit_is_refused(void **state)
         assert_refused(shapes[i], (struct vulkan_options){0}, reasons[i]);
     struct random_shape wide = small_hybrid;
     wide.hidden = 256;
-    assert_refused(wide, (struct vulkan_options){.allocation_bytes = 128 << 10},
-                   "one of this GPU's allocations");
+    assert_refused(wide, (struct vulkan_options){.allocation_bytes = 128 << 10}, "one of this GPU's allocations");
 
     struct test_model *gpu =
         load(open_vulkan(NULL, 0, (struct vulkan_options){.allocation_bytes = 1 << 20}), &small_hybrid);
