@@ -156,6 +156,7 @@ struct device *device_fit(struct device *device, const struct graph *graph, cons
     limits->quick_grids = device->can.host_memory ? device->can.quick_grids : cpu_has_quick_grids();
     limits->cpu_products = device->can.cpu_products;
     limits->unified = device->can.unified;
+    limits->reads_main_memory = device->can.reads_main_memory;
     if (!splits || add_cards(device, graph, &own, limits, err))
         return device;
     device_close(device);

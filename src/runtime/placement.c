@@ -338,8 +338,9 @@ static void explain(const struct planner *p, const struct placement *placement)
     static const char *const names[] = {"experts", "feed-forward networks", "projections"};
     for (int kind = 0; kind < OFFLOAD_KINDS; kind++)
         if (placement->offloaded_layers[kind])
-            log_info("The %s of %d layers run on the CPU, or are streamed to the GPU for long prompts", names[kind],
-                     placement->offloaded_layers[kind]);
+            log_info("The %s of %d layers %s", names[kind], placement->offloaded_layers[kind],
+                     p->limits.reads_main_memory ? "are read by the GPU from there"
+                                                 : "run on the CPU, or are streamed to the GPU for long prompts");
     if (placement->cached_share > 0)
         log_info("The GPU keeps the %.0f%% of those experts that are most used", 100 * placement->cached_share);
     if (placement->cpu_layers)

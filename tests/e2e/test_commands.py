@@ -59,7 +59,7 @@ def test_every_command_has_help(roton):
         ("serve m --devices=-1", "such as 0,1"),
         ("serve m --devices 0,0,0,0,0,0,0,0,0", "up to 8"),
         ("bench m --json --report", "not both"),
-        ("serve m --draft mpt", "auto, off, lookup, mtp or a DFlash model"),
+        ("serve m --draft mpt", "auto, off, lookup, mtp or a model"),
         ("serve m --api-key=", "API key is empty"),
         ("serve m --allow-origin app.example", "one origin such as"),
         ("run m --temperature nan", "--temperature takes a number"),
