@@ -34,9 +34,9 @@ static bool report(struct model *model, struct step *step, struct error *err)
     printf("%.3f ms, %.1f tokens/s\n", 1e3 * seconds, step->row_count / seconds);
     if (strcmp(model->backend->device->name, "vulkan") != 0)
         return failure(err, "only Vulkan's kernels can be traced");
-    trace_start(model->backend->device);
+    vulkan_trace_start(model->backend->device);
     bool ran = model_run(model, step, err);
-    struct trace *trace = trace_stop(model->backend->device);
+    struct trace *trace = vulkan_trace_stop(model->backend->device);
     if (ran)
         print_shares(trace);
     free(trace);

@@ -1,6 +1,6 @@
 #include "backend/vulkan/trace.h"
 
-void trace_start(struct device *device)
+void vulkan_trace_start(struct device *device)
 {
     struct vulkan *v = vulkan_of(device);
     VkQueryPoolCreateInfo info = {VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO, .queryType = VK_QUERY_TYPE_TIMESTAMP,
@@ -26,7 +26,7 @@ void trace_mark(struct vulkan *v, VkCommandBuffer buffer, const char *op, const 
                                 (uint32_t)trace->count);
 }
 
-struct trace *trace_stop(struct device *device)
+struct trace *vulkan_trace_stop(struct device *device)
 {
     struct vulkan *v = vulkan_of(device);
     struct driver *vk = &v->driver;

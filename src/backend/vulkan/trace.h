@@ -15,8 +15,8 @@ struct trace {
 };
 
 /* From the first to the second, each step is recorded afresh. That returns the last one's marks, to be freed. */
-void trace_start(struct device *device);
-struct trace *trace_stop(struct device *device);
+void vulkan_trace_start(struct device *device);
+struct trace *vulkan_trace_stop(struct device *device);
 
 void trace_begin(struct vulkan *v, VkCommandBuffer buffer);
 void trace_mark(struct vulkan *v, VkCommandBuffer buffer, const char *op, const char *shader);
