@@ -31,6 +31,11 @@ struct tenant *cpu_tenant(struct device *device)
     return NULL;
 }
 
+bool cpu_has_quick_grids(void)
+{
+    return false;
+}
+
 int cpu_kernel_names(const char **names, int capacity)
 {
     (void)names;
