@@ -53,7 +53,6 @@ struct capabilities {
     bool host_memory;       /* pages and states are in the host's own memory */
     bool ops_on_outputs;    /* any op that takes each row alone can run on the outputs' rows only */
     bool quick_grids;       /* it looks up a compact form's grid (compact.h) in registers, not in memory */
-    bool sees_ahead;        /* it heeds a row's `ahead` */
     bool cpu_products;      /* it multiplies coded weights with the CPU's arithmetic, so they may live on either */
     bool unified;           /* a GPU whose memory is the host's */
     bool reads_main_memory; /* it keeps offloaded weights itself, and its kernels read them over the bus */

@@ -1,6 +1,7 @@
 #include "backend/graph.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/alloc.h"
 
@@ -85,4 +86,15 @@ const struct op *graph_next_product(const struct graph *graph, struct program pr
         if ((op->kind == OP_PRODUCT && !op->routing) || op->kind == OP_SAMPLE)
             return op;
     return NULL;
+}
+
+static void read_dot(const struct matrix_source *source, int row, struct matrix_row *out)
+{
+    (void)row;
+    memcpy(out->codes, source->context, (size_t)source->columns * sizeof(float));
+}
+
+struct matrix_source dot_matrix(const struct weights *weights)
+{
+    return (struct matrix_source){1, weights->matrices->columns, LAYOUT_F32, read_dot, .context = weights->dot};
 }

@@ -74,8 +74,6 @@ static bool load(struct vision *vision, const struct model *model, const struct 
     struct tower *tower = vision->tower;
     if (tower->embedding_width != model->embedding_width || tower->family->grid_positions != model->grid_positions)
         return failure(err, "the tower in %s is another model's", tower->description->checkpoint->path);
-    if (tower->bidirectional && !model->backend->can.sees_ahead)
-        return failure(err, "its image tokens attend both ways, which needs --backend cpu");
     struct backend_options own = *options;
     own.kv_bits = 0;
     size_t room = model->backend->ops->free_bytes(model->backend);

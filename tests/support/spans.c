@@ -450,3 +450,13 @@ void outcome_free(struct outcome *outcome)
     free(outcome->rows);
     free(outcome);
 }
+
+double relative_error(const float *got, const float *want, int count)
+{
+    double error = 0, size = 0;
+    for (int i = 0; i < count; i++) {
+        error += ((double)got[i] - want[i]) * ((double)got[i] - want[i]);
+        size += (double)want[i] * want[i];
+    }
+    return isfinite(error / size) ? sqrt(error / size) : INFINITY;
+}

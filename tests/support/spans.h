@@ -33,6 +33,9 @@ struct outcome *run_randomly(struct test_model *model, const struct workload *wo
 /* `want` comes from run_in_cuts. Prints the first difference after `label`. */
 bool outcome_has_same_bits(const struct outcome *got, const struct outcome *want, const char *label);
 
+/* The distance over the length of `want`. Infinite where either is not a number. */
+double relative_error(const float *got, const float *want, int count);
+
 bool outcome_is_finite(const struct outcome *outcome);
 
 /* Of the logits and hidden rows that ordinary steps gave, or that drafting steps did. */

@@ -87,17 +87,6 @@ static void find_near_ties(const struct gpu_case *c, const struct workload *work
     }
 }
 
-/* Infinite where either is not a number. */
-static double relative_error(const float *got, const float *want, int count)
-{
-    double error = 0, size = 0;
-    for (int i = 0; i < count; i++) {
-        error += ((double)got[i] - want[i]) * ((double)got[i] - want[i]);
-        size += (double)want[i] * want[i];
-    }
-    return isfinite(error / size) ? sqrt(error / size) : INFINITY;
-}
-
 static bool agrees_with_cpu(const struct gpu_case *c, const struct workload *workload, const struct outcome *got)
 {
     struct test_model *cpu = open_reference(c->shape, 0);

@@ -272,16 +272,6 @@ struct model_case {
 #define BYTES 1e-2
 #define CODES 5e-2
 
-static double relative_error(const float *got, const float *want, int count)
-{
-    double error = 0, size = 0;
-    for (int i = 0; i < count; i++) {
-        error += ((double)got[i] - want[i]) * ((double)got[i] - want[i]);
-        size += (double)want[i] * want[i];
-    }
-    return isfinite(error / size) ? sqrt(error / size) : INFINITY;
-}
-
 static bool agrees_with_cpu(const struct model_case *c, const struct workload *workload, const struct outcome *got)
 {
     struct test_model *cpu = load(open_cpu(c->shape.kv_bits), &c->shape);

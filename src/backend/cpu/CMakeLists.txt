@@ -17,6 +17,7 @@ target_sources(roton_core PRIVATE
   offload.c
   packed.c
   pager.c
+  panel_packing.c
   panel_stack.c
   product.c
   rope.c

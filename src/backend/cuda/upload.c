@@ -51,12 +51,6 @@ void upload_send(struct gpu *gpu, void *to, size_t bytes)
     u->next ^= 1;
 }
 
-static void read_dot(const struct matrix_source *source, int row, struct matrix_row *out)
-{
-    (void)row;
-    memcpy(out->codes, source->context, (size_t)source->columns * sizeof(float));
-}
-
 static bool upload_matrices(struct gpu *gpu, const struct weights *weights, struct gpu_weights *loaded,
                             struct error *err)
 {
@@ -74,8 +68,7 @@ void *upload_weights(struct device *device, const struct weights *weights, struc
 {
     struct weights all = *weights;
     if (all.dot)
-        all.matrices[all.count++] =
-            (struct matrix_source){1, all.matrices->columns, LAYOUT_F32, read_dot, .context = all.dot};
+        all.matrices[all.count++] = dot_matrix(weights);
     struct gpu_weights *loaded = xcalloc(1, sizeof *loaded);
     if (start_uploader(gpu_of(device), err) && upload_matrices(gpu_of(device), &all, loaded, err))
         return loaded;

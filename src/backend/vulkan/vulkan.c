@@ -208,9 +208,8 @@ static bool start(struct vulkan *v, const struct backend_options *options, struc
 struct device *vulkan_open(const struct backend_options *options, const struct vulkan_options *own, struct error *err)
 {
     struct vulkan *v = xcalloc(1, sizeof *v);
-    v->device = (struct device){.ops = &operations,
-                                .name = "vulkan",
-                                .can = {.sees_ahead = true, .reads_main_memory = true, .step_rows = GPU_STEP_ROWS}};
+    v->device = (struct device){
+        .ops = &operations, .name = "vulkan", .can = {.reads_main_memory = true, .step_rows = GPU_STEP_ROWS}};
     v->threads = options->threads, v->kv_bits = kv_bits_of(options);
     v->options = *own;
     v->options.cache_folder = own->cache_folder ? xstrdup(own->cache_folder) : NULL;
