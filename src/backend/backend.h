@@ -13,11 +13,19 @@
 
 enum { MAX_CARDS = 8 };
 
-/* GPUs by their back end's numbers. With CUDA one may be named twice, and is then shared out. */
+/* GPUs by their back end's numbers. One may be named twice, and is then shared out. */
 struct card_list {
     int ordinals[MAX_CARDS];
     int count; /* 0 is as many as a model needs */
 };
+
+static inline int times_named(const struct card_list *cards, int ordinal)
+{
+    int times = 0;
+    for (int i = 0; i < cards->count; i++)
+        times += cards->ordinals[i] == ordinal;
+    return times;
+}
 
 struct backend_options {
     const char *name;    /* "cpu", "cuda", "vulkan", or NULL or "auto" for a GPU when one is usable */
@@ -54,6 +62,7 @@ struct capabilities {
     bool ops_on_outputs;    /* any op that takes each row alone can run on the outputs' rows only */
     bool quick_grids;       /* it looks up a compact form's grid (compact.h) in registers, not in memory */
     bool cpu_products;      /* it multiplies coded weights with the CPU's arithmetic, so they may live on either */
+    bool compact_forms;     /* a GPU that keeps them all (compact.h), rather than FP8 alone */
     bool unified;           /* a GPU whose memory is the host's */
     bool reads_main_memory; /* it keeps offloaded weights itself, and its kernels read them over the bus */
     int step_rows;          /* that make a step efficient */

@@ -18,8 +18,9 @@ struct transfer {
     void *to;
     const void *from;
     size_t bytes, count, to_stride, from_stride;
-    bool with_host; /* one side is not the device's own memory, so the copy must be done when the call returns */
-    size_t padding; /* bytes after each run that a GPU sets to zero */
+    bool with_host;      /* one side is not the device's own memory, so the copy must be done when the call returns */
+    struct device *peer; /* NULL, or the other GPU that holds `from` */
+    size_t padding;      /* bytes after each run that a GPU sets to zero */
 };
 
 /* After its scratch, a device's block has the slots of each kind in turn. No copy or kernel reads from one into the

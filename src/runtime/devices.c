@@ -26,10 +26,21 @@ static bool is_cpu_kernel_set(const char *kernels)
     return false;
 }
 
-static struct device *open_vulkan(const struct backend_options *options, bool by_name, struct error *err)
+static bool is_automatic(const struct backend_options *options)
+{
+    return !options->name || !strcasecmp(options->name, "auto");
+}
+
+static bool is_vulkan(const struct device *device)
+{
+    return !strcmp(device->name, "vulkan");
+}
+
+static struct device *open_vulkan(const struct backend_options *options, int card, struct error *err)
 {
     char *folder = options->keeps_kernels ? folder_choose(options->cache_dir, &(struct error){0}) : NULL;
-    struct device *device = vulkan_open(options, &(struct vulkan_options){folder, .allows_software = by_name}, err);
+    struct device *device =
+        vulkan_open(options, &(struct vulkan_options){folder, .allows_software = !is_automatic(options), card}, err);
     free(folder);
     return device;
 }
@@ -46,7 +57,7 @@ static struct device *open_best(const struct backend_options *options, struct er
     struct error why_not;
     bool has_cuda = cuda_usable(&why_not);
     if (!has_cuda && has_vulkan_gpu()) {
-        struct device *device = open_vulkan(options, false, err);
+        struct device *device = open_vulkan(options, 0, err);
         if (device || err->kind == ERROR_INVALID || options->cards.count)
             return device;
         log_warning("Roton is using the CPU: %s", err->message);
@@ -59,15 +70,10 @@ static struct device *open_best(const struct backend_options *options, struct er
     return cpu_open(options, err);
 }
 
-static bool is_automatic(const struct backend_options *options)
-{
-    return !options->name || !strcasecmp(options->name, "auto");
-}
-
 /* An integrated GPU may be allowed only a part of main memory, and placement moves nothing off one. */
 static bool holds_weights(struct device *device, const struct graph *graph, struct error *why)
 {
-    if (!device->can.unified || strcmp(device->name, "vulkan") != 0)
+    if (!device->can.unified || !is_vulkan(device))
         return true;
     struct demand demand = placement_demand(graph, 0);
     return demand.weights + demand.scratch < device->ops->free_bytes(device) ||
@@ -96,7 +102,7 @@ struct device *device_open(const struct backend_options *options, struct error *
     if (!strcasecmp(options->name, "cuda"))
         return cuda_open(options, 0, err);
     if (!strcasecmp(options->name, "vulkan"))
-        return open_vulkan(options, true, err);
+        return open_vulkan(options, 0, err);
     error_set(err, ERROR_INVALID, "unknown back end '%s'; choose auto, cpu, cuda or vulkan", options->name);
     return NULL;
 }
@@ -118,10 +124,11 @@ static size_t room_of(struct device *device)
 static bool add_cards(struct device *main, const struct graph *graph, const struct backend_options *options,
                       struct placement_limits *limits, struct error *err)
 {
-    int named = options->cards.count, available = named ? named : cuda_cards((int[MAX_CARDS]){0});
+    int named = options->cards.count,
+        available = named ? named : (is_vulkan(main) ? vulkan_cards : cuda_cards)((int[MAX_CARDS]){0});
     struct device *last = main;
     for (int i = 1, count = 1; i < available && (named || !placement_fits(graph, *limits)); i++) {
-        if ((last->next_card = cuda_open(options, i, err)))
+        if ((last->next_card = (is_vulkan(main) ? open_vulkan : cuda_open)(options, i, err)))
             limits->gpu_bytes[count++] = room_of(last = last->next_card);
         else if (named)
             return false;
@@ -131,30 +138,22 @@ static bool add_cards(struct device *main, const struct graph *graph, const stru
     return true;
 }
 
-/* Vulkan's kernels read no compact form, FP8's included, and placement must count what they do read. */
-static void drop_compact_forms(const struct graph *graph)
-{
-    for (int i = 0; i < graph->weights_count; i++)
-        for (int part = 0; part < graph->weights[i]->count; part++)
-            graph->weights[i]->matrices[part].compact = NULL;
-}
-
 struct device *device_fit(struct device *device, const struct graph *graph, const struct backend_options *options,
                           struct placement_limits *limits, struct error *err)
 {
-    if (!strcmp(device->name, "vulkan"))
-        drop_compact_forms(graph);
     limits->gpu_bytes[MAIN_DEVICE] = room_of(device);
-    bool splits = !strcmp(device->name, "cuda") && (options->cards.count > 1 || !placement_fits(graph, *limits));
+    bool splits = !device->can.host_memory && (options->cards.count > 1 || !placement_fits(graph, *limits));
     struct backend_options own = *options;
-    if (splits && !own.kernels) {
+    if (splits && !is_vulkan(device) && !own.kernels)
         own.kernels = "integer";
+    if (own.kernels != options->kernels && !device->can.cpu_products) {
         device_close(device);
         if (!(device = cuda_open(&own, 0, err)))
             return NULL;
     }
     limits->quick_grids = device->can.host_memory ? device->can.quick_grids : cpu_has_quick_grids();
     limits->cpu_products = device->can.cpu_products;
+    limits->compact_forms = device->can.compact_forms;
     limits->unified = device->can.unified;
     limits->reads_main_memory = device->can.reads_main_memory;
     if (!splits || add_cards(device, graph, &own, limits, err))

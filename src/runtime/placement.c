@@ -91,7 +91,7 @@ static enum kept_forms forms_for_host(const struct graph *graph, struct placemen
 static struct planner planner_for(const struct graph *graph, struct placement_limits limits)
 {
     struct planner p = {xcalloc((size_t)graph->layer_count, sizeof *p.layers), graph->layer_count, .limits = limits};
-    p.gpu_keeps = limits.cpu_products ? KEEPS_ALL : KEEPS_FP8, p.host_keeps = forms_for_host(graph, limits);
+    p.gpu_keeps = limits.compact_forms ? KEEPS_ALL : KEEPS_FP8, p.host_keeps = forms_for_host(graph, limits);
     for (int i = 0; i < graph->weights_count; i++) {
         p.layers[graph->weights[i]->layer].gpu.all += weights_bytes(graph->weights[i], p.gpu_keeps);
         p.layers[graph->weights[i]->layer].host.all += weights_bytes(graph->weights[i], p.host_keeps);

@@ -18,7 +18,7 @@ struct placement_limits {
     int context, max_context; /* the tokens to leave room for, of which 0 is the usual; and the model's most */
     int kv_bits;              /* as in struct backend_options */
     bool spills;              /* as in struct model_options */
-    bool quick_grids, cpu_products, unified,
+    bool quick_grids, cpu_products, compact_forms, unified,
         reads_main_memory; /* as in struct capabilities, of which the first is the host's */
 };
 

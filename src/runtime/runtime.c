@@ -62,6 +62,7 @@ static void carry_value(struct runtime *runtime, int value, int to, int rows)
         .to_stride = into.stride * sizeof(float),
         .from_stride = from.stride * sizeof(float),
         .with_host = true,
+        .peer = source->can.host_memory || target->can.host_memory ? NULL : source,
     };
     transfer.padding = target->can.host_memory ? 0 : transfer.to_stride - transfer.bytes;
     struct device *gpu = target->can.host_memory ? source : target;

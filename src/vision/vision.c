@@ -78,7 +78,7 @@ static bool load(struct vision *vision, const struct model *model, const struct 
     own.kv_bits = 0;
     size_t room = model->backend->ops->free_bytes(model->backend);
     bool on_gpu = !model->backend->can.host_memory;
-    bool needs_cpu = strcmp(model->backend->name, "cuda") != 0;
+    bool needs_cpu = strcmp(model->backend->name, model->backend->device->name) != 0; /* it has layers there */
     bool crowded = on_gpu && !needs_cpu && !fits_beside(tower, model, context, room);
     if (crowded)
         log_info("The GPU has no room for the vision tower, so images are encoded on the CPU");

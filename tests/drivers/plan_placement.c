@@ -19,7 +19,8 @@ int main(int argc, char **argv)
         return 1;
     struct placement_limits limits = {.host_bytes = strtoull(argv[3], NULL, 10) << 20,
                                       .max_context = description->max_context,
-                                      .cpu_products = !strcmp(argv[4], "integer")};
+                                      .cpu_products = !strcmp(argv[4], "integer"),
+                                      .compact_forms = !strcmp(argv[4], "integer")};
     for (int i = FIRST_GPU; i < argc; i++)
         limits.gpu_bytes[i - FIRST_GPU] = strtoull(argv[i], NULL, 10) << 20;
     struct graph graph = description_lower(description, (struct capabilities){0});

@@ -39,10 +39,8 @@ def test_auto_takes_no_software_driver(roton, tiny_model):
         assert "llvmpipe" not in server.log()
 
 
-@pytest.mark.parametrize(
-    ("options", "cause"),
-    [(["--devices", "0,1"], "uses one GPU"), (["--devices", "99"], "no Vulkan device 99"), (["--kv", "4"], "--kv 16")],
-)
-def test_a_refusal_names_its_cause(roton, tiny_model, options, cause):
-    done = subprocess.run([roton, "bench", tiny_model, "--backend", "vulkan", *options], capture_output=True, text=True)
-    assert done.returncode and cause in done.stderr, done.stderr
+@pytest.mark.parametrize("devices", ["99", "0,99"])
+def test_a_missing_card_is_named(roton, tiny_model, devices):
+    command = [roton, "bench", tiny_model, "--backend", "vulkan", "--devices", devices]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode and "no Vulkan device 99" in done.stderr, done.stderr

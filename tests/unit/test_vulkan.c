@@ -149,13 +149,20 @@ static void expect_products(float *results, const struct matrix_source *head, in
     matrix_row_free(&row);
 }
 
+static struct matrix_source matrix_of(int rows, int columns, enum layout_id layout, const struct compact *form,
+                                      uint32_t seed)
+{
+    return form ? random_compact_matrix(rows, columns, layout, form, seed) : random_matrix(rows, columns, layout, seed);
+}
+
 /* Where the driver fuses, the wanted bits are the CPU back end's own. */
-static int check_layout(enum layout_id layout, const char *path, const int *row_counts, int count)
+static int check_layout(enum layout_id layout, const struct compact *form, const char *path, const int *row_counts,
+                        int count)
 {
     int most = row_counts[count - 1], failures = 0;
     int columns = ROUND_UP(SIZE(layouts[layout].block == 256 ? 512 : 830, 9000), MAX(layouts[layout].block, 32));
-    struct matrix_source table = random_matrix(TABLE_ROWS, columns, layout, 1);
-    struct matrix_source head = random_matrix(SIZE(135, 300), columns, layout, 2);
+    struct matrix_source table = matrix_of(TABLE_ROWS, columns, layout, form, 1);
+    struct matrix_source head = matrix_of(SIZE(135, 300), columns, layout, form, 2);
     table.row_scales = head.row_scales = layout % 3 == 0;
     size_t row_bytes = (size_t)(head.rows + columns) * sizeof(float);
 
@@ -189,12 +196,52 @@ static void products_have_the_cpus_bits(void **state)
     bool is_long = asked_path || layout == LAYOUT_4_MIN_256 || layout == LAYOUT_2_ZERO_64;
     int failures = 0;
     for (int path = 0; on_gpu && path < path_count; path++)
-        failures += check_layout(layout, paths[path], (const int[]){1, 2, 3, 13, 40, 140}, 6);
+        failures += check_layout(layout, NULL, paths[path], (const int[]){1, 2, 3, 13, 40, 140}, 6);
     if (!on_gpu)
-        failures += check_layout(layout, asked_path, (const int[]){is_long ? 35 : 1}, 1);
+        failures += check_layout(layout, NULL, asked_path, (const int[]){is_long ? 35 : 1}, 1);
     if (!on_gpu && layout == LAYOUT_4_MIN_256)
-        failures += check_layout(layout, paths[0], (const int[]){2}, 1);
+        failures += check_layout(layout, NULL, paths[0], (const int[]){2}, 1);
     assert_int_equal(failures, 0);
+}
+
+static void compact_forms_have_the_cpus_bits(void **state)
+{
+    const struct compact *form = *state;
+    int failures = 0, layout_count = 0;
+    for (enum layout_id layout = 0; layout < LAYOUT_COUNT; layout++) {
+        if (!fits_form(layout, *form) || (layout_count++ && !on_gpu))
+            continue;
+        for (int path = 0; on_gpu && path < path_count; path++)
+            failures += check_layout(layout, form, paths[path], (const int[]){1, 3, 13, 140}, 4);
+        if (!on_gpu)
+            failures += check_layout(layout, form, asked_path, (const int[]){asked_path ? 35 : 1}, 1);
+    }
+    assert_int_equal(failures + !layout_count, 0);
+}
+
+/* The reference has the same weights in 16 bits. */
+static void fp8_changes_no_bit(void **state)
+{
+    (void)state;
+    for (const struct compact *form = fp8_compacts; form < fp8_compacts + FP8_FORMS; form++) {
+        enum layout_id layout = form == &fp8_compacts[FP8_MX] ? LAYOUT_BF16 : LAYOUT_F16;
+        struct matrix_source table = random_compact_matrix(TABLE_ROWS, 288, layout, form, 1);
+        struct matrix_source head = random_compact_matrix(40, 288, layout, form, 2);
+        float *results[2];
+        size_t bytes[2];
+        int rows = SIZE(2, 140);
+        for (int i = 0; i < 2; i++, table.compact = head.compact = NULL) {
+            struct backend *gpu =
+                load_head(open_vulkan(NULL, 0, (struct vulkan_options){.tiled_from = 1}), table, head, rows);
+            results[i] = multiply_rows(gpu, &head, rows), bytes[i] = gpu->weight_bytes;
+            gpu->ops->close(gpu);
+        }
+        assert_true(bytes[0] < bytes[1] / 5 * 3);
+        for (int i = 0; i < rows * (head.rows + head.columns); i++)
+            assert_true(results[0][i] == results[1][i]); /* a zero may lose its sign */
+        free(results[0]);
+        free(results[1]);
+    }
 }
 
 enum { SAMPLED_ROWS = 64, MOST_SAMPLED = 250001 };
@@ -265,12 +312,13 @@ struct model_case {
 };
 
 /* With float weights and no KV cache, only the order of sums differs from the CPU's. A key or a value that lies near a
- * tie may round the other way, by 2^-11 of itself, or by 1/127 of its head's largest in 8 bits. So may an activation,
- * and every later block then rounds afresh. */
+ * tie may round the other way, by 2^-11 of itself, or by 1/127 of its head's largest in 8 bits and a tenth in 4. So may
+ * an activation, and every later block then rounds afresh. */
 #define FLOATS 2e-5
 #define HALVES 5e-4
 #define BYTES 1e-2
 #define CODES 5e-2
+#define NIBBLES 3e-2
 
 static bool agrees_with_cpu(const struct model_case *c, const struct workload *workload, const struct outcome *got)
 {
@@ -350,6 +398,32 @@ static void attention_agrees(void **state)
                    .window = 70, .window_heads = 2, .window_kv_heads = 1, .window_head_size = 64, .as_gpt_oss = true,
                    .growth_period = 50, .biases = true}},
         {"latent", HALVES, .shape = {"l", LAYOUT_F16, LAYOUT_F16, 100, 64, .heads = 2, .head_size = 32, .latent = 512}},
+    };
+    check_models(cases, COUNT_OF(cases), 140);
+}
+
+static void four_bit_keys_agree(void **state)
+{
+    (void)state;
+    const struct model_case cases[] = {
+        {"kv4-gated", NIBBLES, .shape = {"a", LAYOUT_F16, LAYOUT_F16, 100, 64, 0, 2, 1, SIZE(96, 256), .kv_bits = 4}},
+        {"kv4-latent", NIBBLES,
+         .shape = {"l", LAYOUT_F16, LAYOUT_F16, 100, 64, .heads = 1, .head_size = 32, .latent = 512, .kv_bits = 4}},
+    };
+    check_models(cases, SIZE(1, 2), 70);
+}
+
+/* The budget ends within the second page of gathered keys. */
+static void sparse_attention_agrees(void **state)
+{
+    (void)state;
+    const struct model_case cases[] = {
+        {"sparse", HALVES,
+         .shape = {"gs", LAYOUT_F16, LAYOUT_F16, 100, 36, 0, 2, 1, 64, .streams = 2, .key_group = 4, .budget = 72,
+                   .images = true}},
+        {"sparse-pairs-kv8", BYTES,
+         .shape = {"s", LAYOUT_F16, LAYOUT_F16, 100, 64, 0, SIZE(2, 24), 2, SIZE(64, 256), .key_group = 2, .budget = 10,
+                   .kv_bits = 8}},
     };
     check_models(cases, COUNT_OF(cases), 140);
 }
@@ -477,6 +551,26 @@ static void small_allocations_change_no_bit(void **state)
     outcome_free(want);
 }
 
+/* The prompt is long enough to be cut into parts, which the two cards then work on at once. */
+static void two_cards_change_no_bit(void **state)
+{
+    (void)state;
+    struct random_shape shape = {"vfa",       LAYOUT_F16, LAYOUT_F16, 100, 32, 32, 1, 1, 8, .plain_attention = true,
+                                 .tied = true};
+    const struct workload workload = {{520, 6}, 520, .score_every = 130};
+    struct test_model *gpu = load(open_vulkan(NULL, 0, (struct vulkan_options){0}), &shape);
+    struct outcome *want = run_in_cuts(gpu, &workload, NULL);
+    gpu->close(gpu);
+    struct device *device = open_vulkan(NULL, 0, (struct vulkan_options){0});
+    device->next_card = open_vulkan(NULL, 0, (struct vulkan_options){0});
+    shape.card_layers = 2;
+    gpu = load(device, &shape);
+    assert_true(device->next_card->weight_bytes > 0);
+    assert_false(differs(run_in_cuts(gpu, &workload, NULL), want, "two cards", "in parts"));
+    gpu->close(gpu);
+    outcome_free(want);
+}
+
 static void assert_refused(struct random_shape shape, struct vulkan_options limits, const char *reason)
 {
     struct error err;
@@ -488,10 +582,9 @@ static void assert_refused(struct random_shape shape, struct vulkan_options limi
 static void what_does_not_fit_is_refused(void **state)
 {
     (void)state;
-    struct random_shape shapes[] = {small_hybrid, small_hybrid, small_hybrid, small_hybrid};
-    shapes[0].kv_bits = 4, shapes[1].hidden = 66, shapes[2].delta_taps = 3;
-    shapes[3].layers = "s", shapes[3].key_group = 4, shapes[3].budget = 24;
-    const char *reasons[] = {"needs --kv 16 or --kv 8", "multiples of 4", "4 convolution taps", "no kernel for the op"};
+    struct random_shape shapes[] = {small_hybrid, small_hybrid};
+    shapes[0].hidden = 66, shapes[1].delta_taps = 3;
+    const char *reasons[] = {"multiples of 4", "4 convolution taps"};
     for (size_t i = 0; i < COUNT_OF(shapes); i++)
         assert_refused(shapes[i], (struct vulkan_options){0}, reasons[i]);
     struct random_shape wide = small_hybrid;
@@ -568,14 +661,19 @@ int main(int argc, char **argv)
         cmocka_set_test_filter(argv[1]);
     const struct CMUnitTest tests[] = {
 #define LAYOUT_TEST(id, ...) {"products/" #id, products_have_the_cpus_bits, .initial_state = (void *)&layouts[id]},
-        CODED_LAYOUTS(LAYOUT_TEST) /* and then: */
+#define FORM_TEST(id, ...) {"products/" #id, compact_forms_have_the_cpus_bits, .initial_state = (void *)&compacts[id]},
+        CODED_LAYOUTS(LAYOUT_TEST) COMPACT_FORMS(FORM_TEST) /* and then: */
+        cmocka_unit_test(fp8_changes_no_bit),
         cmocka_unit_test(sampling_agrees),
         cmocka_unit_test(attention_agrees),
         cmocka_unit_test(deep_attention_agrees),
+        cmocka_unit_test(four_bit_keys_agree),
+        cmocka_unit_test(sparse_attention_agrees),
         cmocka_unit_test(states_agree),
         cmocka_unit_test(experts_agree),
         cmocka_unit_test(families_agree),
         cmocka_unit_test(a_coded_hybrid_agrees),
+        cmocka_unit_test(two_cards_change_no_bit),
         cmocka_unit_test(rows_see_ahead),
         cmocka_unit_test(small_allocations_change_no_bit),
         cmocka_unit_test(what_does_not_fit_is_refused),

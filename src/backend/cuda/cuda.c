@@ -110,9 +110,7 @@ static const struct device_ops operations = {
 /* What this device may take of its card, with the driver's own context. */
 static size_t memory_limit(const struct gpu *gpu, const struct card *card, const struct backend_options *options)
 {
-    size_t limit = gpu_unused_bytes(gpu) + CONTEXT_BYTES, sharers = 0;
-    for (int i = 0; i < options->cards.count; i++)
-        sharers += options->cards.ordinals[i] == card->ordinal;
+    size_t limit = gpu_unused_bytes(gpu) + CONTEXT_BYTES, sharers = (size_t)times_named(&options->cards, card->ordinal);
     if (options->gpu_memory)
         return MIN(options->gpu_memory, sharers > 1 ? limit / sharers : SIZE_MAX);
     return sharers > 1 ? limit / sharers : card->properties.totalGlobalMem;
@@ -120,7 +118,7 @@ static size_t memory_limit(const struct gpu *gpu, const struct card *card, const
 
 static void choose_kernels(struct gpu *gpu, const struct card *card, const struct kernel_path *path)
 {
-    gpu->integer = gpu->device.can.cpu_products = path->integer;
+    gpu->integer = gpu->device.can.cpu_products = gpu->device.can.compact_forms = path->integer;
     gpu->launch.hopper = path->own_features && card_has_hopper_kernels(card);
     gpu->launch.overlaps = path->own_features && card->architecture >= 90;
     gpu->launch.multiprocessors = card->properties.multiProcessorCount;

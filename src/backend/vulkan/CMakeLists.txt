@@ -19,8 +19,8 @@ macro(add_shader name source)
     "const struct shader shader_${name} = {\"${name}\", ${name}, sizeof ${name}};\n")
 endmacro()
 
-foreach(name attend attend_finish attend_place elements embed norm probe product_few product_tiled remember route sample
-        scan scan_finish scan_prepare score short_conv sort_pairs)
+foreach(name attend attend_finish attend_place elements embed ngram_gate norm probe product_few product_tiled remember
+        route sample scan scan_finish scan_prepare score select_choose select_place select_score short_conv sort_pairs)
   add_shader(${name} ${name})
 endforeach()
 add_shader(product_few_dot product_few -DINTEGER_DOT)
@@ -45,8 +45,10 @@ add_library(roton_vulkan OBJECT
   probe.c
   record.c
   record_attention.c
+  record_encoder.c
   record_product.c
   record_rows.c
+  record_selection.c
   record_states.c
   spirv.c
   steps.c

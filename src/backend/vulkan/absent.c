@@ -6,6 +6,12 @@ bool vulkan_usable(struct error *err)
     return failure(err, "this build has no Vulkan back end. Install libvulkan-dev and glslc, and build again");
 }
 
+int vulkan_cards(int ordinals[MAX_CARDS]) // NOLINT(readability-non-const-parameter)
+{
+    (void)ordinals;
+    return 0;
+}
+
 struct device *vulkan_open(const struct backend_options *options, const struct vulkan_options *own, struct error *err)
 {
     (void)options, (void)own;

@@ -236,8 +236,13 @@ static struct adapter inspect(const struct driver *driver, VkPhysicalDevice hand
 
 static int preference(const struct adapter *adapter)
 {
-    VkPhysicalDeviceType type = adapter->properties.deviceType;
-    return type == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ? 3 : is_software(adapter) ? 1 : 2;
+    return is_discrete(adapter) ? 3 : is_software(adapter) ? 1 : 2;
+}
+
+static int list_adapters(const struct driver *driver, VkPhysicalDevice handles[MAX_ADAPTERS])
+{
+    uint32_t count = MAX_ADAPTERS;
+    return driver->EnumeratePhysicalDevices(driver->instance, &count, handles) < 0 ? 0 : (int)count;
 }
 
 bool driver_choose(struct driver *driver, int card, const struct vulkan_options *options, struct error *err)
@@ -245,14 +250,12 @@ bool driver_choose(struct driver *driver, int card, const struct vulkan_options 
     if (!open_instance(driver, options->validates, err))
         return false;
     VkPhysicalDevice handles[MAX_ADAPTERS];
-    uint32_t count = COUNT_OF(handles);
-    if (driver->EnumeratePhysicalDevices(driver->instance, &count, handles) < 0)
-        count = 0;
-    if (card >= (int)count)
-        return failure_as(err, ERROR_INVALID, "there is no Vulkan device %d: this machine has %u, counted from 0", card,
+    int count = list_adapters(driver, handles);
+    if (card >= count)
+        return failure_as(err, ERROR_INVALID, "there is no Vulkan device %d: this machine has %d, counted from 0", card,
                           count);
     struct buffer reasons = {0};
-    for (int i = 0; i < (int)count; i++) {
+    for (int i = 0; i < count; i++) {
         if (card >= 0 && i != card)
             continue;
         struct adapter adapter = inspect(driver, handles[i]);
@@ -267,6 +270,22 @@ bool driver_choose(struct driver *driver, int card, const struct vulkan_options 
         error_set(err, ERROR_FAILED, "Vulkan has no usable GPU%s", buffer_str(&reasons).data);
     buffer_free(&reasons);
     return driver->adapter.handle;
+}
+
+/* One GPU may be listed by two drivers, so only the chosen one's driver counts. */
+int driver_list_alike(const struct driver *driver, int ordinals[MAX_CARDS])
+{
+    VkPhysicalDevice handles[MAX_ADAPTERS];
+    int listed = 1;
+    for (int i = 0, count = list_adapters(driver, handles); i < count; i++) {
+        struct adapter adapter = inspect(driver, handles[i]);
+        if (handles[i] == driver->adapter.handle)
+            ordinals[0] = i;
+        else if (!adapter.lack && is_discrete(&adapter) && listed < MAX_CARDS &&
+                 !memcmp(adapter.driver_id, driver->adapter.driver_id, VK_UUID_SIZE))
+            ordinals[listed++] = i;
+    }
+    return listed;
 }
 
 bool driver_start(struct driver *driver, enum product_path path, struct error *err)

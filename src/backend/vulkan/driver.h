@@ -57,6 +57,8 @@ struct driver {
 
 /* Zero-initialise it first, and close it even after a failure. `card` is Vulkan's number, or -1 for the best. */
 bool driver_choose(struct driver *driver, int card, const struct vulkan_options *options, struct error *err);
+/* Lists the chosen GPU, and then the discrete ones that may share a model with it. Returns how many. */
+int driver_list_alike(const struct driver *driver, int ordinals[MAX_CARDS]);
 bool driver_start(struct driver *driver, enum product_path path, struct error *err);
 void driver_close(struct driver *driver);
 
@@ -68,4 +70,9 @@ bool driver_check(struct driver *driver, const char *doing, struct error *err);
 static inline bool is_software(const struct adapter *adapter)
 {
     return adapter->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+}
+
+static inline bool is_discrete(const struct adapter *adapter)
+{
+    return adapter->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
 }

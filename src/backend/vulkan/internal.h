@@ -1,14 +1,15 @@
 /* What the Vulkan back end's files share. */
 #pragma once
 
-#include "backend/panel_format.h"
+#include "backend/compact_format.h"
 #include "backend/vulkan/commands.h"
 #include "backend/vulkan/pipelines.h"
 
 /* A matrix or a stack of them, as panels. */
 struct loaded_matrix {
-    uint64_t panels, row_scales, biases;
+    uint64_t panels, grid, row_scales, biases;
     enum layout_id layout;
+    const struct compact *form;   /* or NULL */
     int panel_count, panel_bytes; /* the first is of one matrix */
 };
 
@@ -50,7 +51,8 @@ struct vulkan {
     struct pipelines pipelines;
     enum product_path path;
     int threads, kv_bits;
-    struct pool *packers; /* while weights load */
+    struct pool *packers;          /* while weights load */
+    uint64_t grids[COMPACT_COUNT]; /* those uploaded so far */
 
     struct held_value *values;
     uint8_t *span_pages; /* scratch, for attention that has no pool */

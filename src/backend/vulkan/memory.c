@@ -45,7 +45,7 @@ static struct heaps heaps_of(const struct memory *memory)
 size_t memory_free_bytes(const struct memory *memory)
 {
     size_t unused = heaps_of(memory).unused;
-    if (memory->driver->adapter.properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU)
+    if (!is_discrete(&memory->driver->adapter))
         unused = MIN(unused, system_available_memory() / 8 * 7);
     unused += memory->block_bytes;
     return MIN(unused - MIN(unused, memory->spared),

@@ -58,7 +58,7 @@ bool vulkan_probe_matrices(struct vulkan *v, bool *agree, struct error *err)
     struct kernel tiled = {
         &shader_product_tiled_dot,
         {[THREADS] = TEAM * TILED_PANELS * TILED_TILES, [THREAD_ROWS] = TILE_ROWS, [UNROLL] = 1, [SLICES] = 1}};
-    kernel_set_layout(&tiled, LAYOUT_4_MIN_256);
+    kernel_set_layout(&tiled, LAYOUT_4_MIN_256, NULL);
     struct kernel matrices = tiled;
     kernel_use_matrices(&matrices, &v->driver.adapter, TRIAL_ROWS);
     pipelines_ask(&v->pipelines, &tiled);

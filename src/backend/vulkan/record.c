@@ -15,6 +15,9 @@ const struct vulkan_op *const vulkan_ops[OP_KINDS] = {
     [OP_SCAN] = &vulkan_scan,
     [OP_TOKEN_SHIFT] = &vulkan_token_shift,
     [OP_SHORT_CONV] = &vulkan_short_conv,
+    [OP_SELECT_KEYS] = &vulkan_select_keys,
+    [OP_SPARSE_ATTEND] = &vulkan_attend,
+    [OP_NGRAM_GATE] = &vulkan_ngram_gate,
     [OP_MIX_STREAMS] = &vulkan_elements,
     [OP_ADD_TO_STREAMS] = &vulkan_elements,
     [OP_SPAN_CONV] = &vulkan_elements,
@@ -25,6 +28,10 @@ const struct vulkan_op *const vulkan_ops[OP_KINDS] = {
     [OP_POSITIONS] = &vulkan_positions,
     [OP_SPAN_ATTEND] = &vulkan_span_attend,
     [OP_POOL] = &vulkan_pool,
+    [OP_PATCHES] = &vulkan_elements,
+    [OP_JOIN] = &vulkan_join,
+    [OP_CLAMP] = &vulkan_elements,
+    [OP_GEGLU] = &vulkan_elements,
 };
 
 /* NULL if nothing is to be written. */
@@ -146,14 +153,22 @@ struct carver workspace_carver(const struct vulkan *v, const struct op *op)
     return (struct carver){.base = (void *)(uintptr_t)address_of(v, op->workspace)};
 }
 
-void kernel_set_layout(struct kernel *kernel, enum layout_id layout)
+void kernel_set_table(struct kernel *kernel, enum code_table table)
+{
+    kernel->constants[HAS_TABLE] = table != NO_TABLE;
+    memcpy(kernel->constants + CODE_TABLE_0, code_tables[table], sizeof code_tables[0]);
+}
+
+void kernel_set_layout(struct kernel *kernel, enum layout_id layout, const struct compact *form)
 {
     struct layout coding = layouts[layout];
     int32_t *constants = kernel->constants;
     constants[CODE_BITS] = coding.bits;
     constants[IS_BF16] = layout == LAYOUT_BF16;
-    if (!coding.block)
+    if (!coding.block) {
+        constants[FP8_FORM] = form ? 1 + (int)(form - fp8_compacts) : 0;
         return;
+    }
     constants[CODE_BLOCK] = coding.block;
     constants[CODE_GROUP] = coding.group;
     constants[CODE_ZERO] = coding.zero;
@@ -161,9 +176,26 @@ void kernel_set_layout(struct kernel *kernel, enum layout_id layout)
     constants[SUB_BITS] = coding.sub_bits;
     constants[SUBS_OFFSET] = sub_scales_offset(coding);
     constants[CODES_OFFSET] = codes_offset(coding);
-    constants[BLOCK_BYTES] = block_bytes(coding);
-    constants[HAS_TABLE] = coding.table != NO_TABLE;
-    memcpy(constants + CODE_TABLE_0, code_tables[coding.table], sizeof code_tables[0]);
+    constants[BLOCK_BYTES] = stored_block_bytes(form, coding);
+    kernel_set_table(kernel, coding.table);
+    if (!form)
+        return;
+    constants[FORM_SIZE_BITS] = form->size_bits;
+    constants[FORM_OFFSET] = form->offset;
+    constants[FORM_INDEX_BITS] = form->index_bits;
+    constants[FORM_POINT_COLUMNS] = form->point_columns;
+    constants[FORM_SIGNS] = form->signs;
+    constants[FORM_RUN_SUBS] = form->run_subs;
+}
+
+void kernel_turn_heads(struct kernel *kernel, const struct rope *rope, bool turns_halves)
+{
+    int32_t *constants = kernel->constants;
+    constants[THREADS] = ROUND_UP(constants[KEY_SIZE] / 4, 64);
+    constants[ROPE_PAIRS] = rope->pairs;
+    constants[ROPE_FIRST] = rope->first;
+    constants[ROPE_RUN] = rope->adjacent || !rope->pairs ? 1 : turns_halves ? rope->pairs / 2 : rope->pairs;
+    constants[ROPE_STREAM_COUNT] = MIN(rope->streams, ROPE_STREAMS);
 }
 
 void kernel_use_matrices(struct kernel *kernel, const struct adapter *adapter, int rows)

@@ -23,7 +23,7 @@ struct vulkan_op {
 
 extern const struct vulkan_op vulkan_product, vulkan_route, vulkan_sample, vulkan_attend, vulkan_scan, vulkan_embed,
     vulkan_norm, vulkan_copy, vulkan_elements, vulkan_token_shift, vulkan_short_conv, vulkan_layer_norm,
-    vulkan_positions, vulkan_span_attend, vulkan_pool;
+    vulkan_positions, vulkan_span_attend, vulkan_pool, vulkan_join, vulkan_select_keys, vulkan_ngram_gate;
 
 /* NULL where there is none. */
 extern const struct vulkan_op *const vulkan_ops[OP_KINDS];
@@ -59,8 +59,11 @@ struct view carve_view(struct carver *carver, int rows, int width);
 /* For an op's own workspace, once there is a block. Its pointers are device addresses. */
 struct carver workspace_carver(const struct vulkan *v, const struct op *op);
 
-/* Sets the constants that describe a layout. */
-void kernel_set_layout(struct kernel *kernel, enum layout_id layout);
+/* These set the constants that describe a table of codes, and weights with any compact form. */
+void kernel_set_table(struct kernel *kernel, enum code_table table);
+void kernel_set_layout(struct kernel *kernel, enum layout_id layout, const struct compact *form);
+/* For a kernel on shaders/heads.glsl, whose KEY_SIZE is set. */
+void kernel_turn_heads(struct kernel *kernel, const struct rope *rope, bool turns_halves);
 /* Makes it the product on cooperative matrices, for tiles of so many rows. */
 void kernel_use_matrices(struct kernel *kernel, const struct adapter *adapter, int rows);
 
@@ -76,6 +79,8 @@ struct routing_lists routing_lists_of(const struct vulkan *v, int value);
 struct history history_of(const struct recorder *r, const struct state_pool *pool, struct view rows, int kept,
                           int log_width);
 void record_remember(struct recorder *r, struct history history);
+
+struct paged_keys paged_keys_of(const struct recorder *r, const struct state_pool *pool);
 
 /* Of the pages in which an OP_SPAN_ATTEND keeps its keys while it runs. */
 size_t span_page_bytes(const struct op *op);

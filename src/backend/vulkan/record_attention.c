@@ -11,9 +11,27 @@ static int value_size(const struct state_pool *pool)
     return pool->latent_size ? pool->latent_size : pool->head_size;
 }
 
+/* Sparse attention keeps at least 8, as on the other back ends. */
+static int kv_bits_in(const struct vulkan *v, const struct op *op)
+{
+    return op->kind == OP_SPAN_ATTEND ? 16 : op->kind == OP_SPARSE_ATTEND ? MAX(v->kv_bits, 8) : v->kv_bits;
+}
+
+static int chosen_groups(const struct vulkan *v, const struct op *op)
+{
+    return op->kind == OP_SPARSE_ATTEND ? value_of(v, op->second)->width : 0;
+}
+
+struct paged_keys paged_keys_of(const struct recorder *r, const struct state_pool *pool)
+{
+    return (struct paged_keys){r->tables.rows, pool->kind == POOL_WINDOW_KV, pool->base ? pool_offset(r->v, pool) : 0,
+                               .window = pool->window};
+}
+
 static void size_pool(const struct vulkan *v, const struct op *op)
 {
-    size_t token = (size_t)op->pool->head_size * (size_t)v->kv_bits / 8 + (v->kv_bits == 8 ? sizeof(float) : 0);
+    int bits = kv_bits_in(v, op);
+    size_t token = (size_t)(op->pool->head_size * bits / 8) + (bits < 16 ? sizeof(float) : 0);
     op->pool->bytes = (size_t)op->pool->kv_heads * (op->pool->latent_size ? 1 : 2) * PAGE_TOKENS * token;
 }
 
@@ -36,22 +54,26 @@ static void measure(const struct vulkan *v, const struct op *op, const struct me
 
 static struct kernel kernel_for(const struct recorder *r, const struct op *op, const struct shader *shader, int mode)
 {
-    return (struct kernel){shader,
-                           {[MODE] = mode,
-                            [HEADS] = op->attend.heads,
-                            [KV_HEADS] = op->pool->kv_heads,
-                            [KEY_SIZE] = op->pool->head_size,
-                            [VALUE_SIZE] = value_size(op->pool),
-                            [IS_LATENT] = op->pool->latent_size != 0,
-                            [KV_BITS] = op->kind == OP_SPAN_ATTEND ? 16 : r->v->kv_bits}};
+    struct kernel kernel = {shader,
+                            {[MODE] = mode,
+                             [HEADS] = op->attend.heads,
+                             [KV_HEADS] = op->pool->kv_heads,
+                             [KEY_SIZE] = op->pool->head_size,
+                             [VALUE_SIZE] = value_size(op->pool),
+                             [IS_LATENT] = op->pool->latent_size != 0,
+                             [KV_BITS] = kv_bits_in(r->v, op),
+                             [KEY_GROUP] = op->pool->key_group,
+                             [CHOSEN_GROUPS] = chosen_groups(r->v, op)}};
+    kernel_set_table(&kernel, TABLE_NONLINEAR);
+    return kernel;
 }
 
 static struct view queries_of(const struct recorder *r, const struct op *op)
 {
-    return view_of_column(r->v, op->second ? op->second : op->in, op->attend.query, 0);
+    return view_of_column(r->v, op->kind == OP_ATTEND && op->second ? op->second : op->in, op->attend.query, 0);
 }
 
-static void place_heads(struct recorder *r, const struct op *op, const struct attend_args *room)
+static void place_heads(struct recorder *r, const struct op *op, const struct attend_args *room, bool turns_halves)
 {
     const struct attend_op *attend = &op->attend;
     struct place_args args = {
@@ -70,14 +92,12 @@ static void place_heads(struct recorder *r, const struct op *op, const struct at
         .rope_scale = attend->rope.scale,
         .growth_rate = attend->growth.rate,
         .growth_period = attend->growth.period,
-        .pairs = attend->rope.pairs,
-        .rope_first = attend->rope.first,
-        .flags = attend->gated * PLACE_GATED | attend->norms_values * PLACE_NORMS_VALUES |
-                 attend->rope.adjacent * PLACE_ADJACENT | (attend->rope.streams > 1) * PLACE_THREE_STREAMS,
+        .gated = attend->gated,
+        .norms_values = attend->norms_values,
     };
     int first = op->out ? 0 : attend->heads, stored = attend->reads_only ? 0 : op->pool->latent_size ? 1 : 2;
     struct kernel kernel = kernel_for(r, op, &shader_attend_place, first);
-    kernel.constants[THREADS] = ROUND_UP(op->pool->head_size / 4, 64);
+    kernel_turn_heads(&kernel, &attend->rope, turns_halves);
     record_launch(r, &kernel, args, attend->heads + stored * op->pool->kv_heads - first, r->shape.rows);
 }
 
@@ -89,7 +109,9 @@ static void attend_rows(struct recorder *r, const struct op *op, struct attend_a
     if (op->pool->window)
         pages = MIN(pages, DIVIDE_UP(op->pool->window, PAGE_TOKENS) + 1 +
                                op->attend.whole_span * DIVIDE_UP(rows, PAGE_TOKENS));
-    args.tile_rows = mode == ATTEND_WHOLE ? PROMPT_TILE_ROWS : rows == 1 ? 1 : 8;
+    if (op->kind == OP_SPARSE_ATTEND)
+        pages = MIN(pages, DIVIDE_UP((chosen_groups(r->v, op) + 1) * op->pool->key_group, PAGE_TOKENS));
+    args.tile_rows = rows == 1 || op->kind == OP_SPARSE_ATTEND ? 1 : mode == ATTEND_WHOLE ? PROMPT_TILE_ROWS : 8;
     kernel.constants[THREADS] = ROW_THREADS;
     kernel.constants[QUERIES] = op->pool->head_size > 256 || args.tile_rows * group <= 8 ? 8 : 16;
     args.chunks = DIVIDE_UP(MIN(args.tile_rows, rows) * group, kernel.constants[QUERIES]);
@@ -103,14 +125,14 @@ static void attend_rows(struct recorder *r, const struct op *op, struct attend_a
     }
 }
 
-static void record(struct recorder *r, const struct op *op)
+static void record_attention(struct recorder *r, const struct op *op, bool turns_halves)
 {
     struct carver carver = workspace_carver(r->v, op);
     struct attend_args args = carve_attention(r->v, op, &r->v->device.plan, &carver);
-    args.keys =
-        (struct paged_keys){r->tables.rows, op->pool->kind == POOL_WINDOW_KV,
-                            op->pool->base ? pool_offset(r->v, op->pool) : 0, op->pool->window, op->attend.whole_span};
-    place_heads(r, op, &args);
+    args.keys = paged_keys_of(r, op->pool);
+    args.keys.whole_span = op->attend.whole_span;
+    args.chosen = view_of(r->v, op->second);
+    place_heads(r, op, &args, turns_halves);
     if (!op->out)
         return;
     int mode = r->shape.rows <= MAX_SPLIT_ROWS ? ATTEND_SPLIT : ATTEND_WHOLE;
@@ -122,6 +144,11 @@ static void record(struct recorder *r, const struct op *op)
                                         .sinks = vector_address(op->attend.sinks)};
     record_barrier(r);
     record_emitter(r, kernel_for(r, op, &shader_attend_finish, mode), finish, emission_of(r, op->out));
+}
+
+static void record(struct recorder *r, const struct op *op)
+{
+    record_attention(r, op, false);
 }
 
 const struct vulkan_op vulkan_attend = {measure, record, size_pool, .emits = true};
@@ -158,7 +185,7 @@ static void record_span(struct recorder *r, const struct op *op)
 {
     struct state_pool pool;
     struct op paged = as_paged(op, &pool);
-    record(r, &paged);
+    record_attention(r, &paged, op->span_attend.turns_halves);
 }
 
 const struct vulkan_op vulkan_span_attend = {measure_span, record_span, .emits = true};

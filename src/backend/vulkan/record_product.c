@@ -215,6 +215,7 @@ static void multiply(struct recorder *r, const struct op *op, int index, uint64_
         .to = to,
         .from = coding.block ? codes : in.at,
         .panels = matrix->panels,
+        .grid = matrix->grid,
         .row_scales = matrix->row_scales,
         .biases = matrix->biases,
         .from_bytes = coding.block ? (int)run_record_bytes(in.width) : in.stride * (int)sizeof(float),
@@ -228,9 +229,9 @@ static void multiply(struct recorder *r, const struct op *op, int index, uint64_
     };
     args.head_from_bytes = (coding.block ? args.from_bytes : in.width * (int)sizeof(float)) / heads;
     struct kernel kernel = {.constants[SLICES] = 1};
-    kernel_set_layout(&kernel, matrix->layout);
+    kernel_set_layout(&kernel, matrix->layout, matrix->form);
     int rows = kernel.constants[THREAD_ROWS] = choose_tiles(r, op, &kernel, &args);
-    kernel.constants[UNROLL] = unrolling(r, coding, args.columns, rows);
+    kernel.constants[UNROLL] = matrix->grid ? 1 : unrolling(r, coding, args.columns, rows); /* a run is 32 look-ups */
     record_work(r,
                 (coding.block ? 1.0 : 4.0) * heads * args.tile_count * rows * args.panel_count * PANEL * args.columns);
 

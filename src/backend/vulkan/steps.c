@@ -66,8 +66,9 @@ bool vulkan_prepare_steps(struct vulkan *v, struct error *err)
     for (int value = NO_VALUE + 1; value < v->device.graph->value_count; value++)
         most_rows = MAX(most_rows, rows_at_most(v, value, &v->device.plan));
     if (most_rows + rounded_replays(v->device.plan.log_rows) > MAX_GRID)
-        return failure(err, "steps of %d rows are too long for the Vulkan back end; lower --context or --parallel",
-                       v->device.plan.max_rows);
+        return failure(
+            err, "steps of %d rows are too long for the Vulkan back end; lower --context, --parallel or --image-tokens",
+            v->device.plan.max_rows);
     size_t widest = 0;
     for (int i = 0; i < v->program_count; i++) {
         ask_for_kernels(v, v->programs[i]);

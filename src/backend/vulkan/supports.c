@@ -12,7 +12,7 @@ static const char *lack_in_weights(const struct vulkan *v, const struct op *op)
         return "room for all experts, on the GPU or in main memory";
     for (const struct matrix_source *m = weights->matrices; m < weights->matrices + weights->count; m++) {
         int unit = layouts[m->layout].block ? MAX(layouts[m->layout].block, RUN) : 4;
-        if (layout_bytes(m->layout, (size_t)m->rows * (size_t)m->columns) > v->memory.allocation_bytes)
+        if (compact_bytes(m) > v->memory.allocation_bytes)
             return "each matrix to fit in one of this GPU's allocations";
         if (weights->heads && (m->columns % unit || op->product.carried % unit))
             return "heads of whole blocks";
@@ -25,10 +25,8 @@ static const char *lack_in_heads(int size)
     return size % 8 || size > MAX_HEAD_SIZE ? "heads of a multiple of 8, up to 768" : NULL;
 }
 
-static const char *lack_in_attention(const struct vulkan *v, const struct op *op)
+static const char *lack_in_attention(const struct op *op)
 {
-    if (v->kv_bits == 4)
-        return "--kv 16 or --kv 8";
     if (op->pool->device != op->device)
         return "shared keys to be on the same device as the layer that made them";
     if (lack_in_heads(op->pool->head_size))
@@ -48,17 +46,26 @@ static const char *lack_in_scan(const struct scan_op *scan)
 /* Rows move four floats at a time. Only a product's result, and a copy of a whole row, may run on into the padding. */
 static bool has_ragged_rows(const struct vulkan *v, const struct op *op)
 {
-    if (op->kind == OP_COPY && value_of(v, op->in)->width == value_of(v, op->out)->width)
+    if (op->kind == OP_SELECT_KEYS ||
+        (op->kind == OP_COPY && value_of(v, op->in)->width == value_of(v, op->out)->width))
         return false;
     int written = op->kind == OP_PRODUCT ? op->activated : op->out;
-    bool reads_whole =
-        op->kind == OP_PRODUCT || op->kind == OP_SAMPLE || op->kind == OP_COPY || op->kind == OP_ADD_TO_STREAMS;
+    bool reads_whole = op->kind == OP_PRODUCT || op->kind == OP_SAMPLE || op->kind == OP_COPY ||
+                       op->kind == OP_ADD_TO_STREAMS || op->kind == OP_JOIN;
     return value_of(v, written)->width % 4 || (reads_whole && value_of(v, op->in)->width % 4);
+}
+
+static int group_of(const struct op *op)
+{
+    return op->kind == OP_SPAN_CONV    ? op->span_conv.group
+           : op->kind == OP_NORM       ? op->norm.group
+           : op->kind == OP_NGRAM_GATE ? op->ngram_gate.size
+                                       : 0;
 }
 
 static const char *lack_in(const struct vulkan *v, const struct op *op)
 {
-    if (has_ragged_rows(v, op) || (op->kind == OP_SPAN_CONV && op->span_conv.group % 4))
+    if (has_ragged_rows(v, op) || group_of(op) % 4)
         return "widths that are multiples of 4";
     switch (op->kind) {
     case OP_EMBED:
@@ -66,16 +73,15 @@ static const char *lack_in(const struct vulkan *v, const struct op *op)
     case OP_SAMPLE:
         return lack_in_weights(v, op);
     case OP_ATTEND:
-        return lack_in_attention(v, op);
+    case OP_SPARSE_ATTEND:
+        return lack_in_attention(op);
+    case OP_SELECT_KEYS:
+        return op->select_keys.heads * op->pool->head_size > MAX_INDEXER_WIDTH ? "an indexer at most 4,096 wide"
+                                                                               : lack_in_heads(op->pool->head_size);
     case OP_SPAN_ATTEND:
-        return op->span_attend.turns_halves ? "one rotation for a whole head"
-                                            : lack_in_heads(op->span_attend.head_size);
-    case OP_POSITIONS:
-        return op->positions.side ? "positions along one axis" : NULL;
+        return lack_in_heads(op->span_attend.head_size);
     case OP_SCAN:
         return lack_in_scan(&op->scan);
-    case OP_NORM:
-        return op->norm.group % RUN ? "groups of a multiple of 32" : NULL;
     case OP_SHORT_CONV:
         return (op->short_conv.taps - 1) * op->short_conv.dilation > MAX_HISTORY ? "taps at most 12 rows back" : NULL;
     case OP_ROUTE:

@@ -74,7 +74,7 @@ static struct needs needs_of(const struct vulkan *v, struct program program)
         const struct state_pool **paged = &needs.paged[op->pool && op->pool->kind == POOL_WINDOW_KV];
         if (op->pool && op->pool->kind != POOL_RECURRENT && (!*paged || op->pool->window > (*paged)->window))
             *paged = op->pool;
-        if (op->kind == OP_EMBED && !op->embed.by_token)
+        if (op->kind == OP_PATCHES || (op->kind == OP_EMBED && !op->embed.by_token))
             needs.embedding = value_of(v, op->out)->width;
         if (op->kind == OP_TOKEN_SHIFT)
             needs.hidden = op->token_shift.width;

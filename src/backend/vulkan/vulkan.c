@@ -60,19 +60,23 @@ static bool prepare(struct device *device, struct error *err)
     return vulkan_prepare_steps(vulkan_of(device), err);
 }
 
-/* Rows that cross to or from the host go as one run, with the device's stride. */
+/* Rows that cross to or from another device go through the host as one run, with the GPU's stride. */
 static void copy_rows(struct vulkan *v, struct transfer t, bool to_device)
 {
-    size_t stride = to_device ? t.to_stride : t.from_stride;
-    uint8_t *rows = xcalloc(t.count, stride);
-    if (!to_device)
-        commands_download(&v->commands, rows, memory_locate(&v->memory, t.from), t.count * stride);
+    struct vulkan *source = t.peer ? vulkan_of(t.peer) : to_device ? NULL : v;
+    uint8_t *fetched = source ? xcalloc(t.count, t.from_stride) : NULL;
+    uint8_t *sent = to_device ? xcalloc(t.count, t.to_stride) : NULL;
+    if (source) {
+        commands_download(&source->commands, fetched, memory_locate(&source->memory, t.from), t.count * t.from_stride);
+        driver_note(&v->driver, source->driver.fault);
+    }
     for (size_t i = 0; i < t.count; i++)
-        memcpy((to_device ? rows : (uint8_t *)t.to) + i * t.to_stride,
-               (to_device ? (const uint8_t *)t.from : rows) + i * t.from_stride, t.bytes);
+        memcpy((sent ? sent : (uint8_t *)t.to) + i * t.to_stride,
+               (fetched ? fetched : (const uint8_t *)t.from) + i * t.from_stride, t.bytes);
     if (to_device)
-        commands_upload(&v->commands, memory_locate(&v->memory, t.to), rows, t.count * stride);
-    free(rows);
+        commands_upload(&v->commands, memory_locate(&v->memory, t.to), sent, t.count * t.to_stride);
+    free(fetched);
+    free(sent);
 }
 
 static void copy(struct device *device, struct transfer t)
@@ -179,13 +183,13 @@ static bool confirm_path(struct vulkan *v, struct error *err)
 static bool start(struct vulkan *v, const struct backend_options *options, struct error *err)
 {
     struct driver *vk = &v->driver;
-    if (options->cards.count > 1)
-        return failure_as(err, ERROR_INVALID, "the Vulkan back end uses one GPU, and --devices names %d",
-                          options->cards.count);
-    if (!driver_choose(vk, options->cards.count ? options->cards.ordinals[0] : -1, &v->options, err) ||
-        !choose_path(v, options->kernels, err))
+    struct card_list cards = options->cards;
+    if (!cards.count && v->options.card)
+        vulkan_cards(cards.ordinals);
+    int ordinal = cards.count || v->options.card ? cards.ordinals[v->options.card] : -1;
+    if (!driver_choose(vk, ordinal, &v->options, err) || !choose_path(v, options->kernels, err))
         return false;
-    bool discrete = vk->adapter.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU, fuses;
+    bool discrete = is_discrete(&vk->adapter), fuses;
     v->device.can.unified = !discrete;
     v->memory = (struct memory){
         .driver = vk,
@@ -193,6 +197,8 @@ static bool start(struct vulkan *v, const struct backend_options *options, struc
         .limit = options->gpu_memory ? options->gpu_memory : SIZE_MAX,
         .spared = discrete && !options->gpu_memory ? DESKTOP_BYTES : 0,
     };
+    if (times_named(&cards, ordinal) > 1)
+        v->memory.limit = memory_free_bytes(&v->memory) / (size_t)times_named(&cards, ordinal);
     if (!driver_start(vk, v->path, err) || !commands_open(&v->commands, &v->memory, err) ||
         !pipelines_open(&v->pipelines, vk, err) || !vulkan_probe_arithmetic(v, &fuses, err) || !confirm_path(v, err))
         return false;
@@ -208,8 +214,9 @@ static bool start(struct vulkan *v, const struct backend_options *options, struc
 struct device *vulkan_open(const struct backend_options *options, const struct vulkan_options *own, struct error *err)
 {
     struct vulkan *v = xcalloc(1, sizeof *v);
-    v->device = (struct device){
-        .ops = &operations, .name = "vulkan", .can = {.reads_main_memory = true, .step_rows = GPU_STEP_ROWS}};
+    v->device = (struct device){.ops = &operations,
+                                .name = "vulkan",
+                                .can = {.compact_forms = true, .reads_main_memory = true, .step_rows = GPU_STEP_ROWS}};
     v->threads = options->threads, v->kv_bits = kv_bits_of(options);
     v->options = *own;
     v->options.cache_folder = own->cache_folder ? xstrdup(own->cache_folder) : NULL;
@@ -227,6 +234,16 @@ bool vulkan_usable(struct error *err)
     bool usable = driver_choose(&driver, -1, &(struct vulkan_options){0}, err);
     driver_close(&driver);
     return usable;
+}
+
+int vulkan_cards(int ordinals[MAX_CARDS])
+{
+    struct driver driver = {0};
+    int count = driver_choose(&driver, -1, &(struct vulkan_options){0}, &(struct error){0})
+                    ? driver_list_alike(&driver, ordinals)
+                    : 0;
+    driver_close(&driver);
+    return count;
 }
 
 int vulkan_kernel_names(const struct backend_options *options, const char **names, int capacity)

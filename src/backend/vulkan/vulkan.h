@@ -9,6 +9,7 @@
 struct vulkan_options {
     const char *cache_folder; /* that keeps compiled pipelines, or NULL */
     bool allows_software;     /* a driver that runs on the CPU, if there is no other */
+    int card;                 /* which of the cards that the back end's options name, or else of `vulkan_cards` */
 
     /* For tests, which force the limits of other devices: */
     bool validates;          /* an error from the validation layers fails the next call */
@@ -26,7 +27,9 @@ static inline bool vulkan_may_find_gpu(void)
 /* Whether a real GPU can run it. When none can, the error says what each lacks. */
 bool vulkan_usable(struct error *err);
 
-/* Opens the options' one card, by Vulkan's numbers, or else the best. */
+/* Lists the best GPU, and then those that may share a model with it, by Vulkan's numbers. Returns how many. */
+int vulkan_cards(int ordinals[MAX_CARDS]);
+
 struct device *vulkan_open(const struct backend_options *options, const struct vulkan_options *own, struct error *err);
 
 /* The paths that the options' card can run, slowest first. Returns how many. */

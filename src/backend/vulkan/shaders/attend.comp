@@ -4,6 +4,7 @@
 // A tile is a span's rows between two multiples of `tile_rows` positions, so it lies in one page. Its first row's
 // workgroups take it, a chunk of its queries each, and those of its other rows leave at once.
 #include "common.glsl"
+#include "nibbles.glsl"
 #include "pages.glsl"
 
 ARGUMENTS(attend_args);
@@ -35,8 +36,55 @@ int head_of(int query)
 // The position after the last that a row sees.
 int keys_end(int index)
 {
-    row_entry row = Rows(args.keys.rows).at[index];
+    row_entry row = attending_row(args.keys, index);
     return row.position + (args.keys.whole_span != 0 ? row.left : args.keys.window != 0 ? 1 + row.ahead : 1);
+}
+
+// In sparse attention a tile is one row, and a "page" is 64 of its keys, from wherever they lie.
+shared uint64_t gathered_pages[SPARSE ? PAGE_TOKENS : 1];
+shared int gathered_tokens[SPARSE ? PAGE_TOKENS : 1];
+
+void gather_page(int index)
+{
+    row_entry row = Rows(args.keys.rows).at[first_row];
+    int key = min(index * PAGE_TOKENS + THREAD, keys_end(first_row) - 1), group = key / GROUP_KEYS;
+    int whole = (row.position + 1) / GROUP_KEYS;
+    if (whole > CHOSEN_GROUPS)
+        group = group < CHOSEN_GROUPS ? Ints(args.chosen.at).at[first_row * args.chosen.stride + group] : whole;
+    int position = group * GROUP_KEYS + key % GROUP_KEYS;
+    gathered_pages[THREAD] = page_head(args.keys, row, position / PAGE_TOKENS, kv_head);
+    gathered_tokens[THREAD] = position % PAGE_TOKENS;
+}
+
+uint64_t page_of(uint64_t page, int token)
+{
+    return SPARSE ? gathered_pages[token] : page;
+}
+
+int token_in_page(int token)
+{
+    return SPARSE ? gathered_tokens[token] : token;
+}
+
+float scale_of(uint64_t page, int token, bool of_value)
+{
+    return KV_BITS < 16 ? Floats(plus(page_of(page, token), scale_offset(token_in_page(token), of_value))).at[0] : 1.0;
+}
+
+// Four columns, from their one or two words.
+vec4 widen(uvec2 words, int column)
+{
+    if (KV_BITS == 4)
+        return widen_nibbles(words.x, column);
+    return KV_BITS == 8 ? vec4(signed_bytes(words.x)) : widen_halves(words);
+}
+
+// Eight columns, as two such pairs.
+uvec4 load_keys(uint64_t keys, int index)
+{
+    if (KV_BITS == 4)
+        return uvec4(Ints(keys).at[index]);
+    return KV_BITS == 8 ? Words2(keys).at[index].xxyy : Words4(keys).at[index];
 }
 
 void score_page(uint64_t page)
@@ -48,20 +96,19 @@ void score_page(uint64_t page)
     [[unroll]] for (int q = 0; q < SCORED; q++)
         sums[q] = vec4(0);
     [[dont_unroll]] for (int column = 0; column < KEY_SIZE; column += 8 * KEY_LOADS) {
-        uint64_t keys = plus(page, key_offset(token, column));
+        uint64_t keys = plus(page_of(page, token), key_offset(token_in_page(token), column));
         uvec4 words[KEY_LOADS];
         [[unroll]] for (int k = 0; k < KEY_LOADS; k++)
-            words[k] = KV_BITS == 8 ? Words2(keys).at[k * PAGE_TOKENS].xyxy : Words4(keys).at[k * PAGE_TOKENS];
+            words[k] = load_keys(keys, k * PAGE_TOKENS);
         [[unroll]] for (int k = 0; k < KEY_LOADS; k++) {
-            vec4 low = KV_BITS == 8 ? vec4(signed_bytes(words[k].x)) : widen_halves(words[k].xy);
-            vec4 high = KV_BITS == 8 ? vec4(signed_bytes(words[k].y)) : widen_halves(words[k].zw);
+            vec4 low = widen(words[k].xy, 0), high = widen(words[k].zw, 4);
             [[unroll]] for (int q = 0; q < SCORED; q++) {
                 int at = (first + q) * (KEY_SIZE / 4) + (column >> 2) + 2 * k;
                 sums[q] = fma(queries[at + 1], high, fma(queries[at], low, sums[q]));
             }
         }
     }
-    float scale = KV_BITS == 8 ? Floats(plus(page, scale_offset(token, false))).at[0] : 1.0;
+    float scale = scale_of(page, token, false);
     [[unroll]] for (int q = 0; q < SCORED; q++)
         weights[(first + q) * PAGE_TOKENS + token] = sum_of(sums[q]) * scale;
 }
@@ -82,8 +129,8 @@ void weigh_page(uint64_t page, int first, int end, bool starts_split)
         bool seen = token >= first && token < end;
         float weight = seen ? fade(weights[query * PAGE_TOKENS + token], highest) : 0.0;
         total += weight;
-        if (KV_BITS == 8 && seen)
-            weight *= Floats(plus(page, scale_offset(token, true))).at[0];
+        if (KV_BITS < 16 && seen)
+            weight *= scale_of(page, token, true);
         weights[query * PAGE_TOKENS + token] = weight;
     }
     float faded = fade(old.x, highest);
@@ -102,11 +149,12 @@ void sum_page(uint64_t page, int tokens, int first, int column)
         uvec2 words[VALUE_LOADS];
         [[unroll]] for (int k = 0; k < VALUE_LOADS; k++) {
             uint64_t place = plus(page, value_offset(token, column)) + (value_offset(k, 0) - value_offset(0, 0));
-            words[k] = KV_BITS == 8 ? uvec2(Ints(place).at[0]) : Words2(place).at[0];
+            if (SPARSE)
+                place = plus(gathered_pages[token + k], value_offset(gathered_tokens[token + k], column));
+            words[k] = KV_BITS < 16 ? uvec2(Ints(place).at[0]) : Words2(place).at[0];
         }
         [[unroll]] for (int k = 0; k < VALUE_LOADS; k++) {
-            uvec2 written = token + k < tokens ? words[k] : uvec2(0);
-            vec4 value = KV_BITS == 8 ? vec4(signed_bytes(written.x)) : widen_halves(written);
+            vec4 value = widen(token + k < tokens ? words[k] : uvec2(0), column);
             [[unroll]] for (int q = 0; q < SUMMED; q++)
                 sums[q] = fma(value, vec4(weights[min(first + q, QUERIES - 1) * PAGE_TOKENS + token + k]), sums[q]);
         }
@@ -116,7 +164,7 @@ void sum_page(uint64_t page, int tokens, int first, int column)
 void main()
 {
     first_row = args.first_row + GROUP_ID.z;
-    row_entry row = Rows(args.keys.rows).at[first_row];
+    row_entry row = attending_row(args.keys, first_row);
     if (row.left == 0 || (row.before != 0 && row.position % args.tile_rows != 0))
         return;
     int rows = min(args.tile_rows - row.position % args.tile_rows, row.left);
@@ -125,6 +173,7 @@ void main()
     splits cut = splits_of(args.keys, row);
     if (query_count <= 0 || GROUP_ID.x >= cut.count)
         return;
+    load_levels();
     for (int i = THREAD; i < query_count * (KEY_SIZE / 4); i += THREADS) {
         int query = i / (KEY_SIZE / 4);
         queries[i] = get(args.queries,
@@ -146,6 +195,11 @@ void main()
         for (int index = first_page; index < end_page; index++) {
             uint64_t page = page_head(args.keys, row, index, kv_head);
             barrier();
+            if (SPARSE) {
+                if (THREAD < PAGE_TOKENS)
+                    gather_page(index);
+                barrier();
+            }
             score_page(page);
             barrier();
             if (THREAD / TEAM < query_count)

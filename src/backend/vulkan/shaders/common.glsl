@@ -165,6 +165,12 @@ uint pack_bytes(ivec4 x)
     return placed.x | placed.y | placed.z | placed.w;
 }
 
+int table_entry(int code)
+{
+    int word = code < 4 ? CODE_TABLE_0 : code < 8 ? CODE_TABLE_1 : code < 12 ? CODE_TABLE_2 : CODE_TABLE_3;
+    return word << 24 - code % 4 * 8 >> 24;
+}
+
 // Falls as the float rises, and orders NaNs too. The two zeros are equal.
 uint rank_key(float x)
 {

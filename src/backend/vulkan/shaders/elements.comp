@@ -75,6 +75,43 @@ vec4 add_positions(vec4 x)
     return args.second.at != 0 ? x + get(args.second, row.position, COLUMN) : x;
 }
 
+// The table is stretched over the image, as backend/patch_grid.h says.
+vec4 add_grid_positions(vec4 x)
+{
+    row_entry row = Rows(args.rows).at[ROW], last_row = Rows(args.rows).at[ROW + max(row.left - 1, 0)];
+    ivec2 scaled = ivec2(row.rope[0], row.rope[1]) * (args.count - 1);
+    ivec2 last = max(ivec2(last_row.rope[0], last_row.rope[1]), 1), rest = scaled % last;
+    [[unroll]] for (int corner = 0; corner < 4; corner++) {
+        ivec2 beyond = ivec2(corner & 1, corner >> 1), entry = scaled / last + min(beyond, rest);
+        vec2 shares = vec2(beyond * rest + (1 - beyond) * (last - rest)) / vec2(last);
+        x = fma(get(args.second, entry.x * args.count + entry.y, COLUMN), vec4(shares.x * shares.y), x);
+    }
+    return x;
+}
+
+vec4 add_axis_positions(vec4 x)
+{
+    row_entry row = Rows(args.rows).at[ROW];
+    return x + get(args.second, row.rope[1], COLUMN) + get(args.second, args.count + row.rope[0], COLUMN);
+}
+
+vec4 patch_pixels()
+{
+    uint64_t pixels = Rows(args.rows).at[ROW].embedding;
+    return pixels != 0 ? get(pixels, COLUMN) : vec4(0);
+}
+
+vec4 join()
+{
+    int first = max(Outputs(args.outputs).at[ROW].row + 1 - args.count, 0);
+    if (MODE == ELEMENTS_JOIN)
+        return get(args.first, first + COLUMN / args.first.width, COLUMN % args.first.width);
+    vec4 sum = vec4(0);
+    for (int row = first; row < first + args.count; row++)
+        sum += get(args.first, row, COLUMN);
+    return sum * get(args.vector, COLUMN) + get(args.second, 0, COLUMN);
+}
+
 // With a `count`, the mean of the output's span up to its row.
 vec4 pool()
 {
@@ -110,6 +147,17 @@ vec4 element()
         return add_positions(residual);
     case ELEMENTS_POOL:
         return pool();
+    case ELEMENTS_PATCHES:
+        return patch_pixels();
+    case ELEMENTS_GRID_POSITIONS:
+        return add_grid_positions(residual);
+    case ELEMENTS_AXIS_POSITIONS:
+        return add_axis_positions(residual);
+    case ELEMENTS_JOIN:
+    case ELEMENTS_JOIN_SUM:
+        return join();
+    case ELEMENTS_CLAMP:
+        return clamp(get(args.first, ROW, COLUMN), args.least, args.most);
     }
     return get(args.first, ROW, COLUMN);
 }

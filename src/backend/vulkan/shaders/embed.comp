@@ -9,9 +9,8 @@ ARGUMENTS(embed_args);
 vec4 coded_quad(uint64_t panel, int part, int own)
 {
     uint64_t block = plus(panel, COLUMN / BLOCK * BLOCK_BYTES);
-    int column = COLUMN % BLOCK, first_line = column / RUN * RUN_LINES, quad = column % RUN / 4;
-    uvec4 bytes = quad_bytes(line_at(block, CODES_OFFSET, first_line + low_line(quad), part),
-                             line_at(block, CODES_OFFSET, first_line + high_line(quad), part), quad);
+    int column = COLUMN % BLOCK;
+    uvec4 bytes = load_quad(block, column / RUN, column % RUN / 4, part);
     sub_lines subs = load_subs(block, column / GROUP, part);
     ivec4 products = sub_scales(subs, column / GROUP)[own] * (signed_bytes(bytes[own]) - BYTE_ZERO);
     vec4 values = block_scales(block, part)[own] * vec4(products);
@@ -28,13 +27,13 @@ vec4 table_quad(int token)
         values = coded_quad(panel, part, own);
     else
         [[unroll]] for (int i = 0; i < 4; i++)
-            values[i] = float_column(panel, COLUMN + i, part)[own];
+            values[i] = float_column(panel, COLUMN, i, part)[own];
     return (args.row_scales != 0 ? values * Floats(args.row_scales).at[token] : values) * args.scale;
 }
 
 void main()
 {
-    load_code_table();
+    load_tables(args.grid);
     uint64_t embedding = args.by_token != 0 ? 0 : Rows(args.rows).at[ROW].embedding;
     vec4 x = vec4(0);
     if (COLUMN < args.to.floats.width)

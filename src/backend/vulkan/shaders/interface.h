@@ -33,6 +33,8 @@ NUMBER(MAX_EXPERTS, 1024)
 NUMBER(MAX_CHOSEN_EXPERTS, 15) /* so that a grid has room for all the pairs of a step */
 NUMBER(MAX_HISTORY, 12)       /* rows that a convolution keeps */
 NUMBER(SCORE_CHUNK, 256)      /* tokens that share a peak */
+NUMBER(SCORED_GROUPS, 256)    /* of keys, in one workgroup of `select_score` */
+NUMBER(MAX_INDEXER_WIDTH, 4096) /* of a row's queries, which that holds in shared memory */
 
 CONSTANT(0, THREADS)
 CONSTANT(1, MODE)             /* one of the kernel's own list, below */
@@ -68,7 +70,20 @@ CONSTANT(30, MATRIX_M)        /* the shape of a cooperative product: rows, outpu
 CONSTANT(31, MATRIX_N)
 CONSTANT(32, MATRIX_K)
 CONSTANT(33, SLICES)          /* teams that share a block of a product */
-NUMBER(CONSTANT_COUNT, 34)
+CONSTANT(34, ROPE_PAIRS)      /* these four are a struct rope (backend/graph.h) */
+CONSTANT(35, ROPE_FIRST)
+CONSTANT(36, ROPE_RUN)        /* so many values turn with the next so many */
+CONSTANT(37, ROPE_STREAM_COUNT)
+CONSTANT(38, KEY_GROUP)       /* of sparse attention, or 0 */
+CONSTANT(39, CHOSEN_GROUPS)
+CONSTANT(40, FORM_SIZE_BITS)  /* these six are a compact form (backend/compact.h), or 0 */
+CONSTANT(41, FORM_OFFSET)
+CONSTANT(42, FORM_INDEX_BITS)
+CONSTANT(43, FORM_POINT_COLUMNS)
+CONSTANT(44, FORM_SIGNS)
+CONSTANT(45, FORM_RUN_SUBS)
+CONSTANT(46, FP8_FORM)        /* 1 + an enum fp8_form, or 0 */
+NUMBER(CONSTANT_COUNT, 47)
 
 /* Modes of `elements` */
 NUMBER(ELEMENTS_COPY, 0)
@@ -82,11 +97,18 @@ NUMBER(ELEMENTS_ADD_TO_STREAMS, 7)
 NUMBER(ELEMENTS_SPAN_CONV, 8)
 NUMBER(ELEMENTS_POSITIONS, 9)
 NUMBER(ELEMENTS_POOL, 10)
+NUMBER(ELEMENTS_PATCHES, 11)
+NUMBER(ELEMENTS_GRID_POSITIONS, 12)
+NUMBER(ELEMENTS_AXIS_POSITIONS, 13)
+NUMBER(ELEMENTS_JOIN, 14)
+NUMBER(ELEMENTS_JOIN_SUM, 15)
+NUMBER(ELEMENTS_CLAMP, 16)
 /* Of `norm` */
 NUMBER(NORM_ROW, 0)
 NUMBER(NORM_GROUPS, 1)
 NUMBER(NORM_PREVIOUS_ROW, 2)
 NUMBER(NORM_LAYER, 3)
+NUMBER(NORM_ODD_GROUPS, 4)    /* that are no multiple of a team's 32 columns */
 /* Of the products: which matrix of the stack a row meets */
 NUMBER(STACK_SINGLE, 0)
 NUMBER(STACK_CHOSEN, 1)       /* a tile is one pair of a row and an expert */
@@ -95,6 +117,9 @@ NUMBER(STACK_HEADS, 3)
 /* Of `attend` and `attend_finish` */
 NUMBER(ATTEND_SPLIT, 0)       /* a workgroup takes one split of the keys */
 NUMBER(ATTEND_WHOLE, 1)       /* it takes them all, and merges them as it goes */
+/* Of `select_place` */
+NUMBER(SELECT_ROWS, 0)        /* keeps each row's key as it came, and prepares its queries */
+NUMBER(SELECT_GROUPS, 1)      /* makes the key of each group that a row ends */
 /* Of the scan's kernels */
 NUMBER(RULE_DELTA, 0)
 NUMBER(RULE_MAMBA, 1)
@@ -165,7 +190,7 @@ struct paged_keys {
 
 struct embed_args {
     STRUCT target to;
-    uint64_t rows, panels, row_scales;
+    uint64_t rows, panels, grid, row_scales;
     int panel_bytes, by_token;
     float scale;
 };
@@ -174,9 +199,10 @@ struct elements_args {
     STRUCT target to;
     STRUCT view first, second, residual;
     uint64_t rows, outputs;
-    uint64_t vector; /* a span convolution's base, or a routing's weights */
-    float factor;
-    int count, group; /* of chosen experts, or of taps; and the columns that share a coefficient */
+    uint64_t vector; /* a span convolution's base, a routing's weights, or a join's scale */
+    float factor, least, most;
+    int count; /* of chosen experts, of taps, of joined rows, or along a side of a table of positions */
+    int group; /* columns that share a coefficient */
 };
 
 struct norm_args {
@@ -190,7 +216,7 @@ struct norm_args {
 struct product_args {
     STRUCT view to;
     uint64_t from; /* floats, or run records */
-    uint64_t panels, row_scales, biases;
+    uint64_t panels, grid, row_scales, biases;
     uint64_t choices, tiles, order;
     int from_bytes, panel_bytes, stack_panels, panel_count, columns;
     int rows, tile_count, pairs_per_input, adds;
@@ -203,21 +229,28 @@ struct place_args {
     uint64_t keys_in, values_in, queries, query_norm, key_norm, frequencies;
     int keys_stride, key_norm_count;
     float epsilon, scale, rope_scale, growth_rate;
-    int growth_period, pairs, rope_first;
-    int flags;
+    int growth_period, gated, norms_values;
 };
-
-/* clang-format off */
-NUMBER(PLACE_GATED, 1)
-NUMBER(PLACE_NORMS_VALUES, 2)
-NUMBER(PLACE_ADJACENT, 4)
-NUMBER(PLACE_THREE_STREAMS, 8)
-/* clang-format on */
 
 struct attend_args {
     STRUCT paged_keys keys;
+    STRUCT view chosen; /* of sparse attention: each row's groups, as integers */
     uint64_t queries, partials;
     int first_row, tile_rows, chunks;
+};
+
+struct select_args {
+    STRUCT paged_keys keys;
+    STRUCT view queries_in, scores, chosen; /* `scores` starts at `first_row` */
+    uint64_t keys_in, queries, query_norm, key_norm, frequencies;
+    float epsilon, rope_scale;
+    int first_row;
+};
+
+struct ngram_gate_args {
+    STRUCT view to, keys, queries;
+    uint64_t values, key_norm, query_norm; /* the first has the keys' stride */
+    float epsilon;
 };
 
 struct attend_finish_args {

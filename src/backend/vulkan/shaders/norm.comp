@@ -24,8 +24,9 @@ void main()
         MODE == NORM_PREVIOUS_ROW ? previous_row() : plus(args.from.rows.at, ROW * args.from.rows.stride * 4);
     int width = args.to.floats.width, column = min(COLUMN, width - 4);
     vec4 x = get_or_zeros(row, column), weight = get(args.weight, column), squares = vec4(0);
-    int first = MODE == NORM_GROUPS ? column / args.group * args.group : 0;
-    int step = 4 * (MODE == NORM_GROUPS ? TEAM : ROW_THREADS), end = row != 0 ? first + args.group : 0;
+    int sharers = MODE == NORM_ODD_GROUPS ? 1 : MODE == NORM_GROUPS ? TEAM : ROW_THREADS; // of one sum
+    int first = sharers < ROW_THREADS ? column / args.group * args.group : 0;
+    int step = 4 * sharers, end = row != 0 ? first + args.group : 0;
     float mean = 0.0;
     if (MODE == NORM_LAYER) {
         for (int i = 4 * THREAD; i < end; i += step)
@@ -39,7 +40,9 @@ void main()
         [[unroll]] for (int k = 0; k < 4; k++)
             squares = i + k * step < end ? fma(others[k], others[k], squares) : squares;
     }
-    float total = MODE == NORM_GROUPS ? team_sum(sum_of(squares)) : workgroup_sum(sum_of(squares));
+    float total = sum_of(squares);
+    if (MODE != NORM_ODD_GROUPS)
+        total = MODE == NORM_GROUPS ? team_sum(total) : workgroup_sum(total);
     x = (x - mean) * inverse_rms(total, args.group, args.epsilon) * weight;
     emit(args.to, args.bias != 0 ? x + get(args.bias, column) : x);
 }

@@ -10,15 +10,15 @@ const int GROUP = CODED ? CODE_GROUP : BLOCK;
 const int BYTE_ZERO = HAS_TABLE != 0 ? 0 : CODE_BITS == 8 ? CODE_ZERO - 128 : CODE_ZERO;
 
 shared uint code_table[16];
+uint64_t grid;
 
-void load_code_table()
+void load_tables(uint64_t grid_address)
 {
-    if (HAS_TABLE == 0)
+    grid = grid_address;
+    if (HAS_TABLE == 0 || FORM_POINT_COLUMNS != 0)
         return;
-    if (THREAD < 16) {
-        int word = THREAD < 4 ? CODE_TABLE_0 : THREAD < 8 ? CODE_TABLE_1 : THREAD < 12 ? CODE_TABLE_2 : CODE_TABLE_3;
-        code_table[THREAD] = uint(word >> THREAD % 4 * 8) & 0xffu;
-    }
+    if (THREAD < 16)
+        code_table[THREAD] = uint(table_entry(THREAD)) & 0xffu;
     barrier();
 }
 
@@ -26,6 +26,8 @@ uvec4 line_at(uint64_t block, int offset, int line, int part)
 {
     return Words4(plus(block, part * 16)).at[offset / 16 + line * TEAM];
 }
+
+#include "compact.glsl"
 
 vec4 block_scales(uint64_t block, int part)
 {
@@ -52,6 +54,8 @@ sub_lines load_subs(uint64_t block, int group, int part)
 {
     if (GROUP == BLOCK)
         return sub_lines(uvec4(0), uvec4(0), uvec4(0));
+    if (HAS_GRID)
+        return sub_lines(grid_sub_scales(block, group, part), uvec4(0), uvec4(0));
     if (!SIX_BIT_SUBS)
         return sub_lines(line_at(block, SUBS_OFFSET, group >> 2, part), uvec4(0), uvec4(0));
     return sub_lines(line_at(block, SUBS_OFFSET, 0, part), line_at(block, SUBS_OFFSET, 1, part),
@@ -63,6 +67,8 @@ ivec4 sub_scales(sub_lines lines, int group)
     int first_bit = (group & 3) * 8;
     if (GROUP == BLOCK)
         return ivec4(1);
+    if (HAS_GRID)
+        return ivec4(lines.first);
     if (HAS_MIN == 0)
         return ivec4(lines.first << 24 - first_bit) >> 24;
     return ivec4((SIX_BIT_SUBS && group >= 4 ? lines.second : lines.first) >> first_bit & (SIX_BIT_SUBS ? 63u : 15u));
@@ -109,8 +115,23 @@ uvec4 quad_bytes(uvec4 low, uvec4 high, int quad)
     return HAS_TABLE != 0 ? uvec4(look_up(codes.x), look_up(codes.y), look_up(codes.z), look_up(codes.w)) : codes;
 }
 
-vec4 float_column(uint64_t panel, int column, int part)
+// The same, straight from a block in any form.
+uvec4 load_quad(uint64_t block, int run, int quad, int part)
 {
+    if (HAS_GRID)
+        return grid_quad(block, run, quad, part);
+    if (IS_COMPACT)
+        return quad_bytes(expanded_line(block, run, quad / 2, part), uvec4(0), quad);
+    return quad_bytes(line_at(block, CODES_OFFSET, run * RUN_LINES + low_line(quad), part),
+                      line_at(block, CODES_OFFSET, run * RUN_LINES + high_line(quad), part), quad);
+}
+
+// Column `first + column`, where the sum lies in the same run of 32 as `first`.
+vec4 float_column(uint64_t panel, int first, int column, int part)
+{
+    if (FP8_FORM != 0)
+        return fp8_column(panel, first, column, part);
+    panel = plus(panel, first * CODE_BITS * 4);
     if (CODE_BITS == 32)
         return Vec4s(plus(panel, part * 16)).at[column * TEAM];
     uvec2 words = Words2(plus(panel, part * 8)).at[column * TEAM];

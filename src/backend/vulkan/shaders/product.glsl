@@ -72,15 +72,18 @@ void coded_terms(uint64_t panel, int index)
     [[dont_unroll]] for (int done = 0; done < SLICE_RUNS; done += UNROLL) {
         int first_run = slice_run + done;
         uvec4 lines[UNROLL * RUN_LINES];
-        [[unroll]] for (int line = 0; line < UNROLL * RUN_LINES; line++)
+        [[unroll]] for (int line = 0; !IS_COMPACT && line < UNROLL * RUN_LINES; line++)
             lines[line] = line_at(block, CODES_OFFSET, first_run * RUN_LINES + line, LANE);
         [[unroll]] for (int column = 0; column < UNROLL * RUN; column += STRETCH) {
             int run = column / RUN, own_half = first_half + column % RUN / 16;
             uvec4 weights[STRETCH / 4];
             [[unroll]] for (int k = 0; k < STRETCH / 4; k++) {
                 int quad = column % RUN / 4 + k;
-                weights[k] =
-                    quad_bytes(lines[run * RUN_LINES + low_line(quad)], lines[run * RUN_LINES + high_line(quad)], quad);
+                int first = run * RUN_LINES;
+                if (IS_COMPACT)
+                    weights[k] = load_quad(block, first_run + run, quad, LANE);
+                else
+                    weights[k] = quad_bytes(lines[first + low_line(quad)], lines[first + high_line(quad)], quad);
             }
             int group = int(uint(first_run * RUN + column) / GROUP);
             ivec4 subs = sub_scales(load_subs(block, group, LANE), group);
@@ -129,7 +132,7 @@ void float_terms(uint64_t panel, int index)
     [[dont_unroll]] for (int first = index * BLOCK; first < end; first += 4 * UNROLL) {
         vec4 weights[4 * UNROLL];
         [[unroll]] for (int k = 0; k < 4 * UNROLL; k++)
-            weights[k] = float_column(plus(panel, first * CODE_BITS * 4), k, LANE);
+            weights[k] = float_column(panel, first, k, LANE);
         [[unroll]] for (int i = 0; i < THREAD_ROWS; i++) {
             [[unroll]] for (int quad = 0; quad < UNROLL; quad++) {
                 vec4 x = Vec4s(plus(inputs[i], first * 4)).at[quad];

@@ -11,7 +11,7 @@ void main()
     tile own = tile_at(GROUP_ID.y);
     if (own.rows <= 0)
         return;
-    load_code_table();
+    load_tables(args.grid);
     find_inputs(own);
     uint64_t panel = panel_at(own, GROUP_ID.x);
     int team = THREAD / TEAM;

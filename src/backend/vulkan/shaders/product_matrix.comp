@@ -38,11 +38,12 @@ const int OWN_QUADS = (OUTPUT_COUNT / 4 * QUADS + THREADS - 1) / THREADS;
 uint64_t third_sources[OWN_THIRDS], panel_sources[OWN_QUADS];
 uvec4 thirds[OWN_THIRDS];
 struct fetched_quad {
-    uvec4 low, high, halves; // the last has four scales and four mins
+    uvec4 low, high; // lines of codes. Of a compact form, the first is the finished bytes
+    uvec4 halves;    // four scales and four mins
     sub_lines subs;
 } quads[OWN_QUADS];
 
-// Nothing here uses what it loads, so it waits for none of it.
+// Unless the form is compact, nothing here uses what it loads, so it waits for none of it.
 void fetch(int chunk)
 {
     [[unroll]] for (int i = 0; i < OWN_THIRDS; i++)
@@ -52,8 +53,12 @@ void fetch(int chunk)
         uint column = chunk * MATRIX_CHUNK + item % QUADS * 4, own = column % BLOCK;
         uint64_t block = plus(panel_sources[i], int(column / BLOCK) * BLOCK_BYTES);
         int first_line = int(own / RUN) * RUN_LINES;
-        quads[i].low = line_at(block, CODES_OFFSET, first_line + low_line(quad), part);
-        quads[i].high = line_at(block, CODES_OFFSET, first_line + high_line(quad), part);
+        if (IS_COMPACT) {
+            quads[i].low = load_quad(block, int(own / RUN), quad, part);
+        } else {
+            quads[i].low = line_at(block, CODES_OFFSET, first_line + low_line(quad), part);
+            quads[i].high = line_at(block, CODES_OFFSET, first_line + high_line(quad), part);
+        }
         bool starts_block = uint(chunk) % BLOCK_CHUNKS == 0;
         if (starts_block || !SIX_BIT_SUBS)
             quads[i].subs = load_subs(block, int(own / GROUP), part);
@@ -86,7 +91,7 @@ void stage_quad(int i, int first_run)
     int item = THREAD + i * THREADS, first = item / QUADS * 4, run = item % QUADS / 8;
     if (first >= OUTPUT_COUNT)
         return;
-    uvec4 bytes = quad_bytes(quads[i].low, quads[i].high, item % 8);
+    uvec4 bytes = IS_COMPACT ? quads[i].low : quad_bytes(quads[i].low, quads[i].high, item % 8);
     int group = int(uint(first_run * RUN + item % QUADS * 4) / GROUP);
     ivec4 subs = sub_scales(quads[i].subs, group);
     [[unroll]] for (int k = 0; k < 4; k++) {
@@ -232,7 +237,7 @@ void main()
     tile own = tile_at(place.x);
     if (own.rows <= 0)
         return;
-    load_code_table();
+    load_tables(args.grid);
     first_row = int(gl_SubgroupID) / MATRIX_PANELS * SQUARE, first_output = int(gl_SubgroupID) % MATRIX_PANELS * SQUARE;
     [[unroll]] for (int i = 0; i < OWN_THIRDS; i++) {
         int item = THREAD + i * THREADS;

@@ -5,7 +5,7 @@
 
 void main()
 {
-    load_code_table();
+    load_tables(args.grid);
     int team = THREAD / TEAM;
     ivec2 place = place_in_bands(TILED_TILES * TILE_ROWS);
     int panel = place.y * TILED_PANELS + team % TILED_PANELS, index = place.x * TILED_TILES + team / TILED_PANELS;
