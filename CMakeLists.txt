@@ -5,6 +5,7 @@ option(ROTON_CUDA "Build the CUDA back end when nvcc is found" ON)
 option(ROTON_VULKAN "Build the Vulkan back end when its headers and glslc are found" ON)
 option(ROTON_TESTS "Build the unit tests (needs cmocka) and the benchmarks" OFF)
 option(ROTON_FUZZ "Build the fuzz targets (needs clang); scripts/fuzz runs them" OFF)
+option(ROTON_POSIX "Use the POSIX counterparts of Linux's own calls, as macOS does" OFF)
 option(ROTON_WERROR "Treat warnings as errors" OFF)
 set(ROTON_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -21,7 +22,11 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 # Exactness needs every rounding to be the one in the source, so the compiler may not fuse a multiply and an add.
 set(c_flags -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -ffp-contract=off -fno-math-errno)
-list(APPEND c_flags -fno-semantic-interposition) # no name of ours can be replaced at run time, so any may be inlined
+if(APPLE)
+  add_compile_definitions(_DARWIN_C_SOURCE st_mtim=st_mtimespec st_ctim=st_ctimespec) # its names for POSIX's
+else()
+  list(APPEND c_flags -fno-semantic-interposition) # no name of ours can be replaced at run time, so any may be inlined
+endif()
 if(ROTON_WERROR)
   list(APPEND c_flags -Werror)
 endif()

@@ -26,7 +26,9 @@ roton_require(jpeglib.h jpeg libjpeg-dev)
 roton_require(webp/demux.h webpdemux libwebp-dev)
 roton_require(gif_lib.h gif libgif-dev)
 
-if(missing_packages)
+if(missing_packages AND APPLE)
+  message(FATAL_ERROR "Libraries are missing: those that Debian calls${missing_packages}. The README lists Homebrew's")
+elseif(missing_packages)
   message(FATAL_ERROR "Libraries are missing. On Debian or Ubuntu: apt-get install${missing_packages}")
 endif()
 

@@ -13,11 +13,15 @@ if(SKBUILD)
   return()
 endif()
 
-install(TARGETS roton roton_shared roton_static)
+install(TARGETS roton roton_shared)
 install(FILES include/roton.h TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)
 install(FILES README.md TYPE DOC OPTIONAL)
 install(DIRECTORY docs examples TYPE DOC)
+if(APPLE) # the rest is for Linux
+  return()
+endif()
+install(TARGETS roton_static)
 
 file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 set(static_libraries json-c pcre2-8 utf8proc xxhash crypto curl png jpeg webpdemux webp gif pthread m)

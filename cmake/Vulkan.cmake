@@ -17,6 +17,10 @@ if(NOT recent)
 endif()
 
 set(ROTON_HAS_VULKAN ON)
+if(APPLE) # dlopen does not search Homebrew's folder by itself
+  list(APPEND CMAKE_BUILD_RPATH ${ROTON_VULKAN_INCLUDE_DIR}/../lib)
+  list(APPEND CMAKE_INSTALL_RPATH ${ROTON_VULKAN_INCLUDE_DIR}/../lib)
+endif()
 
 # Debian 12's headers and compiler are older than cooperative matrices.
 file(STRINGS ${ROTON_VULKAN_INCLUDE_DIR}/vulkan/vulkan_core.h has_names REGEX "define VK_KHR_cooperative_matrix")

@@ -30,6 +30,17 @@ if(ROTON_HAS_VULKAN)
   target_include_directories(test_vulkan SYSTEM PRIVATE ${ROTON_VULKAN_INCLUDE_DIR})
 endif()
 
+# Once more with the calls that macOS gets. Their object hides the archive's.
+foreach(name test_pool test_system test_turns)
+  add_executable(${name}_posix unit/${name}.c ${PROJECT_SOURCE_DIR}/src/base/os_posix.c)
+  target_link_libraries(${name}_posix PRIVATE test_support ${cmocka_LIBRARY})
+  target_compile_definitions(${name}_posix PRIVATE ROTON_POSIX)
+  add_test(NAME ${name}_posix COMMAND ${name}_posix)
+endforeach()
+if(ROTON_POSIX)
+  target_compile_definitions(test_system PRIVATE ROTON_POSIX)
+endif()
+
 # Each file in drivers/ lets a Python test reach one module and compare it with an outside reference.
 file(GLOB drivers CONFIGURE_DEPENDS drivers/*.c)
 foreach(source ${drivers})

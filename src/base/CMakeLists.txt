@@ -4,6 +4,7 @@ target_sources(roton_core PRIVATE
   buffer.c
   chains.c
   clock.c
+  doorbell.c
   duration.c
   entropy.c
   error.c
@@ -18,3 +19,9 @@ target_sources(roton_core PRIVATE
   turns.c
   utf8.c
 )
+
+if(ROTON_POSIX OR NOT CMAKE_SYSTEM_NAME STREQUAL Linux)
+  target_sources(roton_core PRIVATE os_posix.c)
+else()
+  target_sources(roton_core PRIVATE os_linux.c)
+endif()

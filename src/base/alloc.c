@@ -23,7 +23,8 @@ void *xcalloc(size_t count, size_t size)
 
 void *xrealloc(void *items, size_t count, size_t size)
 {
-    return or_abort(reallocarray(items, MAX(count, 1), size));
+    size_t bytes;
+    return or_abort(__builtin_mul_overflow(MAX(count, 1), size, &bytes) ? NULL : realloc(items, bytes));
 }
 
 void *xmemdup(const void *items, size_t count, size_t size)

@@ -15,6 +15,14 @@ size_t str_find(struct str s, struct str part)
     return found ? (size_t)(found - s.data) : SIZE_MAX;
 }
 
+const char *str_last_byte(struct str s, char byte)
+{
+    while (s.length--)
+        if (s.data[s.length] == byte)
+            return s.data + s.length;
+    return NULL;
+}
+
 size_t str_common_length(struct str a, struct str b)
 {
     size_t length = 0;

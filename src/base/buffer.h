@@ -44,6 +44,8 @@ static inline bool str_ends_with(struct str s, struct str suffix)
 
 /* The offset of the first `part` in `s`, or SIZE_MAX. */
 size_t str_find(struct str s, struct str part);
+/* The last such byte in `s`, or NULL. */
+const char *str_last_byte(struct str s, char byte);
 /* The length of the longest common prefix. */
 size_t str_common_length(struct str a, struct str b);
 /* Orders by unsigned bytes, as memcmp does. */

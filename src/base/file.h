@@ -13,6 +13,12 @@ struct mapped_file {
     uint64_t stamp; /* differs between files, and after any change to this one */
 };
 
+static inline const char *file_name_in(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
 bool file_exists(const char *path);
 bool file_is_directory(const char *path);
 

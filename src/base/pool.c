@@ -1,7 +1,5 @@
 #include "base/pool.h"
 
-#include <limits.h>
-#include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -10,11 +8,10 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/os.h"
 #include "base/shared_pool.h"
 #include "base/system.h"
 
@@ -128,8 +125,7 @@ static void event_wait(struct worker *worker, struct event *event, unsigned seen
     if (happens_soon(event, seen))
         return;
     atomic_fetch_add(&event->sleepers, 1);
-    while (atomic_load(&event->count) == seen)
-        syscall(SYS_futex, &event->count, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
+    os_sleep_while(&event->count, seen);
     atomic_fetch_sub(&event->sleepers, 1);
 }
 
@@ -137,7 +133,7 @@ static void event_signal(struct event *event)
 {
     atomic_fetch_add(&event->count, 1);
     if (atomic_load(&event->sleepers))
-        syscall(SYS_futex, &event->count, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+        os_wake_all(&event->count);
 }
 
 struct run {
@@ -297,7 +293,7 @@ static int start_worker(struct worker *worker)
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int status = pthread_create(&worker->thread, NULL, worker_main, worker);
+    int status = os_start_thread(&worker->thread, worker_main, worker);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return status;
 }

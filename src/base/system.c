@@ -1,19 +1,17 @@
 #include "base/system.h"
 
 #include <errno.h>
-#include <malloc.h>
 #include <math.h>
 #include <pthread.h>
-#include <sched.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/os.h"
 
 enum { HUGE_PAGE = 2 << 20, LINE_SIZE = 4096 };
 
@@ -148,25 +146,26 @@ static void apply_group_and_parents(struct system_limits *limits, const char *ro
 
 static int count_cores(const char *root)
 {
-    cpu_set_t allowed, cores;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
-        return (int)MIN(MAX(sysconf(_SC_NPROCESSORS_ONLN), 1), CPU_SETSIZE);
-    CPU_ZERO(&cores);
-    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
-        if (!CPU_ISSET(cpu, &allowed))
+    bool usable[MAX_CPUS], counted[MAX_CPUS] = {0};
+    os_usable_cpus(usable);
+    int cores = 0;
+    for (int cpu = 0; cpu < MAX_CPUS; cpu++) {
+        if (!usable[cpu])
             continue;
         char name[96];
         snprintf(name, sizeof name, "sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", cpu);
         double first_sibling = read_number(root, name, "", 0);
-        CPU_SET(first_sibling >= 0 && first_sibling < CPU_SETSIZE ? (int)first_sibling : cpu, &cores);
+        int core = first_sibling >= 0 && first_sibling < MAX_CPUS ? (int)first_sibling : cpu;
+        cores += !counted[core];
+        counted[core] = true;
     }
-    return CPU_COUNT(&cores);
+    return MAX(cores, 1);
 }
 
-static size_t read_meminfo(const char *root, const char *key, int fallback)
+static size_t read_meminfo(const char *root, const char *key, size_t fallback)
 {
     double kibibytes = read_number(root, "proc/meminfo", key, 0);
-    return kibibytes >= 0 ? (size_t)kibibytes * 1024 : (size_t)sysconf(fallback) * (size_t)sysconf(_SC_PAGESIZE);
+    return kibibytes >= 0 ? (size_t)kibibytes * 1024 : fallback;
 }
 
 static void limit_addresses(struct system_limits *limits, double limit, double used_kibibytes)
@@ -196,8 +195,9 @@ struct system_limits system_probe(const char *root)
     struct system_limits limits = {
         .cores = count_cores(root),
         .cpu_quota = INFINITY,
-        .total_memory = read_meminfo(root, "MemTotal:", _SC_PHYS_PAGES),
-        .available_memory = read_meminfo(root, "MemAvailable:", _SC_AVPHYS_PAGES),
+        .total_memory =
+            read_meminfo(root, "MemTotal:", (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE)),
+        .available_memory = read_meminfo(root, "MemAvailable:", os_available_memory()),
         .mappable_memory = SIZE_MAX,
     };
     apply_address_limits(&limits, root);
@@ -237,12 +237,7 @@ size_t system_mappable_beside_threads(int threads)
 void system_spare_addresses(void)
 {
     if (read_number("", "proc/self/limits", "Max address space", 0) >= 0)
-        mallopt(M_ARENA_MAX, 1);
-}
-
-void system_trim_heap(void)
-{
-    malloc_trim(0);
+        os_use_one_arena();
 }
 
 static size_t whole_pages(size_t size)
@@ -268,7 +263,7 @@ void *system_allocate(size_t size, const char *purpose, struct error *err)
     if (lead)
         munmap(start, lead);
     munmap(start + lead + length, slack - lead);
-    madvise(start + lead, length, MADV_HUGEPAGE);
+    os_use_huge_pages(start + lead, length, true);
     return start + lead;
 }
 
@@ -280,7 +275,7 @@ void *system_reserve(size_t size, const char *purpose, struct error *err)
         error_set(err, ERROR_FAILED, "cannot reserve addresses for %s: %s", purpose, strerror(errno));
         return NULL;
     }
-    madvise(start, whole_pages(size), MADV_NOHUGEPAGE);
+    os_use_huge_pages(start, whole_pages(size), false);
     return start;
 }
 
@@ -288,21 +283,11 @@ void system_discard(void *memory, size_t size)
 {
     size_t page = (size_t)sysconf(_SC_PAGESIZE), lead = -(uintptr_t)memory % page;
     if (size > lead)
-        madvise((char *)memory + lead, (size - lead) / page * page, MADV_DONTNEED);
+        os_discard((char *)memory + lead, (size - lead) / page * page);
 }
 
 void system_free(void *memory, size_t size)
 {
     if (memory)
         munmap(memory, whole_pages(size));
-}
-
-bool system_enable_amx(void)
-{
-#ifdef __x86_64__
-    enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
-    return syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
-#else
-    return false;
-#endif
 }

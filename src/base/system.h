@@ -36,9 +36,3 @@ void system_free(void *memory, size_t size);
 /* Likewise, for a range that may be larger than the machine's memory, because parts are given back as others fill. */
 void *system_reserve(size_t size, const char *purpose, struct error *err);
 void system_discard(void *memory, size_t size); /* the whole pages within become zeros */
-
-/* Gives the kernel what malloc holds free, as after a model has left. */
-void system_trim_heap(void);
-
-/* Asks the kernel to let this process use the AMX tile registers. */
-bool system_enable_amx(void);

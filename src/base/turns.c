@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/os.h"
 
 /* Between its steps a model samples and schedules. Were the device given away each time, a model with short steps
  * would get one of them for each long step of another. */
@@ -62,7 +63,7 @@ static void await_turn(struct turns *turns, struct tenant *tenant)
         double free_at = MIN(turns->ends, turns->last_left + grace_seconds);
         if (!turns->owner || clock_seconds() >= free_at)
             break;
-        clock_wait(&turns->changed, &turns->lock, free_at);
+        os_wait_until(&turns->changed, &turns->lock, free_at);
     }
     if (turns->owner)
         turns->owner->last_turn = turns->last_left - turns->began;

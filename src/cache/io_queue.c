@@ -6,6 +6,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/os.h"
 #include "base/system.h"
 
 enum { RING_BYTES = 16 << 20, MIN_RING = 4, MAX_RING = 64 };
@@ -106,7 +107,7 @@ struct io_queue *io_queue_start(struct disk *disk, void (*wake)(void *context), 
     queue->ring_size = ring_size_for(disk->slot_bytes);
     pthread_mutex_init(&queue->mutex, NULL);
     pthread_cond_init(&queue->changed, NULL);
-    int code = pthread_create(&queue->thread, NULL, run, queue);
+    int code = os_start_thread(&queue->thread, run, queue);
     if (code) {
         error_set(err, ERROR_FAILED, "cannot start the disk cache's thread: %s", strerror(code));
         free_queue(queue);
@@ -167,7 +168,7 @@ void io_queue_wait(struct io_queue *queue, double deadline)
 {
     pthread_mutex_lock(&queue->mutex);
     while (queue->popped == queue->finished && !io_queue_is_empty(queue) &&
-           clock_wait(&queue->changed, &queue->mutex, deadline))
+           os_wait_until(&queue->changed, &queue->mutex, deadline))
         continue;
     pthread_mutex_unlock(&queue->mutex);
 }

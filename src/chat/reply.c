@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/os.h"
 #include "chat/generation.h"
 
 /* The engine thread's side of one choice, and the reader's. */
@@ -78,11 +79,7 @@ struct reply *reply_start(struct service *service, const struct request *request
     struct reply *reply = xcalloc(1, sizeof *reply);
     reply->service = service;
     service->open_replies++;
-    pthread_condattr_t steady;
-    pthread_condattr_init(&steady);
-    pthread_condattr_setclock(&steady, CLOCK_MONOTONIC);
-    pthread_cond_init(&reply->mailbox.changed, &steady);
-    pthread_condattr_destroy(&steady);
+    pthread_cond_init(&reply->mailbox.changed, NULL);
     pthread_mutex_init(&reply->mailbox.lock, NULL);
     if (submit(reply, request, err))
         return reply;
@@ -125,26 +122,18 @@ void reply_free(struct reply *reply)
     free(reply);
 }
 
-static struct timespec time_from_now(double seconds)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    int64_t nanoseconds = time.tv_nsec + (int64_t)(seconds * 1e9);
-    return (struct timespec){.tv_sec = time.tv_sec + nanoseconds / 1000000000, .tv_nsec = nanoseconds % 1000000000};
-}
-
 /* Swaps the notes that have been read for those in the mailbox. */
 static enum reply_status collect_notes(struct reply *reply, double seconds)
 {
     struct mailbox *mailbox = &reply->mailbox;
     struct buffer spent = reply->notes;
     buffer_truncate(&spent, 0);
-    struct timespec deadline = time_from_now(seconds);
+    double deadline = clock_seconds() + seconds;
 
     pthread_mutex_lock(&mailbox->lock);
     mailbox->listening = seconds > 0;
     while (mailbox->listening && mailbox->running && !mailbox->notes.length)
-        mailbox->listening = !pthread_cond_timedwait(&mailbox->changed, &mailbox->lock, &deadline);
+        mailbox->listening = os_wait_until(&mailbox->changed, &mailbox->lock, deadline);
     mailbox->listening = false;
     reply->notes = mailbox->notes;
     mailbox->notes = spent;

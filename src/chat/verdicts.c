@@ -1,19 +1,25 @@
 #include "chat/verdicts.h"
 
 #include <math.h>
-#include <semaphore.h>
+#include <pthread.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
 
 enum { YES, NO, ANSWERS };
 
+struct tally {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    int ended;
+};
+
 struct verdict {
     const int32_t *answers;
     float logprobs[ANSWERS]; /* NaN until known */
     bool failed;
     struct error error;
-    sem_t *ended;
+    struct tally *tally;
 };
 
 bool service_gives_verdicts(const struct service *service)
@@ -39,7 +45,11 @@ static void on_end(void *context, const struct generation_report *report)
     struct verdict *verdict = context;
     verdict->failed = report->end == GENERATION_FAILED;
     verdict->error = report->error;
-    sem_post(verdict->ended);
+    struct tally *tally = verdict->tally;
+    pthread_mutex_lock(&tally->lock);
+    tally->ended++;
+    pthread_cond_signal(&tally->changed);
+    pthread_mutex_unlock(&tally->lock);
 }
 
 /* Forces this answer on each input that lacks its log-probability. The other is nearly always among the likeliest. */
@@ -47,8 +57,7 @@ static bool ask(struct engine *engine, const struct pooled_input *inputs, struct
                 int answer, struct error *err)
 {
     static const struct generation_callbacks callbacks = {.on_token = on_token, .on_end = on_end};
-    sem_t ended;
-    sem_init(&ended, 0, 0);
+    struct tally tally = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, .ended = 0};
     bool ok = true;
     int running = 0;
     for (size_t i = 0; ok && i < count; i++) {
@@ -65,13 +74,16 @@ static bool ask(struct engine *engine, const struct pooled_input *inputs, struct
             .callbacks = &callbacks,
             .context = &verdicts[i],
         };
-        verdicts[i].ended = &ended;
+        verdicts[i].tally = &tally;
         if (isnan(verdicts[i].logprobs[answer]))
             running += ok = engine_submit(engine, &request, err);
     }
-    while (running)
-        running -= !sem_wait(&ended);
-    sem_destroy(&ended);
+    pthread_mutex_lock(&tally.lock);
+    while (tally.ended < running)
+        pthread_cond_wait(&tally.changed, &tally.lock);
+    pthread_mutex_unlock(&tally.lock);
+    pthread_cond_destroy(&tally.changed);
+    pthread_mutex_destroy(&tally.lock);
     for (size_t i = 0; ok && i < count; i++)
         if (!(ok = !verdicts[i].failed))
             *err = verdicts[i].error;

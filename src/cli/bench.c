@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/json.h"
+#include "base/os.h"
 #include "base/statistics.h"
 #include "cli/commands.h"
 #include "engine/speed.h"
@@ -54,7 +55,7 @@ static bool parse_axis(struct axis *axis, const char *name, int min, int max, st
 static long long peak_resident_bytes(void)
 {
     struct rusage usage;
-    return getrusage(RUSAGE_SELF, &usage) == 0 ? usage.ru_maxrss * 1024LL : 0;
+    return getrusage(RUSAGE_SELF, &usage) == 0 ? usage.ru_maxrss * (long long)MAXRSS_UNIT : 0;
 }
 
 static void print_result(const struct bench *bench, struct workload load, struct speed speed)

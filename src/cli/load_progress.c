@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/os.h"
 #include "hub/progress.h"
 #include "weights/stored_matrix.h"
 
@@ -18,7 +19,7 @@ static bool tick(struct watcher *watcher)
 {
     pthread_mutex_lock(&watcher->lock);
     if (!watcher->stopped)
-        clock_wait(&watcher->changed, &watcher->lock, clock_seconds() + 0.1);
+        os_wait_until(&watcher->changed, &watcher->lock, clock_seconds() + 0.1);
     bool running = !watcher->stopped;
     pthread_mutex_unlock(&watcher->lock);
     return running;
@@ -50,7 +51,7 @@ struct service *load_with_progress(const char *model, const struct loader_option
 {
     struct watcher watcher = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, false};
     pthread_t thread;
-    bool watching = pthread_create(&thread, NULL, watch, &watcher) == 0;
+    bool watching = os_start_thread(&thread, watch, &watcher) == 0;
     struct service *service = loader_open(model, options, err);
     pthread_mutex_lock(&watcher.lock);
     watcher.stopped = true;

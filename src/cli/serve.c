@@ -1,8 +1,7 @@
-#include <semaphore.h>
 #include <signal.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "base/doorbell.h"
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/serving.h"
@@ -10,7 +9,7 @@
 /* After a device failure, long enough for a load balancer to see /health fail and for clients to get their 503. */
 enum { FAILURE_NOTICE_SECONDS = 2 };
 
-static sem_t signalled;
+static struct doorbell signalled;
 static volatile sig_atomic_t first_signal;
 
 static void on_signal(int number)
@@ -18,12 +17,12 @@ static void on_signal(int number)
     if (first_signal) /* asked twice: the cache is safe against an end at any moment */
         _exit(128 + number);
     first_signal = number;
-    sem_post(&signalled);
+    doorbell_ring(signalled);
 }
 
 static void catch_signals(void)
 {
-    sem_init(&signalled, 0, 0);
+    signalled = doorbell_open();
     struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
@@ -31,10 +30,8 @@ static void catch_signals(void)
 
 static bool await_signal(int seconds)
 {
-    struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec += seconds;
-    return !sem_timedwait(&signalled, &deadline);
+    doorbell_await(signalled, 1000 * seconds);
+    return first_signal;
 }
 
 /* Returns false if the device failed first. Only a new process recovers from that, so a supervisor must see an exit. */

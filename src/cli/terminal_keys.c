@@ -4,12 +4,12 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
-#include <sys/eventfd.h>
 #include <termios.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/buffer.h"
+#include "base/doorbell.h"
 
 #define PASTE_START STR("\033[200~")
 #define PASTE_END STR("\033[201~")
@@ -21,7 +21,7 @@ static const int leaving_signals[] = {SIGHUP, SIGQUIT, SIGTERM, SIGTSTP};
 static struct sigaction usual_actions[NSIG];
 static struct termios shell_modes;
 static bool brackets_asked;
-static int interrupts; /* an eventfd, since the signal may go to any thread */
+static struct doorbell interrupts;
 
 static struct {
     struct buffer bytes;
@@ -39,7 +39,7 @@ static void set_brackets(bool on)
 static void on_interrupt(int number)
 {
     (void)number;
-    eventfd_write(interrupts, 1);
+    doorbell_ring(interrupts);
 }
 
 static void leave_terminal(int number)
@@ -59,7 +59,7 @@ static void leave_terminal(int number)
 void terminal_keys_open(bool ask_for_brackets)
 {
     brackets_asked = ask_for_brackets;
-    interrupts = eventfd(0, EFD_CLOEXEC);
+    interrupts = doorbell_open();
     tcgetattr(STDIN_FILENO, &shell_modes);
     sigaction(SIGINT, &(struct sigaction){.sa_handler = on_interrupt, .sa_flags = SA_RESTART}, &usual_actions[SIGINT]);
     struct sigaction leave = {.sa_handler = leave_terminal, .sa_flags = SA_RESTART | SA_NODEFER};
@@ -74,7 +74,7 @@ void terminal_keys_close(void)
     for (size_t i = 0; i < COUNT_OF(leaving_signals); i++)
         sigaction(leaving_signals[i], &usual_actions[leaving_signals[i]], NULL);
     sigaction(SIGINT, &usual_actions[SIGINT], NULL);
-    close(interrupts);
+    doorbell_close(interrupts);
     buffer_free(&burst.bytes);
 }
 
@@ -86,7 +86,7 @@ static struct str unread(void)
 static bool brackets_are_open(void)
 {
     struct str all = buffer_str(&burst.bytes);
-    const char *escape = memrchr(all.data, '\033', all.length);
+    const char *escape = str_last_byte(all, '\033');
     return escape && str_starts_with(str_slice(all, (size_t)(escape - all.data), all.length), PASTE_START);
 }
 
@@ -98,12 +98,12 @@ static int read_burst(void)
     burst.next = 0;
     burst.bracketed = false;
     for (int timeout = -1;; timeout = brackets_are_open() ? BRACKETED_GAP_MS : BURST_GAP_MS) {
-        struct pollfd sources[] = {{.fd = STDIN_FILENO, .events = POLLIN}, {.fd = interrupts, .events = POLLIN}};
+        struct pollfd sources[] = {{.fd = STDIN_FILENO, .events = POLLIN}, {.fd = interrupts.heard, .events = POLLIN}};
         int ready;
         while ((ready = poll(sources, COUNT_OF(sources), timeout)) < 0 && errno == EINTR)
             continue;
         if (ready > 0 && sources[1].revents) {
-            eventfd_read(interrupts, &(eventfd_t){0});
+            doorbell_await(interrupts, 0);
             buffer_truncate(&burst.bytes, 0);
             return KEYS_INTERRUPTED;
         }

@@ -9,6 +9,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/os.h"
 #include "engine/batch.h"
 #include "engine/embedder.h"
 #include "engine/invariants.h"
@@ -240,7 +241,7 @@ static bool set_up(struct engine *engine, const struct engine_options *options, 
         return false;
     engine->batch = batch_new(model, &engine->scheduler);
     engine->stats = scheduler_stats(&engine->scheduler);
-    int code = pthread_create(&engine->thread, NULL, run, engine);
+    int code = os_start_thread(&engine->thread, run, engine);
     return !code || failure(err, "cannot start the engine's thread: %s", strerror(code));
 }
 

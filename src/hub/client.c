@@ -136,7 +136,7 @@ static long status_of(CURL *curl)
 static void read_next_page(struct request *request, const char *links)
 {
     const char *relation = strstr(links, "rel=\"next\"");
-    const char *start = relation ? memrchr(links, '<', (size_t)(relation - links)) : NULL;
+    const char *start = relation ? str_last_byte((struct str){links, (size_t)(relation - links)}, '<') : NULL;
     if (start)
         snprintf(request->next_page, sizeof request->next_page, "%.*s", (int)strcspn(start + 1, ">"), start + 1);
 }
@@ -162,7 +162,7 @@ static void read_description(struct request *request, const char *name, const ch
 static size_t on_header(char *data, size_t unit, size_t count, void *context)
 {
     struct request *request = context;
-    char *name = xformat("%.*s", (int)(unit * count), data), *value = strchrnul(name, ':');
+    char *name = xformat("%.*s", (int)(unit * count), data), *value = name + strcspn(name, ":");
     if (*value)
         *value++ = '\0';
     value += strspn(value, " ");

@@ -160,7 +160,7 @@ static bool remove_chosen(const char *folder, const struct listing *listing, str
         if (listing->files[i].chosen)
             ok = remove_tree(path, err);
         else
-            listing_add(kept, readlink(path, target, sizeof target - 1) > 0 ? basename(target) : "", 0);
+            listing_add(kept, readlink(path, target, sizeof target - 1) > 0 ? file_name_in(target) : "", 0);
         free(path);
     }
     return ok;

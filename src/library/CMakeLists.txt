@@ -7,9 +7,18 @@ set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 add_library(roton_shared SHARED)
 target_link_libraries(roton_shared PRIVATE roton_interface)
 target_include_directories(roton_shared INTERFACE ${PROJECT_SOURCE_DIR}/include)
-target_link_options(roton_shared PRIVATE LINKER:--version-script=${exports} LINKER:--as-needed)
 set_target_properties(roton_shared PROPERTIES OUTPUT_NAME roton VERSION ${PROJECT_VERSION} SOVERSION 0
   LINK_DEPENDS ${exports} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+add_executable(chat_example ${PROJECT_SOURCE_DIR}/examples/chat.c)
+target_link_libraries(chat_example PRIVATE roton_shared)
+
+if(APPLE) # it has neither GNU's linker nor objcopy, and so gets no archive
+  file(GENERATE OUTPUT exports.txt CONTENT "_roton_*\n")
+  target_link_options(roton_shared PRIVATE LINKER:-exported_symbols_list,${CMAKE_CURRENT_BINARY_DIR}/exports.txt)
+  return()
+endif()
+target_link_options(roton_shared PRIVATE LINKER:--version-script=${exports} LINKER:--as-needed)
 
 # An archive has no list of exports. So the parts are linked into one object, whose other names are then made local.
 set(archives $<TARGET_FILE:roton_core>)
@@ -25,6 +34,3 @@ add_custom_command(OUTPUT roton.o
 add_library(roton_static STATIC roton.o)
 set_target_properties(roton_static PROPERTIES OUTPUT_NAME roton LINKER_LANGUAGE C
   ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-
-add_executable(chat_example ${PROJECT_SOURCE_DIR}/examples/chat.c)
-target_link_libraries(chat_example PRIVATE roton_shared)

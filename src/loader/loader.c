@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/os.h"
 #include "chat/model_defaults.h"
 #include "hub/hub.h"
 #include "loader/model_name.h"
@@ -80,7 +81,7 @@ static bool load(struct service *service, const char *model, const struct loader
     model_options.backend.shared |= sees;
     struct text_job job = {.service = service, .model = model, .settings = &options->text};
     pthread_t thread;
-    int status = pthread_create(&thread, NULL, open_text, &job);
+    int status = os_start_thread(&thread, open_text, &job);
     if (status)
         return failure(err, "cannot start a thread: %s", strerror(status));
     service->model = model_load(service->path, &model_options, err);

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/duration.h"
 #include "base/log.h"
+#include "base/os.h"
 #include "hub/hub.h"
 #include "hub/ollama.h"
 #include "loader/internal.h"
@@ -372,7 +373,7 @@ bool registry_start(struct registry *registry, struct error *err)
             note_failure(registry, entry, err);
     }
     scan_downloads(registry);
-    int status = pthread_create(&registry->keeper, NULL, residency_keep, registry);
+    int status = os_start_thread(&registry->keeper, residency_keep, registry);
     if (status)
         return failure(err, "cannot start a thread: %s", strerror(status));
     registry->started = true;

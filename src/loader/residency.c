@@ -4,6 +4,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/os.h"
 #include "base/system.h"
 #include "loader/internal.h"
 #include "vision/vision.h"
@@ -81,7 +82,7 @@ void residency_dismiss(struct registry *registry, struct entry *entry)
         bool stays = entry->state == MODEL_LOADED && (entry->users || entry->keep_alive);
         if (entry->state < MODEL_LOADED || (stays && clock_seconds() >= deadline))
             return;
-        clock_wait(&registry->changed, &registry->lock, stays ? deadline : clock_seconds() + release_seconds);
+        os_wait_until(&registry->changed, &registry->lock, stays ? deadline : clock_seconds() + release_seconds);
     }
 }
 
@@ -170,7 +171,7 @@ static void unload(struct registry *registry, struct entry *entry, const char *w
     if (why)
         log_info("Unloading %s: %s", entry->settings.name, why);
     registry->options.close(service);
-    system_trim_heap();
+    os_trim_heap();
     pthread_mutex_lock(&registry->lock);
     entry->state = MODEL_UNLOADED;
     pthread_cond_broadcast(&registry->changed);
@@ -247,7 +248,7 @@ void *residency_keep(void *argument)
     while (!registry->stopping) {
         double next = clock_seconds() + LONGEST_SLEEP_SECONDS;
         if (!unload_expired(registry, &next) && !serve_waiters(registry, &next))
-            clock_wait(&registry->work, &registry->lock, next);
+            os_wait_until(&registry->work, &registry->lock, next);
     }
     struct entry *entry;
     TAILQ_FOREACH (entry, &registry->entries, link)

@@ -8,6 +8,7 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
+#include "base/os.h"
 #include "server/exchange_loop.h"
 
 enum { MAX_BACKLOG = 256 << 10 };
@@ -291,7 +292,7 @@ bool exchange_start(struct exchanges *all, struct evhttp_request *request, const
     pthread_mutex_init(&x->lock, NULL);
     pthread_cond_init(&x->drained, NULL);
     evbuffer_add_buffer(x->body, evhttp_request_get_input_buffer(request));
-    if (pthread_create(&x->thread, NULL, run_handler, x)) {
+    if (os_start_thread(&x->thread, run_handler, x)) {
         exchange_free(x);
         return false;
     }

@@ -8,6 +8,7 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
+#include "base/os.h"
 #include "server/exchange_loop.h"
 #include "server/listener.h"
 #include "server/page.h"
@@ -239,7 +240,7 @@ static bool listen_and_run(struct server *server, struct error *err)
     options->access.loopback = server->endpoint.loopback;
     if (!options->access.loopback && !options->access.key_count)
         log_warning("ANYONE who can reach %s can use this server; set --api-key", server->endpoint.url);
-    if (!evhttp_bind_listener(server->http, listener) || pthread_create(&server->thread, NULL, run_loop, base))
+    if (!evhttp_bind_listener(server->http, listener) || os_start_thread(&server->thread, run_loop, base))
         return failure(err, "cannot start the event loop");
     return true;
 }

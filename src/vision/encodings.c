@@ -5,6 +5,7 @@
 #include <sys/queue.h>
 
 #include "base/alloc.h"
+#include "base/os.h"
 
 struct encoding {
     struct hash key;
@@ -166,7 +167,7 @@ struct encodings *encodings_new(struct vision *vision, size_t budget, void (*wak
     pthread_mutex_init(&store->mutex, NULL);
     pthread_cond_init(&store->changed, NULL);
     TAILQ_INIT(&store->all);
-    int code = pthread_create(&store->thread, NULL, work, store);
+    int code = os_start_thread(&store->thread, work, store);
     if (!code)
         return store;
     error_set(err, ERROR_FAILED, "cannot start the thread that encodes images: %s", strerror(code));

@@ -2,18 +2,34 @@
 
 #include <dirent.h>
 #include <fnmatch.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 
 #include "base/alloc.h"
+#include "base/file.h"
 
 #define SPLIT_ENDING "-00001-of-00000.gguf"
 #define DIGITS "[0-9][0-9][0-9][0-9][0-9]"
-#define QUANTISATION "?(UD-)@(Q|IQ|TQ|F|BF|FP|MXFP|NVFP)[0-9]*"
+
+static const char *const type_words[] = {"Q", "IQ", "TQ", "F", "BF", "FP", "MXFP", "NVFP", NULL};
+static const char *const drafter_words[] = {"dflash", "dflash[0-9]", "dspark", "dspark[0-9]",
+                                            "eagle3", "eagle3[0-9]", NULL};
 
 static bool matches(const char *pattern, const char *text)
 {
-    return !fnmatch(pattern, text, FNM_CASEFOLD | FNM_EXTMATCH);
+    return !fnmatch(pattern, text, FNM_CASEFOLD);
+}
+
+static bool matches_one_of(const char *before, const char *const *words, const char *after, const char *text)
+{
+    for (; *words; words++) {
+        char pattern[32];
+        snprintf(pattern, sizeof pattern, "%s%s%s", before, *words, after);
+        if (matches(pattern, text))
+            return true;
+    }
+    return false;
 }
 
 static bool same_text(struct str a, struct str b)
@@ -26,19 +42,21 @@ static enum gguf_role role_of(const char *name, bool split)
 {
     if (!matches("[!.]*.gguf", name) || (split && !matches("*-00001-of-?????.gguf", name)))
         return GGUF_NONE;
-    bool quantised = matches("*[-._]" QUANTISATION, name);
+    bool quantised = matches_one_of("*[-._]", type_words, "[0-9]*", name);
     if (matches("*mmproj*", name))
         return GGUF_PROJECTOR;
     if (matches("imatrix*", name) || (matches("*imatrix*", name) && !quantised))
         return GGUF_OTHER_SIDECAR;
     if (matches("mtp-*", name))
         return GGUF_MTP;
-    return matches("?(*[-._])@(dflash|dspark|eagle3)?([0-9])[-._]*", name) ? GGUF_DRAFTER : GGUF_MODEL;
+    bool drafts =
+        matches_one_of("", drafter_words, "[-._]*", name) || matches_one_of("*[-._]", drafter_words, "[-._]*", name);
+    return drafts ? GGUF_DRAFTER : GGUF_MODEL;
 }
 
 struct gguf_name gguf_name_parse(const char *path)
 {
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    const char *name = file_name_in(path);
     bool split = matches("*-" DIGITS "-of-" DIGITS ".gguf", name);
     struct gguf_name parsed = {role_of(name, split), {path, (size_t)(name - path)}, STR(""), STR(""), 0};
     if (parsed.role == GGUF_NONE)
@@ -51,7 +69,8 @@ struct gguf_name gguf_name_parse(const char *path)
     if (start >= 4 && !strncasecmp(name + start - 4, "-UD-", 4)) /* Unsloth's mixes of types */
         start -= 3;
     parsed.tag = (struct str){name + start, end - start};
-    parsed.stem = (struct str){name, matches(QUANTISATION, name + start) ? start - (start > 0) : end};
+    bool quantised = matches_one_of(matches("UD-*", name + start) ? "UD-" : "", type_words, "[0-9]*", name + start);
+    parsed.stem = (struct str){name, quantised ? start - (start > 0) : end};
     parsed.parts = split ? (int)strtol(name + end + strlen("-00001-of-"), NULL, 10) : 0;
     return parsed;
 }
@@ -152,7 +171,7 @@ char *gguf_find_sidecar(const char *model, enum gguf_role role)
     struct str folder = gguf_name_parse(model).folder;
     add_files(&list, folder);
     if (folder.length) { /* publishers give each split model a folder of its own */
-        const char *slash = memrchr(folder.data, '/', folder.length - 1);
+        const char *slash = str_last_byte(str_slice(folder, 0, folder.length - 1), '/');
         add_files(&list, str_slice(folder, 0, slash ? (size_t)(slash + 1 - folder.data) : 0));
     }
     long picked = gguf_pick_sidecar(model, role, list.paths, list.count);

@@ -52,9 +52,10 @@ void row_record_write(const struct matrix_row *row, enum layout_id id, int colum
 {
     const struct layout *layout = &layouts[id];
     for (int mins = 0; mins <= layout->has_min; mins++) {
-        for (int block = 0; block < columns / layout->block; block++)
-            record = mempcpy(record, &(uint16_t){float_to_f16((mins ? row->mins : row->scales)[block])}, 2);
-        record = mempcpy(record, mins ? row->sub_mins : (uint8_t *)row->sub_scales, sub_count(layout, columns));
+        for (int block = 0; block < columns / layout->block; block++, record += 2)
+            memcpy(record, &(uint16_t){float_to_f16((mins ? row->mins : row->scales)[block])}, 2);
+        memcpy(record, mins ? row->sub_mins : (uint8_t *)row->sub_scales, sub_count(layout, columns));
+        record += sub_count(layout, columns);
     }
     if (layout->bits == 8)
         memcpy(record, row->codes, (size_t)columns);

@@ -2,6 +2,7 @@
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
+#include <unistd.h>
 
 #include <cmocka.h>
 #include <ftw.h>
@@ -97,6 +98,9 @@ static void ulimit_and_strict_overcommit_count(void **state)
 
 static void cores_follow_the_affinity_mask_and_count_siblings_once(void **state)
 {
+#ifdef ROTON_POSIX
+    skip(); /* it has no affinity mask */
+#endif
     cpu_set_t allowed, one;
     assert_int_equal(sched_getaffinity(0, sizeof allowed, &allowed), 0);
     assert_int_equal(system_probe(*state).cores, CPU_COUNT(&allowed));
@@ -128,6 +132,18 @@ static void large_allocations_are_aligned_or_fail_by_name(void **state)
     assert_non_null(strstr(err.message, "MiB for a test"));
 }
 
+static void only_whole_pages_are_discarded(void **state)
+{
+    (void)state;
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    char *memory = system_reserve(3 * page, "a test", &(struct error){0});
+    assert_non_null(memory);
+    system_discard((char *)memset(memory, 1, 3 * page) + 1, 3 * page - 2);
+    system_discard(memory + 1, page);
+    assert_true(memory[page - 1] && !memory[page] && !memory[2 * page - 1] && memory[2 * page]);
+    system_free(memory, 3 * page);
+}
+
 static int make_root(void **state)
 {
     *state = mkdtemp(xstrdup("/tmp/roton-system-XXXXXX"));
@@ -156,6 +172,7 @@ int main(void)
         cmocka_unit_test_setup_teardown(ulimit_and_strict_overcommit_count, make_root, remove_root),
         cmocka_unit_test_setup_teardown(cores_follow_the_affinity_mask_and_count_siblings_once, make_root, remove_root),
         cmocka_unit_test(large_allocations_are_aligned_or_fail_by_name),
+        cmocka_unit_test(only_whole_pages_are_discarded),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -3,7 +3,6 @@
 #include <pthread.h>
 
 #include "base/alloc.h"
-#include "base/system.h"
 
 enum {
     CPU_AVX2 = 1 << 0, /* with FMA and F16C */
@@ -34,6 +33,19 @@ static const struct kernel_set kernel_sets[] = {
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* A process must ask Linux for the tile registers. */
+static bool enable_amx(void)
+{
+#ifdef __linux__
+    enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    return syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+#else
+    return false;
+#endif
+}
 
 static bool has_all(unsigned word, unsigned bits)
 {
@@ -58,11 +70,25 @@ static unsigned detect_features(void)
         features |= CPU_AVX512_VNNI;
     if (has_all(c, bit_AVX512VBMI | bit_GFNI))
         features |= CPU_VBMI;
-    if (has_all(saved, SAVES_TILES) && has_all(d, AMX_INT8_TILES) && system_enable_amx())
+    if (has_all(saved, SAVES_TILES) && has_all(d, AMX_INT8_TILES) && enable_amx())
         features |= CPU_AMX;
     if (a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a & AVX_VNNI))
         features |= CPU_AVX_VNNI;
     return features;
+}
+#elif defined(__aarch64__) && defined(__APPLE__)
+#include <sys/sysctl.h>
+
+static bool has_feature(const char *name)
+{
+    int has = 0;
+    return sysctlbyname(name, &has, &(size_t){sizeof has}, NULL, 0) == 0 && has;
+}
+
+static unsigned detect_features(void)
+{
+    return (has_feature("hw.optional.arm.FEAT_DotProd") ? CPU_DOTPROD : 0) |
+           (has_feature("hw.optional.arm.FEAT_I8MM") ? CPU_I8MM : 0);
 }
 #elif defined(__aarch64__)
 #include <sys/auxv.h>

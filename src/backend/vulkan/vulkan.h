@@ -21,7 +21,11 @@ struct vulkan_options {
 /* Whether the system shows any GPU. Asking Vulkan loads every driver, which a machine without one should be spared. */
 static inline bool vulkan_may_find_gpu(void)
 {
+#ifdef __APPLE__
+    return true;
+#else
     return file_exists("/dev/dri") || file_exists("/dev/nvidiactl") || file_exists("/dev/dxg");
+#endif
 }
 
 /* Whether a real GPU can run it. When none can, the error says what each lacks. */

@@ -13,6 +13,8 @@
 #include "base/json.h"
 #include "hub/store.h"
 
+extern char **environ; // NOLINT(readability-redundant-declaration): only glibc's headers declare it
+
 static void add_word(struct word_list *list, char *word)
 {
     list->words = xgrow(list->words, &list->capacity, list->count + 2, sizeof *list->words);
