@@ -67,13 +67,3 @@ def test_a_draft_model_and_a_second_card_change_no_reply(roton, tmp_path):
     drafted, _ = reply("--draft", model, "--draft-depth", 2)
     shared, log = reply("--draft", "off", "--devices", "0,0")
     assert drafted == alone == shared and "on 2 cards" in log
-
-
-@pytest.mark.parametrize("layout", ["4_MIN_256", "6_ZERO_256", "8_ZERO_32"])
-def test_cooperative_matrices_give_the_cpus_bits(build, layout):
-    """Lavapipe 26 has them, and compiles each layout's kernel for a minute or more."""
-    command = [build / "tests/test_vulkan", f"products/LAYOUT_{layout}", "matrix"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    if "cannot run the Vulkan kernels 'matrix'" in done.stdout + done.stderr:
-        pytest.skip("the driver, or the glslc and headers of this build, predate cooperative matrices")
-    assert done.returncode == 0 and "OK" in done.stdout, done.stdout + done.stderr

@@ -648,6 +648,16 @@ static void a_full_width_block_agrees(void **state)
     check_models(cases, COUNT_OF(cases), 0);
 }
 
+static int name_device(void **state)
+{
+    (void)state;
+    struct device *device = open_vulkan(asked_path, 0, (struct vulkan_options){0});
+    print_message("%s, subgroups of %d or more\n", device->description,
+                  vulkan_of(device)->driver.adapter.least_subgroup);
+    device->ops->close(device);
+    return 0;
+}
+
 int main(int argc, char **argv)
 {
     struct error why_not;
@@ -680,5 +690,5 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_lost_device_fails_every_later_step),
         cmocka_unit_test(a_full_width_block_agrees),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, name_device, NULL);
 }
