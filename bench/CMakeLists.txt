@@ -40,3 +40,6 @@ target_link_libraries(token_masks PRIVATE test_support)
 
 add_executable(draft_replay draft_replay.c)
 target_link_libraries(draft_replay PRIVATE bench_flags)
+add_executable(draft_ranks draft_ranks.c)
+target_link_libraries(draft_ranks PRIVATE bench_flags)
+target_link_options(draft_ranks PRIVATE LINKER:--wrap=model_run,--wrap=model_run_drafter)
