@@ -13,6 +13,7 @@ target_sources(roton_core PRIVATE
   json.c
   json_write.c
   log.c
+  numa.c
   pool.c
   statistics.c
   system.c

@@ -27,6 +27,8 @@ bool os_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, double dea
 
 /* Marks the processors that this process should compute on. */
 void os_usable_cpus(bool usable[MAX_CPUS]);
+/* Keeps a thread on these, where the system can. */
+void os_bind_thread(pthread_t thread, const bool cpus[MAX_CPUS]);
 
 /* For a system without /proc/meminfo. */
 size_t os_available_memory(void);

@@ -40,6 +40,16 @@ void os_usable_cpus(bool usable[MAX_CPUS])
         usable[cpu] = online ? cpu < online : CPU_ISSET(cpu, &allowed);
 }
 
+void os_bind_thread(pthread_t thread, const bool cpus[MAX_CPUS])
+{
+    cpu_set_t allowed;
+    CPU_ZERO(&allowed);
+    for (int cpu = 0; cpu < MAX_CPUS; cpu++)
+        if (cpus[cpu])
+            CPU_SET(cpu, &allowed);
+    pthread_setaffinity_np(thread, sizeof allowed, &allowed);
+}
+
 size_t os_available_memory(void)
 {
     return (size_t)sysconf(_SC_AVPHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);

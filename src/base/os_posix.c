@@ -63,6 +63,11 @@ void os_usable_cpus(bool usable[MAX_CPUS])
         usable[cpu] = cpu < count;
 }
 
+void os_bind_thread(pthread_t thread, const bool cpus[MAX_CPUS])
+{
+    (void)thread, (void)cpus;
+}
+
 /* POSIX can say only how much there is. macOS also counts the cached files that it could drop. */
 size_t os_available_memory(void)
 {

@@ -11,7 +11,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "base/os.h"
+#include "base/numa.h"
 #include "base/shared_pool.h"
 #include "base/system.h"
 
@@ -316,6 +316,10 @@ static struct crew *crew_new(int threads, struct error *err)
             stop(crew, i);
             return NULL;
         }
+        bool cpus[MAX_CPUS];
+        os_usable_cpus(cpus);
+        if (numa_narrow("", i, threads, cpus))
+            os_bind_thread(crew->workers[i].thread, cpus);
     }
     return crew;
 }

@@ -14,6 +14,7 @@
 #include <sys/stat.h>
 
 #include "base/alloc.h"
+#include "base/numa.h"
 #include "base/system.h"
 
 static void put(const char *root, const char *name, const char *text)
@@ -101,12 +102,12 @@ static void cores_follow_the_affinity_mask_and_count_siblings_once(void **state)
 #ifdef ROTON_POSIX
     skip(); /* it has no affinity mask */
 #endif
-    cpu_set_t allowed, one;
+    cpu_set_t allowed;
     assert_int_equal(sched_getaffinity(0, sizeof allowed, &allowed), 0);
     assert_int_equal(system_probe(*state).cores, CPU_COUNT(&allowed));
-    CPU_ZERO(&one);
-    CPU_SET(sched_getcpu(), &one);
-    assert_int_equal(sched_setaffinity(0, sizeof one, &one), 0);
+    bool one[MAX_CPUS] = {0};
+    one[sched_getcpu()] = true;
+    os_bind_thread(pthread_self(), one);
     assert_int_equal(system_default_threads(), 1);
     assert_int_equal(sched_setaffinity(0, sizeof allowed, &allowed), 0);
     for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
@@ -116,6 +117,33 @@ static void cores_follow_the_affinity_mask_and_count_siblings_once(void **state)
         free(name);
     }
     assert_int_equal(system_probe(*state).cores, 1);
+}
+
+/* As bits. Returns 0 for a thread that is not bound. */
+static unsigned cpus_for(const char *root, int thread, int threads, unsigned usable)
+{
+    bool cpus[MAX_CPUS] = {0};
+    for (int cpu = 0; cpu < 32; cpu++)
+        cpus[cpu] = usable >> cpu & 1;
+    unsigned bound = numa_narrow(root, thread, threads, cpus), own = 0;
+    for (int cpu = 0; cpu < 32; cpu++)
+        own |= (unsigned)cpus[cpu] << cpu;
+    assert_true(bound || own == usable);
+    return bound ? own : 0;
+}
+
+static void threads_follow_their_nodes_shares(void **state)
+{
+    assert_int_equal(cpus_for(*state, 1, 8, 0xffff), 0);
+    put(*state, "sys/devices/system/node/has_cpu", "0,2\n");
+    put(*state, "sys/devices/system/node/node0/cpulist", "0-3,8-11\n");
+    put(*state, "sys/devices/system/node/node2/cpulist", "4,5-7,12-15\n");
+    for (int thread = 0; thread < 8; thread++) {
+        assert_int_equal(cpus_for(*state, thread, 8, 0xffff), thread < 4 ? 0x0f0f : 0xf0f0);
+        assert_int_equal(cpus_for(*state, thread, 8, 0x033f), thread < 6 ? 0x030f : 0x0030);
+        assert_int_equal(cpus_for(*state, thread, 8, 0x0f0f), 0);
+    }
+    assert_int_equal(cpus_for(*state, 1, 3, 0xffff), 0);
 }
 
 static void large_allocations_are_aligned_or_fail_by_name(void **state)
@@ -171,6 +199,7 @@ int main(void)
         cmocka_unit_test_setup_teardown(version_1_limits_count_inside_a_container, make_root, remove_root),
         cmocka_unit_test_setup_teardown(ulimit_and_strict_overcommit_count, make_root, remove_root),
         cmocka_unit_test_setup_teardown(cores_follow_the_affinity_mask_and_count_siblings_once, make_root, remove_root),
+        cmocka_unit_test_setup_teardown(threads_follow_their_nodes_shares, make_root, remove_root),
         cmocka_unit_test(large_allocations_are_aligned_or_fail_by_name),
         cmocka_unit_test(only_whole_pages_are_discarded),
     };
