@@ -39,7 +39,7 @@ static void multiply_floats(const struct float_product *product)
 {
     double start = clock_seconds();
     real->floats->multiply(product);
-    count_product(product->layout, product->rows, product->columns, start);
+    count_product(product->layout, product->rows, (1 + product->more_panels) * product->columns, start);
 }
 
 static void scan(const struct state_scan *state_scan)

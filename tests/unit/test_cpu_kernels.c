@@ -86,10 +86,9 @@ static void multiply(const struct kernel_set *set, const struct product_case *c,
     static struct input_slab slabs[MAX_COLUMNS / SLAB * MAX_ROWS + SPARE_ROWS];
     memset(sums, 0xff, sizeof(float) * PANELS * PANEL * MAX_ROWS);
     if (!layouts[m->layout].block) {
-        for (int i = 0; i < PANELS; i++)
-            set->floats->multiply(&(struct float_product){m->layout, m->panels + (size_t)i * m->panel_bytes, m->columns,
-                                                          rows, c->input[0], MAX_COLUMNS, sums + i * rows * PANEL,
-                                                          PANEL, false, c->input[0], MAX_COLUMNS, m->compact});
+        set->floats->multiply(&(struct float_product){m->layout, m->panels, m->columns, rows, c->input[0], MAX_COLUMNS,
+                                                      sums, PANEL, false, c->input[0], MAX_COLUMNS, m->compact,
+                                                      .more_panels = PANELS - 1});
         return;
     }
     memset(slabs, 0xff, sizeof slabs);

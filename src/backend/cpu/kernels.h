@@ -83,6 +83,8 @@ struct float_product {
     const float *destination; /* as in a coded product */
     size_t destination_stride;
     const struct compact *compact; /* the panel's form of FP8 (fp8_panel.h), or NULL */
+    int more_panels;               /* that follow the first, as their sums and destinations do */
+    int prefetch_distance;         /* the kernel's own; 0 is PREFETCH_DISTANCE */
 };
 
 /* A part of consecutive rows, which a kernel that has no use for memory fetches on the side. */

@@ -237,11 +237,11 @@ static void multiply(const struct cpu *cpu, const struct packed_matrix *matrix, 
                                               input.slab_stride, sums, out.values, out.stride,
                                               .compact = matrix->compact},
                        piece.expanded);
-    for (int i = 0; i < piece.panels; i++, index++, bytes += matrix->panel_bytes, sums += rows * PANEL) {
-        if (!input.slabs)
-            cpu->floats->multiply(&(struct float_product){
-                matrix->layout, bytes, matrix->columns, rows, input.floats.values, input.floats.stride, sums, PANEL,
-                false, out.values ? out.values + i * PANEL : NULL, out.stride, matrix->compact});
+    else
+        cpu->floats->multiply(&(struct float_product){matrix->layout, bytes, matrix->columns, rows, input.floats.values,
+                                                      input.floats.stride, sums, PANEL, false, out.values, out.stride,
+                                                      matrix->compact, .more_panels = piece.panels - 1});
+    for (int i = 0; i < piece.panels; i++, index++, sums += rows * PANEL) {
         if (matrix->row_scales || matrix->biases)
             cpu->floats->scale_and_bias(sums, rows, matrix->row_scales ? matrix->row_scales + index * PANEL : NULL,
                                         matrix->biases ? matrix->biases + index * PANEL : NULL);

@@ -9,7 +9,10 @@ enum {
     FLOAT_TILE_ROWS = LANES == 16 ? 8 : 6,
     LINE_FLOATS = CACHE_LINE / sizeof(float),
     FLOAT_SLAB = 128, /* columns: as float32 they take half of the smallest L1 cache */
-    WIDE_SLAB = 512,  /* 16 lanes are fed as fast from L2, so float32 weights are read where they lie */
+    FLOAT_STREAMS = 8,
+    STREAMED_ROWS = 4,
+    TURN_BYTES = 1024, /* of one stream. Shorter turns cost more in calls than they gain */
+    WIDE_SLAB = 512,   /* 16 lanes are fed as fast from L2, so float32 weights are read where they lie */
 };
 
 INLINE int float_size(enum layout_id layout)
@@ -63,6 +66,7 @@ INLINE void float_tile(enum layout_id layout, int rows, int vectors, bool stream
     }
     const uint8_t *column = (const uint8_t *)p->panel + first_vector * LANES * float_size(layout);
     int column_bytes = PANEL * float_size(layout), left = p->columns;
+    int distance = p->prefetch_distance ? p->prefetch_distance : PREFETCH_DISTANCE;
     for (; !streams && left >= LINE_FLOATS; left -= LINE_FLOATS, column += LINE_FLOATS * column_bytes) {
         UNROLLED (i, LINE_FLOATS) {
             if (i % 2 == 0 && i / 2 < rows)
@@ -76,7 +80,7 @@ INLINE void float_tile(enum layout_id layout, int rows, int vectors, bool stream
     }
     for (int i = 0; i < left; i++, column += column_bytes) {
         if (streams)
-            prefetch(column + PREFETCH_DISTANCE, vectors * LANES * float_size(layout));
+            prefetch(column + distance, vectors * LANES * float_size(layout));
         add_column(layout, rows, vectors, column, inputs, i, sums);
     }
     UNROLLED (r, rows) {
@@ -157,7 +161,7 @@ static void fp8_slab(struct float_product p)
     stream_rows(LAYOUT_F32, &p, done);
 }
 
-static void multiply_floats(const struct float_product *product)
+static void multiply_float_panel(const struct float_product *product)
 {
     struct float_product slab = *product;
     int width = reads_in_place(slab.layout) ? WIDE_SLAB : FLOAT_SLAB;
@@ -179,5 +183,38 @@ static void multiply_floats(const struct float_product *product)
                                                         : (size_t)(slab.columns * PANEL * float_size(slab.layout)));
         slab.input += slab.columns;
         slab.resume = true;
+    }
+}
+
+/* Some columns of the product's panel number `panel`. */
+INLINE void take_turn(const struct float_product *p, int panel, int first, int columns, int distance)
+{
+    size_t column_bytes = (size_t)(PANEL * float_size(p->layout));
+    size_t panel_bytes = p->compact ? fp8_panel_bytes(p->compact, p->columns) : (size_t)p->columns * column_bytes;
+    struct float_product turn = *p;
+    turn.panel = (const uint8_t *)p->panel + (size_t)panel * panel_bytes + (size_t)first * column_bytes;
+    turn.columns = columns, turn.input += first, turn.resume |= first > 0;
+    turn.sums += (size_t)(panel * p->rows) * p->sums_stride;
+    turn.destination = p->destination ? p->destination + panel * PANEL : NULL;
+    turn.prefetch_distance = distance;
+    multiply_float_panel(&turn);
+}
+
+/* As in coded_product.h, few rows read the panels as several streams, which take turns. Each has `length` panels. */
+static void multiply_floats(const struct float_product *p)
+{
+    if (!p->more_panels) {
+        multiply_float_panel(p);
+        return;
+    }
+    int streams = p->rows <= STREAMED_ROWS && !p->compact ? FLOAT_STREAMS : 1;
+    for (int done = 0, length; done <= p->more_panels; done += streams * length, streams /= 2) {
+        int width = streams > 1 ? TURN_BYTES / (PANEL * float_size(p->layout)) : p->columns;
+        length = (1 + p->more_panels - done) / streams;
+        for (int first = done; first < done + length; first++)
+            for (int column = 0; column < p->columns; column += width)
+                for (int panel = first; panel < done + streams * length; panel += length)
+                    take_turn(p, panel, column, MIN(width, p->columns - column),
+                              2 * PREFETCH_DISTANCE / MAX(streams, 2));
     }
 }
