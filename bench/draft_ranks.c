@@ -12,9 +12,9 @@
 #include "check/answer.h"
 #include "cli/command.h"
 
-enum { CONTEXT = 4096 };
+enum { LONGEST = 2048 }; /* prompt, or reply */
 
-static int32_t text[CONTEXT];
+static int32_t text[2 * LONGEST];
 static int length, depth;
 static float *logits;
 
@@ -81,7 +81,7 @@ static bool reply(struct model *model, struct draft_options drafts, struct gener
 
 static bool record(struct model *model, struct sampling sampling, int generate, int stop, struct error *err)
 {
-    int count = (int)fread(text, sizeof *text, CONTEXT / 2, stdin);
+    int count = (int)fread(text, sizeof *text, LONGEST, stdin);
     struct generation_request request = plain_request(text, count, generate);
     request.sampling = sampling;
     if (!reply(model, (struct draft_options){.method = DRAFT_OFF}, request, stop, err))
@@ -98,7 +98,7 @@ int main(int argc, char **argv)
     static const struct command command = {"draft_ranks", "MODEL", "Record the ranks of a drafter's guesses", NULL};
     int generate = 128, stop = -1, tenths = 0, seed = 0;
     const struct flag flags[] = {
-        {"generate", FLAG_INT, &generate, "N", "the most tokens of the reply", 2, CONTEXT / 2},
+        {"generate", FLAG_INT, &generate, "N", "the most tokens of the reply", 2, LONGEST},
         {"stop", FLAG_INT, &stop, "ID", "the token that ends it", 0, INT32_MAX},
         {"tenths", FLAG_INT, &tenths, "N", "the temperature, times 10", 0, 20},
         {"seed", FLAG_INT, &seed, "N", "of the sampling", 0, INT32_MAX},

@@ -189,7 +189,7 @@ static void multiply_float_panel(const struct float_product *product)
 /* Some columns of the product's panel number `panel`. */
 INLINE void take_turn(const struct float_product *p, int panel, int first, int columns, int distance)
 {
-    size_t column_bytes = (size_t)(PANEL * float_size(p->layout));
+    size_t column_bytes = PANEL * (size_t)float_size(p->layout);
     size_t panel_bytes = p->compact ? fp8_panel_bytes(p->compact, p->columns) : (size_t)p->columns * column_bytes;
     struct float_product turn = *p;
     turn.panel = (const uint8_t *)p->panel + (size_t)panel * panel_bytes + (size_t)first * column_bytes;
