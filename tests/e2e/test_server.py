@@ -358,11 +358,13 @@ def test_a_full_queue_says_to_retry(server):
 
 
 def test_each_request_is_logged_without_its_text(server):
+    refusal = "refused with 400 for tool_choice"
+    earlier = server.log().count(refusal)
     server.chat("The code word is heron.", max_tokens=7, ignore_eos=True)
     server.request(
         CHAT, {**HELLO, "tools": [{"function": {"name": "f"}}], "tool_choice": {"function": {"name": "heron"}}}
     )
-    wait_until(lambda: "7 generated at" in server.log() and "refused with 400 for tool_choice" in server.log())
+    wait_until(lambda: "7 generated at" in server.log() and server.log().count(refusal) > earlier)
     assert "heron" not in server.log()
 
 
@@ -372,7 +374,8 @@ def test_each_refusal_is_one_line_with_its_cause(server):
     server.request(CHAT, HELLO, {"Origin": "https://page.example"})
     server.request(RESPONSES + "/a%0Aforged%1B")
     wait_until(lambda: "forged" in server.log())
-    first, second, third = (line for line in server.log()[start:].splitlines() if "refused" in line or "forged" in line)
+    lines = server.log()[start:].splitlines()
+    first, second, third = (line for line in lines if any(word in line for word in ("absent", "Origin", "forged")))
     assert first == "/v1/absent: refused with 404: nothing is served at /v1/absent"
     assert "403: the Origin 'https://page.example' is not allowed" in second
     assert r"404: no response 'a\nforged\x1b' is stored" in third
