@@ -68,6 +68,22 @@ static bool reserve(struct vision *vision, const struct model *model, size_t roo
     return backend->ops->reserve(backend, &plan, err);
 }
 
+/* A GPU that holds the weights may still be unable to take the largest image. */
+static bool start(struct vision *vision, const struct model *model, struct backend_options options, size_t room,
+                  struct error *err)
+{
+    struct backend *backend = vision->backend = open_backend(vision->tower, options, err);
+    if (backend && reserve(vision, model, room, err))
+        return true;
+    if (!backend || backend->can.host_memory)
+        return false;
+    log_info("Images are encoded on the CPU: %s", err->message);
+    backend->ops->close(backend);
+    vision->model_room = 0;
+    options.name = "cpu", options.kernels = NULL;
+    return start(vision, model, options, room, err);
+}
+
 static bool load(struct vision *vision, const struct model *model, const struct backend_options *options, int context,
                  struct error *err)
 {
@@ -84,13 +100,13 @@ static bool load(struct vision *vision, const struct model *model, const struct 
         log_info("The GPU has no room for the vision tower, so images are encoded on the CPU");
     if (on_gpu ? crowded || needs_cpu : device_is_gpu(&own))
         own.name = "cpu", own.kernels = NULL;
-    if (!(vision->backend = open_backend(tower, own, err)))
+    if (!start(vision, model, own, room, err))
         return false;
     tenant_make_guest(vision->backend->tenant);
     vision->fingerprint = fingerprint_of(vision);
     description_free(tower->description);
     tower->description = NULL;
-    return reserve(vision, model, room, err);
+    return true;
 }
 
 struct vision *vision_open(struct tower *tower, const struct model *model, const struct backend_options *options,

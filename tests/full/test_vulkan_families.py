@@ -56,6 +56,13 @@ def test_a_tower_agrees_with_transformers(roton, tmp_path, name):
         assert re.search("encoded on .*, Vulkan, ", server.log())
 
 
+def test_a_tower_whose_images_have_too_many_patches_runs_on_the_cpu(roton, tmp_path):
+    options = ["--backend", "vulkan", "--image-tokens", "16k", "--context", 512, "--parallel", 1]
+    with Server(roton, towers.MODELS["qwen3.5"](tmp_path / "model"), *options) as server:
+        assert towers.distance(server, "qwen3.5", "one") < 2 * towers.TOLERANCE
+        assert "Images are encoded on the CPU: " in server.log()
+
+
 def test_a_draft_model_and_a_second_card_change_no_reply(roton, tmp_path):
     model = MODELS["llama"].write(tmp_path / "llama")
 
