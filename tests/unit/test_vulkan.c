@@ -413,7 +413,8 @@ static void four_bit_keys_agree(void **state)
     check_models(cases, SIZE(1, 2), 70);
 }
 
-/* The budget ends within the second page of gathered keys. */
+/* The first budget ends within the second page of gathered keys. The second case has more groups than a workgroup
+ * scores. */
 static void sparse_attention_agrees(void **state)
 {
     (void)state;
@@ -422,10 +423,11 @@ static void sparse_attention_agrees(void **state)
          .shape = {"gs", LAYOUT_F16, LAYOUT_F16, 100, 36, 0, 2, 1, 64, .streams = 2, .key_group = 4, .budget = 72,
                    .images = true}},
         {"sparse-pairs-kv8", BYTES,
-         .shape = {"s", LAYOUT_F16, LAYOUT_F16, 100, 64, 0, SIZE(2, 24), 2, SIZE(64, 256), .key_group = 2, .budget = 10,
-                   .kv_bits = 8}},
+         .shape = {"s", LAYOUT_F16, LAYOUT_F16, 100, 64, 0, SIZE(1, 24), SIZE(1, 2), SIZE(16, 256), .key_group = 2,
+                   .budget = 10, .kv_bits = 8}},
     };
-    check_models(cases, COUNT_OF(cases), 140);
+    check_models(cases, 1, 140);
+    check_models(cases + 1, 1, 2 * SCORED_GROUPS + 40);
 }
 
 /* Past 64 pages, a split has several. */
