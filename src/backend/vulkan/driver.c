@@ -17,6 +17,15 @@
 
 enum { MAX_ADAPTERS = 16, MAX_QUEUE_FAMILIES = 16, SHARED_BYTES = 32 << 10 };
 
+#ifdef __SANITIZE_ADDRESS__
+/* Keeps drivers loaded. Mesa holds a block for good on AMD's processors, which would look leaked without its owner. */
+__attribute__((visibility("default"))) int dlclose(void *library)
+{
+    (void)library;
+    return 0;
+}
+#endif
+
 static const char *describe(VkResult result)
 {
     switch (result) {
