@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/json_write.h"
@@ -89,10 +90,8 @@ static struct listed_file *list_files(const struct response_folder *folder, size
             continue;
         files = xgrow(files, &capacity, *count + 1, sizeof *files);
         struct listed_file *listed = &files[(*count)++];
-        *listed =
-            (struct listed_file){.ending = ending,
-                                 .bytes = (size_t)status.st_size,
-                                 .last_use = (double)status.st_mtim.tv_sec + (double)status.st_mtim.tv_nsec / 1e9};
+        *listed = (struct listed_file){
+            .ending = ending, .bytes = (size_t)status.st_size, .last_use = seconds_of(status.st_mtim)};
         memcpy(listed->id.text, file->d_name, strlen(ID_PREFIX) + ID_DIGITS);
     }
     if (listing)

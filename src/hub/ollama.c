@@ -137,8 +137,7 @@ static struct json_object *read_manifest(const struct catalog_entry *entry, stru
 /* Returns the manifest, and the store's path, which the caller frees. */
 static struct json_object *find_manifest(const char *name, char **store, struct error *err)
 {
-    const char *slash = strrchr(name, '/');
-    char *wanted = xformat("%s%s", shorten(name), strchr(slash ? slash : name, ':') ? "" : ":latest");
+    char *wanted = xformat("%s%s", shorten(name), strchr(file_name_in(name), ':') ? "" : ":latest");
     struct catalog catalog = catalog_read();
     const struct catalog_entry *entry = catalog_find(&catalog, wanted);
     struct json_object *manifest = entry ? read_manifest(entry, err) : NULL;

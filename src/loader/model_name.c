@@ -14,7 +14,7 @@ static char *name_of_folder(const char *path)
 {
     const char *cached = strstr(path, "/models--");
     if (!cached || !strstr(cached, "/snapshots/"))
-        return xstrdup(strrchr(path, '/') + 1);
+        return xstrdup(file_name_in(path));
     const char *org = cached + strlen("/models--"), *end = strchr(org, '/'), *dashes = strstr(org, "--");
     if (!dashes || dashes > end)
         return xformat("%.*s", (int)(end - org), org);
@@ -23,8 +23,7 @@ static char *name_of_folder(const char *path)
 
 static char *name_of_file(const char *path)
 {
-    const char *slash = strrchr(path, '/');
-    char *name = xstrdup(slash ? slash + 1 : path), *suffix = strrchr(name, '.');
+    char *name = xstrdup(file_name_in(path)), *suffix = strrchr(name, '.');
     if (suffix && !strcasecmp(suffix, ".gguf"))
         *suffix = '\0';
     return name;

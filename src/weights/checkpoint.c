@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "base/alloc.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "weights/safetensors.h"
 #include "weights/tensor_names.h"
@@ -195,7 +196,7 @@ static bool add_part(struct checkpoint *checkpoint, const char *path, struct err
 static bool add_later_parts(struct checkpoint *checkpoint, const char *first, int count, struct error *err)
 {
     char *ending = xformat("-00001-of-%05d", count);
-    const char *name = strrchr(first, '/'), *found = strcasestr(name ? name : first, ending);
+    const char *found = strcasestr(file_name_in(first), ending);
     bool ok = found || failure(err, "%s is the first of %d parts, so its name must hold %s", first, count, ending);
     for (int part = 2; ok && part <= count; part++) {
         char *path = xformat("%.*s-%05d%s", (int)(found - first), first, part, found + strlen("-00001"));
