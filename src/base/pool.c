@@ -298,6 +298,18 @@ static int start_worker(struct worker *worker)
     return status;
 }
 
+/* Either all workers get a node or none does, so a machine with one node is asked once. */
+static void bind_to_nodes(const struct crew *crew)
+{
+    for (int i = 1; i < crew->threads; i++) {
+        bool cpus[MAX_CPUS];
+        os_usable_cpus(cpus);
+        if (!numa_narrow("", i, crew->threads, cpus))
+            return;
+        os_bind_thread(crew->workers[i].thread, cpus);
+    }
+}
+
 static struct crew *crew_new(int threads, struct error *err)
 {
     size_t size = sizeof(struct crew) + (size_t)threads * sizeof(struct worker);
@@ -316,11 +328,8 @@ static struct crew *crew_new(int threads, struct error *err)
             stop(crew, i);
             return NULL;
         }
-        bool cpus[MAX_CPUS];
-        os_usable_cpus(cpus);
-        if (numa_narrow("", i, threads, cpus))
-            os_bind_thread(crew->workers[i].thread, cpus);
     }
+    bind_to_nodes(crew);
     return crew;
 }
 

@@ -24,6 +24,9 @@ static bool upload_words(struct vulkan *v, const void *words, size_t count, uint
 static bool upload_grid(struct vulkan *v, struct loaded_matrix *matrix, struct error *err)
 {
     const struct compact *form = matrix->form;
+    uint64_t *address = &v->grids[form - compacts];
+    if ((matrix->grid = *address))
+        return true;
     const int8_t *table = code_tables[layouts[matrix->layout].table];
     int columns = form->point_columns << form->index_bits;
     int8_t *bytes = xcalloc((size_t)columns, 2);
@@ -32,8 +35,7 @@ static bool upload_grid(struct vulkan *v, struct loaded_matrix *matrix, struct e
         int code = form->offset + (size & ((1 << form->size_bits) - 1));
         bytes[i / 4 * 8 + i % 4] = table[code], bytes[i / 4 * 8 + 4 + i % 4] = table[code ^ 15];
     }
-    uint64_t *address = &v->grids[form - compacts];
-    bool uploaded = *address || upload_words(v, bytes, (size_t)columns / 2, address, err);
+    bool uploaded = upload_words(v, bytes, (size_t)columns / 2, address, err);
     matrix->grid = *address;
     free(bytes);
     return uploaded;
