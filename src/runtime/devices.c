@@ -144,12 +144,13 @@ struct device *device_fit(struct device *device, const struct graph *graph, cons
     limits->gpu_bytes[MAIN_DEVICE] = room_of(device);
     bool splits = !device->can.host_memory && (options->cards.count > 1 || !placement_fits(graph, *limits));
     struct backend_options own = *options;
-    if (splits && !is_vulkan(device) && !own.kernels)
+    if (splits && !is_vulkan(device) && !own.kernels) {
         own.kernels = "integer";
-    if (own.kernels != options->kernels && !device->can.cpu_products) {
-        device_close(device);
-        if (!(device = cuda_open(&own, 0, err)))
-            return NULL;
+        if (!device->can.cpu_products) { /* it was opened on another path */
+            device_close(device);
+            if (!(device = cuda_open(&own, 0, err)))
+                return NULL;
+        }
     }
     limits->quick_grids = device->can.host_memory ? device->can.quick_grids : cpu_has_quick_grids();
     limits->cpu_products = device->can.cpu_products;
