@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <math.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -449,6 +450,18 @@ void outcome_free(struct outcome *outcome)
     }
     free(outcome->rows);
     free(outcome);
+}
+
+bool outcome_differs(struct outcome *got, const struct outcome *want, const char *format, ...)
+{
+    char label[256];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(label, sizeof label, format, arguments);
+    va_end(arguments);
+    bool same = outcome_has_same_bits(got, want, label);
+    outcome_free(got);
+    return !same;
 }
 
 double relative_error(const float *got, const float *want, int count)

@@ -32,6 +32,8 @@ struct outcome *run_randomly(struct test_model *model, const struct workload *wo
 
 /* `want` comes from run_in_cuts. Prints the first difference after `label`. */
 bool outcome_has_same_bits(const struct outcome *got, const struct outcome *want, const char *label);
+/* Its opposite, for counting failures. It formats the label, and frees `got`. */
+PRINTF_LIKE(3) bool outcome_differs(struct outcome *got, const struct outcome *want, const char *format, ...);
 
 /* The distance over the length of `want`. Infinite where either is not a number. */
 double relative_error(const float *got, const float *want, int count);

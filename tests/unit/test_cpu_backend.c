@@ -58,10 +58,7 @@ static int check_case(const struct model_case *c)
         int seed = 100 * (int)c->shape.layout + i;
         model = open_model(&c->shape, names[MIN(i, count - 1)], i < count ? 1 + seed % 3 * 2 : 3);
         struct outcome *got = run_randomly(model, &workload, (uint64_t)seed);
-        char label[256];
-        snprintf(label, sizeof label, "%s, seed %d, %s", c->name, seed, model->backend->description);
-        failures += !outcome_has_same_bits(got, want, label);
-        outcome_free(got);
+        failures += outcome_differs(got, want, "%s, seed %d, %s", c->name, seed, model->backend->description);
         model->close(model);
     }
     outcome_free(want);

@@ -137,17 +137,6 @@ static struct workload workload_for(struct emulated_work work)
     return (struct workload){{work.lengths[0], work.lengths[1], work.lengths[2]}, work.lengths[0], score_every};
 }
 
-/* Frees the outcome. */
-static bool differs(struct outcome *got, const struct outcome *want, const char *name, const char *path,
-                    const char *way, int number)
-{
-    char label[128];
-    snprintf(label, sizeof label, "%s, %s path, %s %d", name, path, way, number);
-    bool same = outcome_has_same_bits(got, want, label);
-    outcome_free(got);
-    return !same;
-}
-
 /* Returns how many checks failed, so that one run on a GPU shows them all. */
 static int check_case(const struct gpu_case *c, struct emulated_work work)
 {
@@ -164,10 +153,12 @@ static int check_case(const struct gpu_case *c, struct emulated_work work)
             failures += !agrees_with_cpu(c, &workload, want) + !matches_golden(c->name, gpu->backend, want);
         }
         for (int i = path == 0; i < cutting_count; i++)
-            failures += differs(run_in_cuts(gpu, &workload, cuttings[i]), want, c->name, paths[path], "cutting", i);
+            failures += outcome_differs(run_in_cuts(gpu, &workload, cuttings[i]), want, "%s, %s path, cutting %d",
+                                        c->name, paths[path], i);
         for (int i = 0; i < SIZE(work.random_spans, 3); i++) {
             int seed = 100 * (int)strlen(c->name) + 10 * path + i;
-            failures += differs(run_randomly(gpu, &workload, (uint64_t)seed), want, c->name, paths[path], "seed", seed);
+            failures += outcome_differs(run_randomly(gpu, &workload, (uint64_t)seed), want, "%s, %s path, seed %d",
+                                        c->name, paths[path], seed);
         }
         gpu->close(gpu);
     }
@@ -210,10 +201,11 @@ static int check_placements(const struct gpu_case *c, struct emulated_work work)
         if (place < 2 || !gpu->backend->has_windows)
             assert_string_equal(gpu->backend->arithmetic, arithmetic);
         for (int i = SIZE(place < 2, 0); i < SIZE(2 - (place == 2), (int)COUNT_OF(cuttings)); i++)
-            failures += differs(run_in_cuts(gpu, &workload, cuttings[i]), want, c->name, places[place], "cutting", i);
+            failures += outcome_differs(run_in_cuts(gpu, &workload, cuttings[i]), want, "%s, %s path, cutting %d",
+                                        c->name, places[place], i);
         for (int seed = 0; seed < SIZE(work.random_spans && place, 2); seed++)
-            failures +=
-                differs(run_randomly(gpu, &workload, (uint64_t)seed), want, c->name, places[place], "seed", seed);
+            failures += outcome_differs(run_randomly(gpu, &workload, (uint64_t)seed), want, "%s, %s path, seed %d",
+                                        c->name, places[place], seed);
         gpu->close(gpu);
     }
     free(arithmetic);
@@ -297,8 +289,8 @@ static int check_form(const struct gpu_case *c, struct emulated_work work)
         gpu = open_model(&shape, "cuda", coded ? "integer" : NULL);
         assert_true(place || gpu->backend->weight_bytes < expanded_bytes);
         for (int i = 0; i < SIZE(shape.host_experts ? 1 : 2, (int)COUNT_OF(cuttings)); i++)
-            failures += differs(run_in_cuts(gpu, &workload, cuttings[i]), want, c->name,
-                                place ? "main memory's" : "resident", "cutting", i);
+            failures += outcome_differs(run_in_cuts(gpu, &workload, cuttings[i]), want, "%s, %s path, cutting %d",
+                                        c->name, place ? "main memory's" : "resident", i);
         gpu->close(gpu);
     }
     outcome_free(want);

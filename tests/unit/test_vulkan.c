@@ -335,16 +335,6 @@ static bool agrees_with_cpu(const struct model_case *c, const struct workload *w
     return worst <= c->bound;
 }
 
-/* Frees the outcome. */
-static bool differs(struct outcome *got, const struct outcome *want, const char *name, const char *way)
-{
-    char label[128];
-    snprintf(label, sizeof label, "%s, %s", name, way);
-    bool same = outcome_has_same_bits(got, want, label);
-    outcome_free(got);
-    return !same;
-}
-
 /* Steps are cut into many submissions, and long ones are tiled. Returns how many checks failed. */
 static int check_model(const struct model_case *c, int length)
 {
@@ -367,11 +357,11 @@ static int check_model(const struct model_case *c, int length)
         free(arithmetic);
     }
     for (int seed = 0; seed < SIZE(1, 3); seed++)
-        failures +=
-            differs(run_randomly(gpu, &workload, 10 * strlen(c->name) + (uint64_t)seed), want, c->name, "at random");
+        failures += outcome_differs(run_randomly(gpu, &workload, 10 * strlen(c->name) + (uint64_t)seed), want,
+                                    "%s, at random", c->name);
     if (on_gpu)
-        failures += differs(run_in_cuts(gpu, &workload, (const int[]){1, 2, 3, 8, 9, 17, 33, 65, 250, 0}), want,
-                            c->name, "in cuts");
+        failures += outcome_differs(run_in_cuts(gpu, &workload, (const int[]){1, 2, 3, 8, 9, 17, 33, 65, 250, 0}), want,
+                                    "%s, in cuts", c->name);
     gpu->close(gpu);
     outcome_free(want);
     return failures;
@@ -546,7 +536,7 @@ static void small_allocations_change_no_bit(void **state)
     struct outcome *want = run_in_cuts(gpu, &workload, NULL);
     gpu->close(gpu);
     gpu = load(open_vulkan(NULL, 0, (struct vulkan_options){.allocation_bytes = 1200 << 10}), &small_hybrid);
-    assert_false(differs(run_randomly(gpu, &workload, 1), want, "small allocations", "at random"));
+    assert_false(outcome_differs(run_randomly(gpu, &workload, 1), want, "small allocations, at random"));
     const struct memory *memory = &vulkan_of(gpu->backend->device)->memory;
     assert_true(memory->regions[1 + REGION_STATES].piece_count > 2 && memory->regions[1 + REGION_LOG].piece_count > 1);
     gpu->close(gpu);
@@ -568,7 +558,7 @@ static void two_cards_change_no_bit(void **state)
     shape.card_layers = 2;
     gpu = load(device, &shape);
     assert_true(device->next_card->weight_bytes > 0);
-    assert_false(differs(run_in_cuts(gpu, &workload, NULL), want, "two cards", "in parts"));
+    assert_false(outcome_differs(run_in_cuts(gpu, &workload, NULL), want, "two cards, in parts"));
     gpu->close(gpu);
     outcome_free(want);
 }
