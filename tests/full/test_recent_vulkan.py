@@ -23,6 +23,10 @@ def test_cooperative_matrices_give_the_cpus_bits(weights):
     run(f"products/{weights}", "matrix")
 
 
+def test_staged_dot_products_give_the_cpus_bits_in_every_layout():
+    run("products/*", "dot")
+
+
 @pytest.mark.parametrize(
     "tests", ["products/LAYOUT_?_*_256", "sampling*", "*attention*", "four_bit*", "states*", "experts*"]
 )

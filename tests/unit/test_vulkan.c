@@ -193,12 +193,14 @@ static int check_layout(enum layout_id layout, const struct compact *form, const
 static void products_have_the_cpus_bits(void **state)
 {
     enum layout_id layout = (enum layout_id)((const struct layout *)*state - layouts);
-    bool is_long = asked_path || layout == LAYOUT_4_MIN_256 || layout == LAYOUT_2_ZERO_64;
+    bool is_long = layout == LAYOUT_4_MIN_256 || layout == LAYOUT_2_ZERO_64 || layout == LAYOUT_4_FP4_16;
     int failures = 0;
     for (int path = 0; on_gpu && path < path_count; path++)
-        failures += check_layout(layout, NULL, paths[path], (const int[]){1, 2, 3, 13, 40, 140}, 6);
-    if (!on_gpu)
-        failures += check_layout(layout, NULL, asked_path, (const int[]){is_long ? 35 : 1}, 1);
+        failures += check_layout(layout, NULL, paths[path], (const int[]){1, 2, 3, 7, 13, 40, 140}, 7);
+    if (!on_gpu && asked_path)
+        failures += check_layout(layout, NULL, asked_path, (const int[]){7, 19, 35}, 3);
+    else if (!on_gpu)
+        failures += check_layout(layout, NULL, NULL, (const int[]){is_long ? 35 : 1}, 1);
     if (!on_gpu && layout == LAYOUT_4_MIN_256)
         failures += check_layout(layout, NULL, paths[0], (const int[]){2}, 1);
     assert_int_equal(failures, 0);

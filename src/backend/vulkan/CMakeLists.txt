@@ -19,17 +19,21 @@ macro(add_shader name source)
     "const struct shader shader_${name} = {\"${name}\", ${name}, sizeof ${name}};\n")
 endmacro()
 
-foreach(name attend attend_finish attend_place elements embed ngram_gate norm probe product_few product_tiled remember
-        route sample scan scan_finish scan_prepare score select_choose select_place select_score short_conv sort_pairs)
+foreach(name attend attend_finish attend_place elements embed ngram_gate norm probe remember route sample
+        scan scan_finish scan_prepare score select_choose select_place select_score short_conv sort_pairs)
   add_shader(${name} ${name})
 endforeach()
-add_shader(product_few_dot product_few -DINTEGER_DOT)
-add_shader(product_tiled_dot product_tiled -DINTEGER_DOT)
-if(ROTON_HAS_VULKAN_MATRICES)
-  add_shader(product_matrix product_matrix)
-else()
-  string(APPEND embedded "\nconst struct shader shader_product_matrix = {0};\n")
-endif()
+foreach(name product_few product_staged product_tiled)
+  add_shader(${name} ${name})
+  add_shader(${name}_dot ${name} -DINTEGER_DOT)
+endforeach()
+foreach(name product_matrix product_matrix_few)
+  if(ROTON_HAS_VULKAN_MATRICES)
+    add_shader(${name} ${name})
+  else()
+    string(APPEND embedded "\nconst struct shader shader_${name} = {0};\n")
+  endif()
+endforeach()
 
 file(GENERATE OUTPUT shaders.c CONTENT "${embedded}")
 
@@ -47,6 +51,7 @@ add_library(roton_vulkan OBJECT
   record_attention.c
   record_encoder.c
   record_product.c
+  record_route.c
   record_rows.c
   record_selection.c
   record_states.c

@@ -146,8 +146,8 @@ static bool is_byte_product(const VkCooperativeMatrixPropertiesKHR *shape)
 {
     return shape->AType == VK_COMPONENT_TYPE_SINT8_KHR && shape->BType == VK_COMPONENT_TYPE_SINT8_KHR &&
            shape->CType == VK_COMPONENT_TYPE_SINT32_KHR && shape->ResultType == VK_COMPONENT_TYPE_SINT32_KHR &&
-           !shape->saturatingAccumulation && shape->scope == VK_SCOPE_SUBGROUP_KHR && 16 % shape->MSize == 0 &&
-           32 % shape->NSize == 0 && 32 % shape->KSize == 0;
+           !shape->saturatingAccumulation && shape->scope == VK_SCOPE_SUBGROUP_KHR && 32 % shape->MSize == 0 &&
+           16 % shape->NSize == 0 && 32 % shape->KSize == 0;
 }
 
 static bool has_float_sums(const VkCooperativeMatrixPropertiesKHR *shapes, uint32_t count,
@@ -180,9 +180,13 @@ static void inspect_matrices(const struct driver *driver, struct adapter *adapte
     adapter->matrices.subgroup_size = MIN(MAX(32, sizes.minSubgroupSize), sizes.maxSubgroupSize);
     for (const VkCooperativeMatrixPropertiesKHR *shape = shapes; shape < shapes + count; shape++) {
         int m = (int)shape->MSize, n = (int)shape->NSize, k = (int)shape->KSize;
-        if (is_byte_product(shape) && has_float_sums(shapes, count, shape) &&
-            m * n * k > adapter->matrices.m * adapter->matrices.n * adapter->matrices.k)
-            adapter->matrices.m = m, adapter->matrices.n = n, adapter->matrices.k = k;
+        struct byte_matrices *best = &adapter->matrices;
+        if (!is_byte_product(shape) || !has_float_sums(shapes, count, shape))
+            continue;
+        if (m * k > best->m * best->k)
+            best->m = m, best->k = k, best->least_n = best->most_n = n;
+        else if (m == best->m && k == best->k)
+            best->least_n = MIN(best->least_n, n), best->most_n = MAX(best->most_n, n);
     }
     adapter->has_path[PATH_MATRIX] = adapter->matrices.k && adapter->has_path[PATH_DOT];
 }

@@ -31,10 +31,10 @@ struct adapter {
     uint8_t driver_id[VK_UUID_SIZE];
     uint32_t queue_family;
     int least_subgroup; /* that any kernel may get */
-    struct {
-        int m, n, k;
+    struct byte_matrices {
+        int m, k, least_n, most_n;
         uint32_t subgroup_size;
-    } matrices; /* its largest cooperative product of bytes */
+    } matrices; /* its cooperative product of bytes that takes the most weights: m outputs, k columns and n rows */
     size_t allocation_bytes;
     bool has_path[PATH_COUNT], has_budget, is_portability_subset;
     const char *lack; /* the first thing that it must have and does not, or NULL */

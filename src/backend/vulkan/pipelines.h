@@ -16,9 +16,10 @@ struct shader {
 
 extern const struct shader shader_attend, shader_attend_finish, shader_attend_place, shader_elements, shader_embed,
     shader_ngram_gate, shader_norm, shader_probe, shader_product_few, shader_product_few_dot, shader_product_matrix,
-    shader_product_tiled, shader_product_tiled_dot, shader_remember, shader_route, shader_sample, shader_scan,
-    shader_scan_finish, shader_scan_prepare, shader_score, shader_select_choose, shader_select_place,
-    shader_select_score, shader_short_conv, shader_sort_pairs;
+    shader_product_matrix_few, shader_product_staged, shader_product_staged_dot, shader_product_tiled,
+    shader_product_tiled_dot, shader_remember, shader_route, shader_sample, shader_scan, shader_scan_finish,
+    shader_scan_prepare, shader_score, shader_select_choose, shader_select_place, shader_select_score,
+    shader_short_conv, shader_sort_pairs;
 
 /* A shader, and its specialisation constants by the names in interface.h. */
 struct kernel {

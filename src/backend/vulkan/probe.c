@@ -4,7 +4,7 @@
 
 #include "backend/vulkan/record.h"
 
-enum { PROBE_THREADS = 64, TRIAL_ROWS = 64, TRIAL_COLUMNS = 256 };
+enum { PROBE_THREADS = 64, TRIAL_ROWS = MATRIX_ROWS, TRIAL_PANELS = 2, TRIAL_COLUMNS = 256 };
 
 static void run(struct vulkan *v, const struct kernel *kernel, const void *args, size_t bytes, const int grid[3])
 {
@@ -60,7 +60,7 @@ bool vulkan_probe_matrices(struct vulkan *v, bool *agree, struct error *err)
         {[THREADS] = TEAM * TILED_PANELS * TILED_TILES, [THREAD_ROWS] = TILE_ROWS, [UNROLL] = 1, [SLICES] = 1}};
     kernel_set_layout(&tiled, LAYOUT_4_MIN_256, NULL);
     struct kernel matrices = tiled;
-    kernel_use_matrices(&matrices, &v->driver.adapter, TRIAL_ROWS);
+    kernel_use_matrices(&matrices, &v->driver.adapter, MATRIX_ROWS);
     pipelines_ask(&v->pipelines, &tiled);
     pipelines_ask(&v->pipelines, &matrices);
     if (!pipelines_compile(&v->pipelines, v->threads, v->options.cache_folder, err))
@@ -70,16 +70,16 @@ bool vulkan_probe_matrices(struct vulkan *v, bool *agree, struct error *err)
     struct carver carver = {.base = (void *)(uintptr_t)room->address};
     struct product_args args = {.from_bytes = (int)run_record_bytes(TRIAL_COLUMNS),
                                 .panel_bytes = block_bytes(layouts[LAYOUT_4_MIN_256]),
-                                .panel_count = MATRIX_PANELS,
+                                .panel_count = TRIAL_PANELS,
                                 .columns = TRIAL_COLUMNS,
                                 .rows = TRIAL_ROWS,
                                 .tile_count = TRIAL_ROWS / TILE_ROWS};
     args.from = carve_address(&carver, TRIAL_ROWS, (size_t)args.from_bytes);
     size_t record_bytes = carver.used;
-    args.panels = carve_address(&carver, MATRIX_PANELS, (size_t)args.panel_bytes);
+    args.panels = carve_address(&carver, TRIAL_PANELS, (size_t)args.panel_bytes);
     size_t input_bytes = carver.used;
-    struct view want = carve_view(&carver, TRIAL_ROWS, MATRIX_PANELS * PANEL);
-    struct view got = carve_view(&carver, TRIAL_ROWS, MATRIX_PANELS * PANEL);
+    struct view want = carve_view(&carver, TRIAL_ROWS, TRIAL_PANELS * PANEL);
+    struct view got = carve_view(&carver, TRIAL_ROWS, TRIAL_PANELS * PANEL);
     assert(carver.used <= room->bytes);
     fill_trial((uint32_t *)room->mapped, input_bytes / 4, record_bytes / 4);
     args.to = want;

@@ -200,11 +200,14 @@ void kernel_turn_heads(struct kernel *kernel, const struct rope *rope, bool turn
 
 void kernel_use_matrices(struct kernel *kernel, const struct adapter *adapter, int rows)
 {
-    kernel->shader = &shader_product_matrix;
-    kernel->constants[THREAD_ROWS] = rows;
-    kernel->constants[UNROLL] = 0;
-    kernel->constants[THREADS] = rows / PANEL * MATRIX_PANELS * (int)adapter->matrices.subgroup_size;
-    kernel->constants[MATRIX_M] = adapter->matrices.m;
-    kernel->constants[MATRIX_N] = adapter->matrices.n;
-    kernel->constants[MATRIX_K] = adapter->matrices.k;
+    int32_t *constants = kernel->constants;
+    int lanes = (int)adapter->matrices.subgroup_size;
+    kernel->shader = rows < MATRIX_ROWS ? &shader_product_matrix_few : &shader_product_matrix;
+    constants[THREAD_ROWS] = rows;
+    constants[UNROLL] = is_software(adapter) ? 1 : 256 / STAGED_CHUNK;
+    constants[SUBGROUP_ROWS] = MIN(rows, 2 * lanes); /* so that a lane's totals and sums are at most 128 registers */
+    constants[THREADS] = rows / constants[SUBGROUP_ROWS] * STAGED_SLOTS * lanes;
+    constants[MATRIX_M] = adapter->matrices.m;
+    constants[MATRIX_N] = rows < adapter->matrices.most_n ? adapter->matrices.least_n : adapter->matrices.most_n;
+    constants[MATRIX_K] = adapter->matrices.k;
 }

@@ -64,7 +64,7 @@ void kernel_set_table(struct kernel *kernel, enum code_table table);
 void kernel_set_layout(struct kernel *kernel, enum layout_id layout, const struct compact *form);
 /* For a kernel on shaders/heads.glsl, whose KEY_SIZE is set. */
 void kernel_turn_heads(struct kernel *kernel, const struct rope *rope, bool turns_halves);
-/* Makes it the product on cooperative matrices, for tiles of so many rows. */
+/* Makes it a product on cooperative matrices. Tiles have MATRIX_ROWS, or for few rows 8 or 16. */
 void kernel_use_matrices(struct kernel *kernel, const struct adapter *adapter, int rows);
 
 /* The lists of a routing. */
@@ -74,6 +74,11 @@ struct routing_lists {
 struct routing_lists carve_routing(const struct vulkan *v, int value, const struct memory_plan *plan,
                                    struct carver *carver);
 struct routing_lists routing_lists_of(const struct vulkan *v, int value);
+/* Sorting pays once experts are chosen more than once each. */
+bool is_sorted(const struct recorder *r, int routing);
+int most_tiles(const struct graph_value *routing, int pairs, int tile_rows);
+/* Of a tile in a product that stages its operands. */
+int staged_rows(const struct vulkan *v);
 
 /* The last `kept` rows of an op's pool, of which these are the step's. Drafts log `log_width` of their columns. */
 struct history history_of(const struct recorder *r, const struct state_pool *pool, struct view rows, int kept,

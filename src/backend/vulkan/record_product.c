@@ -1,4 +1,4 @@
-/* The ops around matrices: products, the choice of experts, and the head with its sampling. */
+/* The ops that multiply by matrices: products, and the head with its sampling. */
 #include "backend/vulkan/record.h"
 
 enum {
@@ -7,9 +7,8 @@ enum {
     FEW_WORKGROUPS = 200,   /* likewise */
     WAVE = 64,              /* workgroups are multiples of the largest subgroup */
     ROUND_TERMS = 192,      /* blocks times rows, whose terms fit in shared memory */
-    SHORT_MATRIX_ROWS = 64, /* of a tile on cooperative matrices: for experts and short steps, */
-    LONG_MATRIX_ROWS = 128, /* and for long ones */
-    LEAST_EXPERT_ROWS = 12, /* on average, for cooperative matrices to pay */
+    LEAST_MATRIX_ROWS = 3,  /* for cooperative matrices to pay */
+    LEAST_EXPERT_ROWS = 12, /* on average, for staging to pay */
     MAX_FEW_ROWS = 32,      /* up to which no dense product is tiled */
 };
 
@@ -22,74 +21,6 @@ static int columns_of(const struct op *op)
 {
     return op->weights->matrices[0].columns;
 }
-
-/* Sorting pays once experts are chosen more than once each. */
-static bool is_sorted(const struct recorder *r, int routing)
-{
-    return rows_now(r, routing) > value_of(r->v, routing)->experts;
-}
-
-static int most_tiles(const struct graph_value *routing, int pairs, int tile_rows)
-{
-    return (pairs + MIN(pairs, routing->experts) * (tile_rows - 1)) / tile_rows;
-}
-
-struct routing_lists carve_routing(const struct vulkan *v, int value, const struct memory_plan *plan,
-                                   struct carver *carver)
-{
-    int pairs = rows_at_most(v, value, plan);
-    struct routing_lists lists = {.choices = carve_address(carver, (size_t)pairs, sizeof(int32_t))};
-    lists.weights = carve_address(carver, 2 * (size_t)pairs, sizeof(float));
-    for (size_t i = 0; i < COUNT_OF(lists.tiles); i++)
-        lists.tiles[i] =
-            carve_address(carver, (size_t)most_tiles(value_of(v, value), pairs, TILE_ROWS), 4 * sizeof(int32_t));
-    lists.order = carve_address(carver, (size_t)pairs, sizeof(int32_t));
-    return lists;
-}
-
-struct routing_lists routing_lists_of(const struct vulkan *v, int value)
-{
-    struct carver carver = {.base = (void *)(uintptr_t)address_of(v, v->values[value].floats)};
-    return carve_routing(v, value, &v->device.plan, &carver);
-}
-
-static void record_route(struct recorder *r, const struct op *op)
-{
-    const struct route_op *route = &op->route;
-    const struct graph_value *routing = value_of(r->v, op->out);
-    struct routing_lists lists = routing_lists_of(r->v, op->out);
-    struct route_args args = {
-        .logits = view_of_column(r->v, op->in, route->logits, routing->experts),
-        .shared_gates = route->shared_gated ? view_of_column(r->v, op->in, route->shared_gate, 1).at : 0,
-        .choice_bias = vector_address(route->choice_bias),
-        .expert_scales = vector_address(route->expert_scales),
-        .choices = lists.choices,
-        .weights = lists.weights,
-        .chosen = routing->fan_out,
-        .sigmoid_scoring = route->scoring == SCORING_SIGMOID,
-        .normalizes = route->normalize,
-        .scale = route->scale,
-    };
-    struct kernel kernel = {&shader_route, {[THREADS] = ROW_THREADS}};
-    record_launch(r, &kernel, args, rows_now(r, op->in));
-    if (!is_sorted(r, op->out))
-        return;
-    int pairs = rows_now(r, op->out);
-    struct sort_args sort = {
-        .choices = lists.choices,
-        .order = lists.order,
-        .tiles = {lists.tiles[0], lists.tiles[1]},
-        .tile_rows = {TILE_ROWS, SHORT_MATRIX_ROWS},
-        .tile_counts = {most_tiles(routing, pairs, TILE_ROWS), most_tiles(routing, pairs, SHORT_MATRIX_ROWS)},
-        .pairs = pairs,
-        .experts = routing->experts,
-    };
-    kernel.shader = &shader_sort_pairs;
-    record_barrier(r);
-    record_launch(r, &kernel, sort, 1);
-}
-
-const struct vulkan_op vulkan_route = {.record = record_route};
 
 struct product_room {
     uint64_t codes[MAX_PARTS_OF_PRODUCT + 1]; /* the input, as each coded matrix takes it */
@@ -144,13 +75,22 @@ static int unrolling(const struct recorder *r, struct layout coding, int columns
     return MIN(block_runs(coding), rows == 1 ? 8 : rows <= 4 ? 4 : 2);
 }
 
+/* An op's matrices are launched together, and a change of pipeline between them costs more than a small one gains. */
+static int most_panels(const struct op *op, const struct product_args *args)
+{
+    int most = args->panel_count;
+    for (int i = 0; i < loaded_of(op)->count; i++)
+        most = MAX(most, loaded_of(op)->matrices[i].panel_count);
+    return most;
+}
+
 /* Shares the blocks out evenly over as few rounds as shared memory allows. */
-static void size_workgroup(const struct recorder *r, struct kernel *kernel, struct layout coding,
+static void size_workgroup(const struct recorder *r, const struct op *op, struct kernel *kernel, struct layout coding,
                            const struct product_args *args)
 {
     int32_t *constants = kernel->constants;
     int blocks = DIVIDE_UP(args->columns, coding.block ? coding.block : FLOAT_BLOCK);
-    int workgroups = args->tile_count * args->panel_count;
+    int workgroups = args->tile_count * most_panels(op, args);
     bool is_short = constants[THREAD_ROWS] <= 2;
     if (coding.block == 256 &&
         ((double)workgroups * blocks <= FEW_BLOCKS || (is_short && workgroups < FEW_WORKGROUPS))) {
@@ -186,23 +126,44 @@ static int choose_tiles(const struct recorder *r, const struct op *op, struct ke
     return sorted ? TILE_ROWS : 1;
 }
 
-static bool suits_matrices(const struct recorder *r, const struct op *op, struct layout coding,
-                           const struct product_args *args)
+static bool suits_staging(const struct op *op, struct layout coding, const struct product_args *args)
 {
-    return r->v->path == PATH_MATRIX && coding.block >= RUN && args->columns % MATRIX_CHUNK == 0 &&
+    return coding.block >= RUN && args->columns % STAGED_CHUNK == 0 &&
            (!op->routing || args->rows >= LEAST_EXPERT_ROWS * op->weights->experts);
 }
 
-static void multiply_on_matrices(struct recorder *r, const struct op *op, struct kernel *kernel,
-                                 struct product_args *args)
+static void multiply_staged(struct recorder *r, const struct op *op, struct kernel *kernel, struct product_args *args)
 {
-    const struct adapter *adapter = &r->v->driver.adapter;
-    int rows = op->routing || args->rows <= SHORT_MATRIX_ROWS ? SHORT_MATRIX_ROWS : LONG_MATRIX_ROWS;
-    kernel_use_matrices(kernel, adapter, rows);
+    int rows = staged_rows(r->v);
+    if (r->v->path == PATH_MATRIX) {
+        kernel_use_matrices(kernel, &r->v->driver.adapter, rows);
+    } else {
+        kernel->shader = r->v->path == PATH_DOT ? &shader_product_staged_dot : &shader_product_staged;
+        kernel->constants[THREADS] = rows / TILE_ROWS * STAGED_SLOTS * TEAM;
+        kernel->constants[THREAD_ROWS] = rows;
+        kernel->constants[UNROLL] = 1;
+    }
     args->tiles = op->routing ? routing_lists_of(r->v, op->routing).tiles[1] : 0;
     args->tile_count =
         op->routing ? most_tiles(value_of(r->v, op->routing), args->rows, rows) : DIVIDE_UP(args->rows, rows);
-    record_launch(r, kernel, *args, args->tile_count, DIVIDE_UP(args->panel_count, MATRIX_PANELS), op->weights->heads);
+    record_launch(r, kernel, *args, args->tile_count, DIVIDE_UP(args->panel_count, STAGED_SLOTS), op->weights->heads);
+}
+
+/* Shorter blocks would need a barrier for each run, and a compact form's fetches wait for one another. */
+static bool suits_few_on_matrices(const struct recorder *r, const struct op *op, const struct loaded_matrix *matrix,
+                                  int rows)
+{
+    return r->v->path == PATH_MATRIX && !op->routing && layouts[matrix->layout].block == 256 && !matrix->form &&
+           rows >= LEAST_MATRIX_ROWS;
+}
+
+static void multiply_few_on_matrices(struct recorder *r, const struct op *op, struct kernel *kernel,
+                                     const struct product_args *args)
+{
+    const struct adapter *adapter = &r->v->driver.adapter;
+    int rows = MAX(args->rows <= TILE_ROWS ? TILE_ROWS : 2 * TILE_ROWS, adapter->matrices.least_n);
+    kernel_use_matrices(kernel, adapter, rows);
+    record_launch(r, kernel, *args, DIVIDE_UP(args->rows, rows), args->panel_count, op->weights->heads);
 }
 
 static void multiply(struct recorder *r, const struct op *op, int index, uint64_t codes, struct view to, bool adds)
@@ -238,8 +199,13 @@ static void multiply(struct recorder *r, const struct op *op, int index, uint64_
     bool dots = r->v->path >= PATH_DOT && coding.block;
     double tiles =
         rows == TILE_ROWS && args.rows > MAX_FEW_ROWS ? (double)args.tile_count * args.panel_count * heads : 0;
-    if (2 * tiles >= r->v->options.tiled_from && suits_matrices(r, op, coding, &args)) {
-        multiply_on_matrices(r, op, &kernel, &args);
+    int staged_from = r->v->path == PATH_MATRIX ? DIVIDE_UP(r->v->options.tiled_from, 2) : r->v->options.tiled_from;
+    if (tiles >= staged_from && suits_staging(op, coding, &args)) {
+        multiply_staged(r, op, &kernel, &args);
+        return;
+    }
+    if (suits_few_on_matrices(r, op, matrix, args.rows)) {
+        multiply_few_on_matrices(r, op, &kernel, &args);
         return;
     }
     if (tiles >= r->v->options.tiled_from) {
@@ -250,7 +216,7 @@ static void multiply(struct recorder *r, const struct op *op, int index, uint64_
         return;
     }
     kernel.shader = dots ? &shader_product_few_dot : &shader_product_few;
-    size_workgroup(r, &kernel, coding, &args);
+    size_workgroup(r, op, &kernel, coding, &args);
     record_launch(r, &kernel, args, args.panel_count, args.tile_count, heads);
 }
 

@@ -1,6 +1,8 @@
 /* The ops that keep a state: scans, token shifts and short convolutions. */
 #include "backend/vulkan/record.h"
 
+enum { MAX_SHORT_ROWS = 32 }; /* up to which a scan gains more by few registers than by unrolling */
+
 struct history history_of(const struct recorder *r, const struct state_pool *pool, struct view rows, int kept,
                           int log_width)
 {
@@ -108,6 +110,7 @@ static void record_scan(struct recorder *r, const struct op *op)
 
     int width = args.scanned.width, columns = scan->value_size % 16 ? 8 : 16; /* of a workgroup */
     struct kernel kernel = scan_kernel(scan, &shader_scan, columns * TEAM);
+    kernel.constants[UNROLL] = r->shape.rows <= MAX_SHORT_ROWS ? 1 : is_software(&r->v->driver.adapter) ? 2 : TEAM;
     record_work(r, 16.0 * r->shape.rows * width * scan->key_size);
     record_remember(r, channels);
     record_launch(r, &kernel, args, width / columns, r->shape.spans);

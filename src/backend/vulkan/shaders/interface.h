@@ -25,8 +25,10 @@ NUMBER(FLOAT_BLOCK, 32)       /* columns whose float products are summed before 
 NUMBER(TILE_ROWS, 8)          /* the most that one thread of a product takes */
 NUMBER(TILED_PANELS, 4)       /* a workgroup of the tiled product takes so many panels, */
 NUMBER(TILED_TILES, 4)        /* and so many tiles of rows */
-NUMBER(MATRIX_PANELS, 2)      /* a workgroup of the product on cooperative matrices takes so many panels, */
-NUMBER(MATRIX_CHUNK, 64)      /* and so many columns at a time */
+NUMBER(STAGED_SLOTS, 4)       /* one that stages its operands takes so many panels, or blocks of one, */
+NUMBER(STAGED_CHUNK, 64)      /* so many columns of each at a time, */
+NUMBER(STAGED_ROWS, 32)       /* and so many rows by dot products, */
+NUMBER(MATRIX_ROWS, 64)       /* or on cooperative matrices unless they are few */
 NUMBER(MAX_SPLITS, 64)        /* of a row's keys */
 NUMBER(PARTIAL_HEADER, 4)     /* floats before a split's values: its highest score and its total, then padding */
 NUMBER(MAX_EXPERTS, 1024)
@@ -55,7 +57,7 @@ CONSTANT(15, CODE_TABLE_1)
 CONSTANT(16, CODE_TABLE_2)
 CONSTANT(17, CODE_TABLE_3)
 CONSTANT(18, THREAD_ROWS)
-CONSTANT(19, UNROLL)          /* runs whose weights are loaded together */
+CONSTANT(19, UNROLL)          /* runs whose weights are loaded together, chunks on matrices, or a scan's turns */
 CONSTANT(20, ROUND_BLOCKS)    /* that a workgroup of the product for few rows takes between two barriers */
 CONSTANT(21, HEADS)
 CONSTANT(22, KV_HEADS)
@@ -83,7 +85,8 @@ CONSTANT(43, FORM_POINT_COLUMNS)
 CONSTANT(44, FORM_SIGNS)
 CONSTANT(45, FORM_RUN_SUBS)
 CONSTANT(46, FP8_FORM)        /* 1 + an enum fp8_form, or 0 */
-NUMBER(CONSTANT_COUNT, 47)
+CONSTANT(47, SUBGROUP_ROWS)   /* that a subgroup takes on cooperative matrices */
+NUMBER(CONSTANT_COUNT, 48)
 
 /* Modes of `elements` */
 NUMBER(ELEMENTS_COPY, 0)

@@ -1,30 +1,10 @@
-// One block's terms for a thread's rows, in the two product kernels that need no matrix unit.
+// One block's terms for a thread's rows, in the two product kernels that stage nothing.
 //
 // A row's sum takes its blocks in ascending order, as sum = fma(term, the activations' scale, sum). The kernels differ
 // only in which thread makes a term, so they give the same bits.
-#ifdef INTEGER_DOT
-#extension GL_EXT_spirv_intrinsics : require
-#endif
-#include "common.glsl"
+#include "dot.glsl"
 #include "panels.glsl"
 #include "tiles.glsl"
-
-#ifdef INTEGER_DOT
-// OpSDot on packed bytes, spelt out because Debian 12's compiler has no name for it.
-spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [6018, 6019], id = 4450)
-int packed_dot(uint a, uint b, spirv_literal int format);
-
-int dot_bytes(uint a, uint b)
-{
-    return packed_dot(a, b, 0);
-}
-#else
-int dot_bytes(uint a, uint b)
-{
-    ivec4 products = signed_bytes(a) * signed_bytes(b);
-    return products.x + products.y + products.z + products.w;
-}
-#endif
 
 uint64_t inputs[THREAD_ROWS];
 
@@ -72,7 +52,7 @@ void coded_terms(uint64_t panel, int index)
     [[dont_unroll]] for (int done = 0; done < SLICE_RUNS; done += UNROLL) {
         int first_run = slice_run + done;
         uvec4 lines[UNROLL * RUN_LINES];
-        [[unroll]] for (int line = 0; !IS_COMPACT && line < UNROLL * RUN_LINES; line++)
+        [[unroll]] for (int line = 0; line < (IS_COMPACT ? 0 : UNROLL * RUN_LINES); line++)
             lines[line] = line_at(block, CODES_OFFSET, first_run * RUN_LINES + line, LANE);
         [[unroll]] for (int column = 0; column < UNROLL * RUN; column += STRETCH) {
             int run = column / RUN, own_half = first_half + column % RUN / 16;

@@ -1,6 +1,6 @@
 #version 450
-// The product for many rows, which arithmetic bounds. A thread keeps the sums of four outputs and a tile of rows
-// through all the blocks. Neighbouring teams share their rows, and the workgroup its weights, through the cache.
+// The product for many rows that product_staged.comp does not suit. A thread keeps the sums of four outputs and a tile
+// of rows through all the blocks. Nearby teams share their rows, and the workgroup its weights, through the cache.
 #include "product.glsl"
 
 void main()

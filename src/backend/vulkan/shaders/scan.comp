@@ -61,6 +61,19 @@ float take_turn(int index, float skip)
     return MODE == RULE_MAMBA ? fma(skip, own.x, total) : total;
 }
 
+// Without a branch between them, one turn's result is summed while the next turn starts. Each lane stores one.
+void take_turns(span_entry span, int first, int count, int first_row, float skip)
+{
+    float own = 0.0;
+    [[unroll]] for (int i = 0; i < count; i++) {
+        float result = take_turn(first + i, skip);
+        own = LANE == i ? result : own;
+    }
+    int row = first_row + LANE, column = int(gl_GlobalInvocationID.x) / TEAM;
+    if (LANE < count && row >= 0)
+        OutFloats(args.scanned.at).at[(span.first_row + row) * args.scanned.stride + column] = own;
+}
+
 void main()
 {
     span_entry span = Spans(args.spans).at[GROUP_ID.y];
@@ -77,12 +90,12 @@ void main()
         while (turn <= save.turn) {
             int count = min(save.turn + 1 - turn, BATCH);
             fetch_turns(turn, count, GROUP_ID.x * COLUMNS);
-            for (int i = 0; i < count; i++, turn++) {
-                float result = take_turn(i, skip);
-                int row = turn - span.first_turn - span.replayed;
-                if (LANE == 0 && row >= 0)
-                    OutFloats(args.scanned.at).at[(span.first_row + row) * args.scanned.stride + column] = result;
-            }
+            int row = turn - span.first_turn - span.replayed, done = 0;
+            [[dont_unroll]] for (; UNROLL > 1 && done + UNROLL <= count; done += UNROLL)
+                take_turns(span, done, UNROLL, row + done, skip);
+            [[dont_unroll]] for (; done < count; done++)
+                take_turns(span, done, 1, row + done, skip);
+            turn += count;
         }
         if (save.state != 0)
             [[unroll]] for (int i = 0; i < QUADS; i++)
