@@ -1,10 +1,14 @@
 #include "engine/controller.h"
 
+#include <stdlib.h>
+
 #include "base/alloc.h"
 
 #define MIN_SPEED_UP 1.02 /* chances and costs are estimates, so a smaller gain may be a loss */
 #define MIN_ROW_COST 0.001
 #define LEARNING_RATE 0.3f
+/* An initial cost is only a guess. But a GPU's first step of a shape is slow, so this is for the CPU alone. */
+#define FIRST_LEARNING_RATE 0.7f
 #define FORGETTING_RATE 0.002f
 
 static int size_class(int count)
@@ -96,6 +100,16 @@ double controller_choose(const struct controller *controller, struct draft_estim
     return best_cost;
 }
 
+/* Or -1. Of two, the smaller. */
+static int nearest_measured(const bool measured[SIZE_CLASSES], int index)
+{
+    int nearest = -1;
+    for (int i = 0; i < SIZE_CLASSES; i++)
+        if (measured[i] && (nearest < 0 || abs(i - index) < abs(nearest - index)))
+            nearest = i;
+    return nearest;
+}
+
 void controller_learn(struct controller *controller, int decodes, int rows, double cost)
 {
     float *row_costs = controller->row_costs[size_class(decodes)];
@@ -108,9 +122,10 @@ void controller_learn(struct controller *controller, int decodes, int rows, doub
     /* Caps the measurement against noise: a draft row costs little more than a decode row at worst. */
     float *known = &row_costs[size_class(rows)];
     double measured = MIN(MIN((cost - 1) / rows, 4 * *known + 0.01), 1.25 / decodes);
-    *known = (float)MAX(*known + (measured - *known) * LEARNING_RATE, MIN_ROW_COST);
-    int *largest = &controller->largest_tried[size_class(decodes)];
-    *largest = MAX(*largest, size_class(rows));
-    for (int i = *largest + 1; i < SIZE_CLASSES; i++)
-        row_costs[i] = row_costs[*largest];
+    bool *classes = controller->measured[size_class(decodes)];
+    float rate = !controller->gpu && nearest_measured(classes, 0) < 0 ? FIRST_LEARNING_RATE : LEARNING_RATE;
+    *known = (float)MAX(*known + (measured - *known) * rate, MIN_ROW_COST);
+    classes[size_class(rows)] = true;
+    for (int i = 0; i < SIZE_CLASSES; i++)
+        row_costs[i] = row_costs[nearest_measured(classes, i)];
 }

@@ -9,7 +9,7 @@ enum { SIZE_CLASSES = 7 }; /* counts are grouped as 1, 2, 3 to 4, 5 to 8, and so
 struct controller {
     bool gpu;
     float row_costs[SIZE_CLASSES][SIZE_CLASSES]; /* of one draft row, by the step's decodes and its draft rows */
-    int largest_tried[SIZE_CLASSES];             /* class of draft rows; larger ones are assumed to cost the same */
+    bool measured[SIZE_CLASSES][SIZE_CLASSES];   /* the others are assumed to cost as much as the nearest that was */
 };
 
 /* What a drafter could draft for one sequence, and at what cost. */

@@ -205,12 +205,25 @@ static void the_controller_drafts_as_far_as_pays(void **state)
     assert_int_equal(settle(16, 0.8f, 0.002, 0), 4);
 }
 
+/* Eight decodes fill the cores, so a draft costs as much as a decode. One step shows that for drafts of any length. */
+static void one_costly_step_stops_unlikely_drafts(void **state)
+{
+    (void)state;
+    enum { DECODES = 8, TRIED = 16 };
+    struct controller controller = controller_for(false);
+    struct draft_estimate estimates[DECODES] = {{.chances = {0.8f}, .count = 1}};
+    assert_true(controller_choose(&controller, estimates, DECODES, MAX_STEP_DRAFTS, INFINITY) > 0);
+    controller_learn(&controller, DECODES, TRIED, 1 + (double)TRIED / DECODES);
+    assert_true(controller_choose(&controller, estimates, DECODES, MAX_STEP_DRAFTS, INFINITY) == 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(penalties_masks_and_stops_hold_at_every_depth),
         cmocka_unit_test(lookup_copies_the_longest_match_and_trusts_it_more),
         cmocka_unit_test(the_controller_drafts_as_far_as_pays),
+        cmocka_unit_test(one_costly_step_stops_unlikely_drafts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
