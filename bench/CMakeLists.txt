@@ -19,6 +19,8 @@ target_link_libraries(cpu_step PRIVATE bench_flags cpu_limits)
 
 add_executable(host_overhead host_overhead.c)
 target_link_libraries(host_overhead PRIVATE test_support)
+add_executable(host_tier host_tier.c)
+target_link_libraries(host_tier PRIVATE bench_flags)
 add_executable(many_prompts many_prompts.c)
 target_link_libraries(many_prompts PRIVATE test_support)
 

@@ -110,6 +110,8 @@ int main(int argc, char **argv)
     struct model *model = NULL;
     if (arguments_parse(&arguments, &command, argc - 1, argv + 1, &err))
         model = model_load(arguments.operands[0], &model_flags.options, &err);
+    if (model)
+        model->backend->can.overlaps = false; /* the wrappers need each guess on the host */
     depth = MAX(model_flags.drafts.depth, 1);
     struct sampling sampling = {(float)tenths / 10, .top_p = 1, .seed = (uint64_t)seed};
     bool recorded = model && record(model, sampling, generate, stop, &err);

@@ -12,6 +12,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/json.h"
+#include "base/statistics.h"
 #include "check/answer.h"
 #include "cli/command.h"
 
@@ -31,14 +32,17 @@ struct run {
     uint64_t ids[MAX_REQUESTS];
     int started, ended, tokens, timed_tokens;
     double seconds, last_token, turn_start;
+    double cycles[CONTEXT], last_cycle; /* from the end of one step of the model to the next, with any drafting */
+    int cycle_count;
 };
 
 struct player {
     struct backend_ops ops; /* first, so that a back end leads to its player */
     struct model *model;
     struct draft_options drafts;
-    struct step *step;
-    bool skipping;
+    struct step *steps[MAX_QUEUED_STEPS + 1]; /* those that have been encoded together */
+    int encoded, awaited;
+    bool skipping, drafting;
     struct run run;
 };
 
@@ -69,7 +73,8 @@ static struct player *player_of(const struct backend *backend)
 static void scripted_encode(struct backend *backend, struct step *step, enum program_id program)
 {
     struct player *player = player_of(backend);
-    player->step = step;
+    player->steps[player->encoded++] = step;
+    player->drafting = program == PROGRAM_DRAFT;
     player->skipping = step->rows[step->row_count - 1].role == ROW_PROMPT;
     if (!player->skipping)
         real_ops.encode(backend, step, program);
@@ -80,11 +85,24 @@ static bool scripted_submit(struct backend *backend, struct error *err)
     return player_of(backend)->skipping || real_ops.submit(backend, err);
 }
 
+static void end_cycle(struct run *run)
+{
+    double now = clock_seconds();
+    if (run->last_cycle && run->cycle_count < CONTEXT)
+        run->cycles[run->cycle_count++] = now - run->last_cycle;
+    run->last_cycle = now;
+}
+
 static bool scripted_await(struct backend *backend, struct error *err)
 {
-    if (!player_of(backend)->skipping && !real_ops.await(backend, err))
+    struct player *player = player_of(backend);
+    if (!player->skipping && !real_ops.await(backend, err))
         return false;
-    const struct step *step = player_of(backend)->step;
+    const struct step *step = player->steps[player->awaited++];
+    if (!step->queued)
+        player->encoded = player->awaited = 0;
+    if (!step->queued && !player->drafting && !player->skipping)
+        end_cycle(&player->run);
     const struct step_span *span = step->spans;
     int first_row = 0;
     for (struct step_output *output = step->outputs; output < step->outputs + step->output_count; output++) {
@@ -213,18 +231,20 @@ static void start_run(struct bench *bench, struct player *player, struct player 
         give_up(bench, &err);
 }
 
-static void print_result(const struct bench *bench, const char *name)
+static void print_result(struct bench *bench, const char *name)
 {
-    const struct run *plain = &bench->players[PLAIN].run, *drafting = &bench->players[DRAFTING].run;
+    struct run *plain = &bench->players[PLAIN].run, *drafting = &bench->players[DRAFTING].run;
     engine_await_rest(drafting->engine);
     struct engine_stats stats = engine_stats(drafting->engine);
     double tps = drafting->timed_tokens / drafting->seconds, plain_tps = plain->timed_tokens / plain->seconds;
     double tokens_a_step = drafting->tokens / (double)((uint64_t)drafting->tokens - stats.accepted_tokens);
-    printf(
-        "{\"workload\": \"%s\", \"requests\": %d, \"tokens\": %d, \"drafted\": %d, \"accepted\": %d, "
-        "\"tokens_a_step\": %.2f, \"step_over_plain\": %.3f, \"plain_tps\": %.2f, \"tps\": %.2f, \"speed_up\": %.3f}\n",
-        name, bench->requests, drafting->tokens, (int)stats.drafted_tokens, (int)stats.accepted_tokens, tokens_a_step,
-        tokens_a_step * plain_tps / tps, plain_tps, tps, tps / plain_tps);
+    double median =
+        quantile(drafting->cycles, drafting->cycle_count, 0.5) / quantile(plain->cycles, plain->cycle_count, 0.5);
+    printf("{\"workload\": \"%s\", \"requests\": %d, \"tokens\": %d, \"drafted\": %d, \"accepted\": %d, "
+           "\"tokens_a_step\": %.2f, \"step_over_plain\": %.3f, \"median_step_over_plain\": %.3f, "
+           "\"plain_tps\": %.2f, \"tps\": %.2f, \"speed_up\": %.3f}\n",
+           name, bench->requests, drafting->tokens, (int)stats.drafted_tokens, (int)stats.accepted_tokens,
+           tokens_a_step, tokens_a_step * plain_tps / tps, median, plain_tps, tps, tps / plain_tps);
     fflush(stdout);
 }
 

@@ -47,7 +47,7 @@ static bool measure(struct model *model, const char *text, struct error *err)
         struct step_span span = {1, position, pages, .state_in = position ? 0 : NO_STATE};
         struct step_output output = {.sample.sampling = {0.7f, 20, 0.95f, 0, 1}};
         double start = clock_seconds();
-        ok = model_run(model, &(struct step){&row, &span, &output, 1, 1, 1}, err);
+        ok = model_run(model, &(struct step){&row, &span, &output, 1, 1, .output_count = 1}, err);
         seconds += clock_seconds() - start;
     }
     free(embedding);

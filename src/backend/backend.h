@@ -2,7 +2,8 @@
  * src/runtime/ implements this once, over the devices of device.h.
  *
  * After `reserve`, a step is encoded, submitted and awaited. The next may be encoded while one runs, but is submitted
- * only after the await. Pages and states move between steps. */
+ * only after the await, unless that one is `queued`. Steps are awaited in the order of their submission, and a failure
+ * drops those that remain. Pages and states move between steps. */
 #pragma once
 
 #include <stdatomic.h>
@@ -65,6 +66,7 @@ struct capabilities {
     bool compact_forms;     /* a GPU that keeps them all (compact.h), rather than FP8 alone */
     bool unified;           /* a GPU whose memory is the host's */
     bool reads_main_memory; /* it keeps offloaded weights itself, and its kernels read them over the bus */
+    bool overlaps;          /* it takes steps that are `queued`, or whose sampling comes late (step.h) */
     int step_rows;          /* that make a step efficient */
 };
 
@@ -94,6 +96,15 @@ struct backend_ops {
     void (*copy_slot)(struct backend *backend, enum slot_kind kind, int to, int from);
     void (*read_slot)(struct backend *backend, enum slot_kind kind, int slot, void *bytes);
     void (*write_slot)(struct backend *backend, enum slot_kind kind, int slot, const void *bytes);
+
+    /* Pinned main memory is copied at the bus's full speed. Ranges share no page, and no copy may leave one. */
+    bool (*pin)(struct backend *backend, void *bytes, size_t size);
+    void (*unpin)(struct backend *backend, void *bytes);
+    /* As `read_slot` and `write_slot`, and in order with steps and other copies. But the host may touch those bytes
+     * only after `finish_copies`. */
+    void (*start_read)(struct backend *backend, enum slot_kind kind, int slot, void *bytes);
+    void (*start_write)(struct backend *backend, enum slot_kind kind, int slot, const void *bytes);
+    void (*finish_copies)(struct backend *backend);
 };
 
 struct backend {

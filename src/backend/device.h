@@ -21,6 +21,7 @@ struct transfer {
     bool with_host;      /* one side is not the device's own memory, so the copy must be done when the call returns */
     struct device *peer; /* NULL, or the other GPU that holds `from` */
     size_t padding;      /* bytes after each run that a GPU sets to zero */
+    bool in_background;  /* with the host, it need not be done until `finish_copies` */
 };
 
 /* After its scratch, a device's block has the slots of each kind in turn. No copy or kernel reads from one into the
@@ -52,6 +53,10 @@ struct device_ops {
     bool (*prepare)(struct device *device, struct error *err);
     /* In order with steps. A fault shows in the next await. */
     void (*copy)(struct device *device, struct transfer transfer);
+    /* As in struct backend_ops. All three may be NULL. */
+    bool (*pin)(struct device *device, void *bytes, size_t size);
+    void (*unpin)(struct device *device, void *bytes);
+    void (*finish_copies)(struct device *device);
     /* Where a residual stream lies between two programs. */
     struct rows (*rows_of)(struct device *device, int value);
 

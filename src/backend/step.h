@@ -14,6 +14,7 @@ enum {
     PAGE_TOKENS = 64, /* a page holds the keys and values of this many positions, for all attention layers */
     ROPE_STREAMS = 3, /* the positions that one row has for RoPE: in an image, its time, height and width */
     NO_STATE = -1,    /* a state slot holds the states of all recurrent layers, and the pages of sliding windows */
+    MAX_QUEUED_STEPS = 8,
 };
 
 /* The first page that the rows of `page` may read through a window of so many positions, where 0 is all. It depends on
@@ -34,6 +35,8 @@ struct step_row {
     int checkpoint;         /* the slot that receives the state as it is after this row, or NO_STATE */
     const float *embedding; /* NULL, or the row's input in place of its token's, such as a patch of an image */
     int ahead;              /* in a sliding window, it also sees so many later rows. They must be in its span */
+    /* NULL, or an output of a queued step. The row takes the token chosen there, or `token` if that is lower. */
+    const struct step_output *guess;
 };
 
 /* Consecutive rows of one sequence. Spans take the step's rows in order. No span reads a page or slot that another
@@ -72,4 +75,14 @@ struct step {
     struct step_span *spans;
     struct step_output *outputs;
     int row_count, span_count, output_count;
+
+    /* The rest is for a back end that `overlaps`. */
+
+    /* Another step is submitted before this one is awaited, and the last of such a run is not queued. A queued step
+     * gives only its tokens. Its `hidden` rows stay on the device, for the next step's spans that name the same
+     * addresses. */
+    bool queued;
+    double seconds; /* that the device spent on a queued step */
+    /* The outputs' `sample` is read only by the await, so masks can be made while the step runs. Not if `queued`. */
+    bool samples_late;
 };

@@ -2,6 +2,7 @@ target_sources(roton_core PRIVATE
   cache.c
   disk.c
   disk_folder.c
+  host_slots.c
   io_queue.c
   page_table.c
   persist.c

@@ -13,8 +13,8 @@ static bool open_disk_tier(struct cache *cache, const struct cache_plan *plan, s
     struct disk *disk = &cache->disk;
     if (!disk_open(disk, cache->store.backend, plan, weights, err))
         return false;
-    struct io_queue *reader = io_queue_start(disk, wake, context, err);
-    struct io_queue *writer = reader ? io_queue_start(disk, wake, context, err) : NULL;
+    struct io_queue *reader = io_queue_start(disk, cache->store.backend, wake, context, err);
+    struct io_queue *writer = reader ? io_queue_start(disk, cache->store.backend, wake, context, err) : NULL;
     if (!writer) {
         if (reader)
             io_queue_stop(reader);

@@ -16,6 +16,7 @@ struct io_queue {
     void (*wake)(void *context);
     void *context;
     uint8_t *buffers; /* a page for each place in the ring; a state entry uses them all, so it is queued alone */
+    struct backend *pinned_by; /* or NULL */
     struct io_request ring[MAX_RING];
     size_t ring_size;
     size_t popped; /* the engine thread's alone */
@@ -93,17 +94,21 @@ static void free_queue(struct io_queue *queue)
 {
     pthread_mutex_destroy(&queue->mutex);
     pthread_cond_destroy(&queue->changed);
+    if (queue->pinned_by)
+        queue->pinned_by->ops->unpin(queue->pinned_by, queue->buffers);
     system_free(queue->buffers, io_queue_bytes(queue->disk->slot_bytes));
     free(queue);
 }
 
-struct io_queue *io_queue_start(struct disk *disk, void (*wake)(void *context), void *context, struct error *err)
+struct io_queue *io_queue_start(struct disk *disk, struct backend *backend, void (*wake)(void *context), void *context,
+                                struct error *err)
 {
     uint8_t *buffers = system_allocate(io_queue_bytes(disk->slot_bytes), "the disk cache's buffers", err);
     if (!buffers)
         return NULL;
     struct io_queue *queue = xcalloc(1, sizeof *queue);
     *queue = (struct io_queue){.disk = disk, .wake = wake, .context = context, .buffers = buffers};
+    queue->pinned_by = backend->ops->pin(backend, buffers, io_queue_bytes(disk->slot_bytes)) ? backend : NULL;
     queue->ring_size = ring_size_for(disk->slot_bytes);
     pthread_mutex_init(&queue->mutex, NULL);
     pthread_cond_init(&queue->changed, NULL);

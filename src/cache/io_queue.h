@@ -24,8 +24,9 @@ struct io_queue;
 
 size_t io_queue_bytes(const size_t slot_bytes[2]);
 
-/* `wake` is called on the queue's thread after each request. */
-struct io_queue *io_queue_start(struct disk *disk, void (*wake)(void *context), void *context, struct error *err);
+/* `wake` is called on the queue's thread after each request. The back end pins the buffers, if it can. */
+struct io_queue *io_queue_start(struct disk *disk, struct backend *backend, void (*wake)(void *context), void *context,
+                                struct error *err);
 /* Finishes what was submitted. */
 void io_queue_stop(struct io_queue *queue);
 

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "base/system.h"
 
 enum { PROVEN_WEIGHT = 32 }; /* how much more a checkpoint counts once it is expected or has been used */
 
@@ -29,18 +28,13 @@ static void release(struct store *store, enum slot_kind kind, struct place place
     pool->free[pool->free_count++] = place.slot;
 }
 
-static void *host_bytes(const struct store *store, enum slot_kind kind, int slot)
-{
-    return store->tiers[TIER_HOST].memory[kind] + slot * store->backend->slot_bytes[kind];
-}
-
 void store_copy(struct store *store, enum slot_kind kind, int slot, struct place from)
 {
     struct backend *backend = store->backend;
     if (from.tier == TIER_DEVICE)
         backend->ops->copy_slot(backend, kind, slot, from.slot);
     else
-        backend->ops->write_slot(backend, kind, slot, host_bytes(store, kind, from.slot));
+        host_slots_load(&store->host[kind], slot, from.slot);
 }
 
 void store_read(struct store *store, enum slot_kind kind, struct place from, void *bytes)
@@ -49,14 +43,14 @@ void store_read(struct store *store, enum slot_kind kind, struct place from, voi
     if (from.tier == TIER_DEVICE)
         backend->ops->read_slot(backend, kind, from.slot, bytes);
     else
-        memcpy(bytes, host_bytes(store, kind, from.slot), backend->slot_bytes[kind]);
+        memcpy(bytes, host_slots_bytes(&store->host[kind], from.slot), backend->slot_bytes[kind]);
 }
 
 /* The host tier has a free slot. */
 static void move_to_host(struct store *store, enum slot_kind kind, struct place *place)
 {
     int slot = pool_take(&store->tiers[TIER_HOST].pools[kind]);
-    store_read(store, kind, *place, host_bytes(store, kind, slot));
+    host_slots_save(&store->host[kind], slot, place->slot);
     release(store, kind, *place);
     *place = (struct place){TIER_HOST, slot};
 }
@@ -319,8 +313,7 @@ bool store_open(struct store *store, struct backend *backend, const struct cache
         device->limit[kind] = plan->device_cached[kind];
         host->pools[kind] = pool_new(plan->host_slots[kind]);
         host->limit[kind] = plan->host_slots[kind];
-        size_t bytes = plan->host_slots[kind] * backend->slot_bytes[kind];
-        if (bytes && !(host->memory[kind] = system_allocate(bytes, "the cache", err))) {
+        if (!host_slots_open(&store->host[kind], backend, kind, plan->host_slots[kind], err)) {
             store_close(store);
             return false;
         }
@@ -338,8 +331,8 @@ void store_close(struct store *store)
             struct slot_pool *pool = &store->tiers[tier].pools[kind];
             assert(pool->free_count == pool->capacity);
             free(pool->free);
-            if (store->tiers[tier].memory[kind])
-                system_free(store->tiers[tier].memory[kind], pool->capacity * store->backend->slot_bytes[kind]);
         }
     }
+    host_slots_close(&store->host[SLOT_PAGE]);
+    host_slots_close(&store->host[SLOT_STATE]);
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "cache/cache.h"
+#include "cache/host_slots.h"
 #include "cache/tree.h"
 
 enum { NO_SLOT = -1 };
@@ -18,7 +19,6 @@ struct slot_pool {
 struct tier {
     struct slot_pool pools[2]; /* like the arrays below, by slot_kind */
     int cached[2], limit[2];   /* pages with no pin, and checkpoints */
-    uint8_t *memory[2];        /* of the host tier */
     TAILQ_HEAD(, node) pages;  /* those with no pin, the oldest first */
     LIST_HEAD(, checkpoint) checkpoints;
 };
@@ -26,8 +26,9 @@ struct tier {
 struct store {
     struct backend *backend;
     struct node root;
-    struct tier tiers[2]; /* device and host */
-    uint64_t now;         /* a logical clock: the number of page tables created */
+    struct tier tiers[2];      /* device and host */
+    struct host_slots host[2]; /* the second's memory, by slot_kind */
+    uint64_t now;              /* a logical clock: the number of page tables created */
 };
 
 bool store_open(struct store *store, struct backend *backend, const struct cache_plan *plan, struct error *err);

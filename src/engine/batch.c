@@ -20,6 +20,7 @@ enum { TILED_ROWS = 128 }; /* from here on, a step's rows are rounded to fill th
 struct scheduled {
     struct sequence *sequence;
     int rows;
+    struct step_output *sampled; /* the outputs for its next token and its drafts, or NULL */
 };
 
 struct batch {
@@ -79,7 +80,7 @@ static void gather(struct batch *batch, bool decodes)
     TAILQ_FOREACH (sequence, &batch->scheduler->sequences, link)
         if (sequence->phase == SEQUENCE_RUNNING && !sequence->held && sequence_is_decoding(sequence) == decodes &&
             sequence_rows_ready(sequence))
-            batch->items[batch->item_count++] = (struct scheduled){sequence, decodes};
+            batch->items[batch->item_count++] = (struct scheduled){sequence, decodes, NULL};
 }
 
 static int rows_unplanned(const struct scheduled *item)
@@ -260,7 +261,8 @@ static bool wants_token(struct scheduled item)
     return item.sequence->length < item.sequence->max_length && item.rows >= sequence_rows_left(item.sequence);
 }
 
-static void add_span(struct batch *batch, struct scheduled item, struct logit_edit *edit_room)
+/* Returns its `sampled`. */
+static struct step_output *add_span(struct batch *batch, struct scheduled item)
 {
     struct step *step = &batch->step;
     struct sequence *sequence = item.sequence;
@@ -271,6 +273,7 @@ static void add_span(struct batch *batch, struct scheduled item, struct logit_ed
     for (int i = 0; i < item.rows; i++) {
         rows[i].token = i < known ? sequence->tokens[sequence_position(sequence) + i] : draft->tokens[i - known];
         rows[i].role = i < known ? role : ROW_DRAFT;
+        rows[i].guess = i < known ? NULL : draft->guesses[i - known];
     }
     images_embed(&sequence->images, sequence_position(sequence), rows, item.rows);
 
@@ -282,23 +285,39 @@ static void add_span(struct batch *batch, struct scheduled item, struct logit_ed
     scores_prepare(&sequence->scores, scored, step->row_count, span->position, step->outputs + step->output_count,
                    batch->score_edits + step->output_count);
     step->output_count += scored;
-    if (wants_token(item)) {
-        verify_prepare(sequence, step->row_count + known - 1, step->outputs + step->output_count, edit_room);
-        step->output_count += 1 + draft->count;
-    }
+    struct step_output *sampled = wants_token(item) ? step->outputs + step->output_count : NULL;
+    for (int row = known - 1; sampled && row < item.rows; row++)
+        step->outputs[step->output_count++] = (struct step_output){.row = step->row_count + row};
     step->row_count += item.rows;
+    return sampled;
+}
+
+/* A mask can take as long as a small model's step, and the penalties after a queued draft are not known yet. */
+static bool samples_late(const struct sequence *sequence)
+{
+    return sequence->callbacks->allowed || (sequence->draft.guesses[0] && edits_follow_reply(&sequence->edits));
 }
 
 static void build_step(struct batch *batch)
+{
+    struct step *step = &batch->step;
+    *step = (struct step){.rows = step->rows, .spans = step->spans, .outputs = step->outputs};
+    for (struct scheduled *item = batch->items; item < batch->items + batch->item_count; item++) {
+        item->sampled = add_span(batch, *item);
+        step->samples_late |= batch->model->backend->can.overlaps && item->sampled && samples_late(item->sequence);
+    }
+}
+
+static void prepare_sampling(struct batch *batch)
 {
     size_t edit_count = 0;
     for (int i = 0; i < batch->decode_count; i++)
         edit_count += verify_edit_room(batch->decodes[i]);
     struct logit_edit *edit_room = batch->edits =
         xgrow(batch->edits, &batch->edit_capacity, edit_count, sizeof *edit_room);
-    batch->step.row_count = batch->step.span_count = batch->step.output_count = 0;
     for (int i = 0; i < batch->item_count; i++) {
-        add_span(batch, batch->items[i], edit_room);
+        if (batch->items[i].sampled)
+            verify_prepare(batch->items[i].sequence, batch->items[i].sampled, edit_room);
         edit_room += verify_edit_room(batch->items[i].sequence);
     }
 }
@@ -400,15 +419,32 @@ static void plan_step(struct batch *batch)
     drop_empty_items(batch);
 }
 
+/* Adds up the time of the drafting steps that were queued before it. */
+static bool run_model(struct batch *batch, double *queued_seconds, struct error *err)
+{
+    if (!batch->step.samples_late)
+        prepare_sampling(batch);
+    if (!batch->model->backend->can.overlaps)
+        return model_run(batch->model, &batch->step, err);
+    model_encode(batch->model, &batch->step);
+    if (!model_submit(batch->model, err) || !speculation_collect(batch->speculation, queued_seconds, err))
+        return false;
+    if (batch->step.samples_late)
+        prepare_sampling(batch);
+    return model_await(batch->model, err);
+}
+
 static bool run_step(struct batch *batch, struct error *err)
 {
+    const struct tenant *tenant = batch->model->backend->tenant;
+    double before_drafts = tenant_clock(tenant), queued_seconds = 0;
     if (!speculation_draft(batch->speculation, batch->decodes, batch->decode_count, err))
         return false;
-    const struct tenant *tenant = batch->model->backend->tenant;
     double start = tenant_clock(tenant);
     build_step(batch);
-    if (!model_run(batch->model, &batch->step, err))
+    if (!run_model(batch, &queued_seconds, err))
         return false;
+    start = MAX(start, before_drafts + queued_seconds);
     double seconds = MAX(tenant_clock(tenant) - start, SHORTEST_STEP);
     if (!batch->budgeted.work)
         speculation_learn(batch->speculation, batch->decode_count, batch->draft_rows,

@@ -12,14 +12,17 @@ struct drafter {
     /* Returns how many tokens it could draft, without running anything. chances[i] is the probability that token i is
      * accepted, given that those before it are. */
     int (*estimate)(struct drafter *drafter, struct sequence *sequence, float chances[MAX_DRAFTS]);
-    /* Fills in the `draft.count` tokens of each sequence, whose page table covers them. */
+    /* Fills in the `draft.count` tokens of each sequence, whose page table covers them. Or it only queues the steps
+     * that guess them, and fills in the `draft.guesses`. */
     bool (*draft)(struct drafter *drafter, struct sequence *const *sequences, int count, struct error *err);
     /* The first `right` tokens were accepted, and the next was wrong if `rejected`. May be NULL. */
     void (*learn)(struct drafter *drafter, struct sequence *sequence, int right, bool rejected);
     void (*close)(struct drafter *drafter); /* may be NULL */
-    double seconds_per_token;               /* of each draft position, for all sequences together */
-    double seconds_per_block;               /* of a whole draft, for a drafter that makes it in one pass */
-    int block_rows;                         /* the KV cache positions that it writes, however short the draft */
+    /* If it has queued steps: awaits them, fills in their tokens, and adds up their time. */
+    bool (*collect)(struct drafter *drafter, double *seconds, struct error *err);
+    double seconds_per_token; /* of each draft position, for all sequences together */
+    double seconds_per_block; /* of a whole draft, for a drafter that makes it in one pass */
+    int block_rows;           /* the KV cache positions that it writes, however short the draft */
 };
 
 /* A moving average of a duration, which one slow measurement cannot spoil. */

@@ -21,6 +21,7 @@ enum sequence_phase {
 struct draft {
     struct drafter *drafter;
     int32_t tokens[MAX_DRAFTS];
+    const struct step_output *guesses[MAX_DRAFTS]; /* NULL, or as a row's `guess` until `tokens` are collected */
     int count;
     int record; /* the first log row that receives their inputs */
 };

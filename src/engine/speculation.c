@@ -18,6 +18,7 @@ struct speculation {
     struct controller controller;
     struct draft_estimate *estimates; /* one for each decoding sequence */
     struct sequence **group;          /* the sequences that chose one drafter */
+    struct drafter *queued;           /* the one whose steps the device has yet to finish, or NULL */
     bool *log_rows_taken;
 };
 
@@ -132,6 +133,7 @@ double speculation_plan(struct speculation *s, struct sequence *const *decodes, 
 
 bool speculation_draft(struct speculation *s, struct sequence *const *decodes, int count, struct error *err)
 {
+    s->queued = NULL;
     for (int d = 0; d < s->drafter_count; d++) {
         struct drafter *drafter = s->drafters[d];
         int group = 0;
@@ -140,8 +142,15 @@ bool speculation_draft(struct speculation *s, struct sequence *const *decodes, i
                 s->group[group++] = decodes[i];
         if (group && !drafter->draft(drafter, s->group, group, err))
             return false;
+        if (group && s->group[0]->draft.guesses[0])
+            s->queued = drafter;
     }
     return true;
+}
+
+bool speculation_collect(struct speculation *s, double *seconds, struct error *err)
+{
+    return !s->queued || s->queued->collect(s->queued, seconds, err);
 }
 
 void speculation_learn(struct speculation *s, int decodes, int rows, double cost)

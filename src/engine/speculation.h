@@ -14,8 +14,10 @@ void speculation_free(struct speculation *speculation);
 double speculation_plan(struct speculation *speculation, struct sequence *const *decodes, int count,
                         double plain_seconds, double max_cost);
 
-/* Has the drafters fill in the tokens. */
+/* Has the drafters fill in the tokens, or queue the steps that guess them. */
 bool speculation_draft(struct speculation *speculation, struct sequence *const *decodes, int count, struct error *err);
+/* Once the step that verifies them is submitted: awaits those steps, and adds their time to `seconds`. */
+bool speculation_collect(struct speculation *speculation, double *seconds, struct error *err);
 
 /* A step with no prefill and this many draft rows took `cost` times as long as one without drafts. */
 void speculation_learn(struct speculation *speculation, int decodes, int rows, double cost);

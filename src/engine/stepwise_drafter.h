@@ -1,5 +1,5 @@
 /* Drafts with the model's multi-token prediction (MTP) head or a draft model: one small step for each
- * draft position, batched over all sequences. */
+ * draft position, batched over all sequences. A back end that overlaps gets them all at once. */
 #pragma once
 
 #include "engine/drafter.h"

@@ -36,14 +36,14 @@ static bool assumed_mask_was_right(const struct sequence *sequence, const struct
     return used && !memcmp(used, allowed, sequence->mask_bytes);
 }
 
-void verify_prepare(struct sequence *sequence, int row, struct step_output *outputs, struct logit_edit *edit_room)
+void verify_prepare(struct sequence *sequence, struct step_output *outputs, struct logit_edit *edit_room)
 {
     const struct edits *edits = &sequence->edits;
     struct sample_request sample = sequence->sample;
     sample.edits = edits->items;
     sample.edit_count = edits->count;
     sample.allowed = allowed_now(sequence);
-    outputs[0] = (struct step_output){.row = row, .sample = sample};
+    outputs[0].sample = sample;
     if (sequence->draft.count)
         sample.allowed = assumed_mask(sequence, &sample);
     for (int i = 1; i <= sequence->draft.count; i++) {
@@ -52,7 +52,7 @@ void verify_prepare(struct sequence *sequence, int row, struct step_output *outp
             sample.edit_count = edits_after(edits, sequence->draft.tokens, i, edit_room);
             edit_room += sample.edit_count;
         }
-        outputs[i] = (struct step_output){.row = row + i, .sample = sample};
+        outputs[i].sample = sample;
     }
 }
 

@@ -7,8 +7,8 @@
 /* The logit edits that verify_prepare needs room for. */
 size_t verify_edit_room(const struct sequence *sequence);
 
-/* Fills in 1 + draft.count outputs, the first of them for step row `row`. */
-void verify_prepare(struct sequence *sequence, int row, struct step_output *outputs, struct logit_edit *edit_room);
+/* Sets the `sample` of its 1 + draft.count outputs. */
+void verify_prepare(struct sequence *sequence, struct step_output *outputs, struct logit_edit *edit_room);
 
 /* Passes to on_token each token that decoding without drafts would have given, and sets `kept` to the number of drafts
  * accepted. False when the generation is over; its report then says why. */

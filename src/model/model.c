@@ -167,8 +167,13 @@ bool model_run(struct model *model, struct step *step, struct error *err)
     return model_submit(model, err) && model_await(model, err);
 }
 
-bool model_run_drafter(struct model *model, struct step *step, struct error *err)
+bool model_queue_drafter(struct model *model, struct step *step, struct error *err)
 {
     model->backend->ops->encode(model->backend, step, PROGRAM_DRAFT);
-    return model_submit(model, err) && model_await(model, err);
+    return model_submit(model, err);
+}
+
+bool model_run_drafter(struct model *model, struct step *step, struct error *err)
+{
+    return model_queue_drafter(model, step, err) && model_await(model, err);
 }

@@ -61,3 +61,5 @@ bool model_await(struct model *model, struct error *err);
 bool model_run(struct model *model, struct step *step, struct error *err);
 /* Likewise, a step of its drafter. */
 bool model_run_drafter(struct model *model, struct step *step, struct error *err);
+/* Only encodes and submits one. */
+bool model_queue_drafter(struct model *model, struct step *step, struct error *err);

@@ -74,6 +74,6 @@ const float *scorer_run(struct scorer *scorer, const int32_t *tokens, int positi
         .state_in = position ? scorer->state : NO_STATE,
         .state_out = scorer->state,
     };
-    struct step step = {scorer->rows, &span, scorer->outputs, count, 1, count - skipped};
+    struct step step = {scorer->rows, &span, scorer->outputs, count, 1, .output_count = count - skipped};
     return model_run(scorer->model, &step, err) ? scorer->logits : NULL;
 }

@@ -25,7 +25,8 @@ struct runtime {
     int *holders;                    /* of each value: the device that last wrote or received it */
     struct step *step;               /* the last one encoded */
     enum program_id program;
-    bool running; /* a step was submitted to the main device, and has yet to be awaited */
+    bool running;  /* a step was submitted to the main device, and has yet to be awaited */
+    int unawaited; /* steps, each of which has entered the tenant's turn */
 };
 
 static inline struct runtime *runtime_of(struct backend *backend)
@@ -54,3 +55,8 @@ bool slots_reserve(struct backend *backend, const struct memory_plan *plan, stru
 void slots_copy(struct backend *backend, enum slot_kind kind, int to, int from);
 void slots_read(struct backend *backend, enum slot_kind kind, int slot, void *bytes);
 void slots_write(struct backend *backend, enum slot_kind kind, int slot, const void *bytes);
+bool slots_pin(struct backend *backend, void *bytes, size_t size);
+void slots_unpin(struct backend *backend, void *bytes);
+void slots_start_read(struct backend *backend, enum slot_kind kind, int slot, void *bytes);
+void slots_start_write(struct backend *backend, enum slot_kind kind, int slot, const void *bytes);
+void slots_finish_copies(struct backend *backend);

@@ -44,6 +44,7 @@ static void encode(struct backend *backend, struct step *step, enum program_id p
     const struct memory_plan *plan = &backend->device->plan;
     assert(step->row_count <= plan->max_rows && step->span_count <= plan->max_spans &&
            step->output_count <= plan->max_outputs);
+    assert(backend->can.overlaps || !(step->queued || step->samples_late));
     runtime->step = step;
     runtime->program = program;
     if (!runtime->split[program])
@@ -139,19 +140,28 @@ static bool start_step(struct backend *backend, struct error *err)
     return true;
 }
 
+static void retire(struct runtime *runtime, int steps)
+{
+    for (runtime->unawaited -= steps; steps; steps--)
+        tenant_leave(runtime->backend.tenant);
+}
+
 static bool submit(struct backend *backend, struct error *err)
 {
+    struct runtime *runtime = runtime_of(backend);
     tenant_enter(backend->tenant);
+    runtime->unawaited++;
     bool started = start_step(backend, err);
     if (!started)
-        tenant_leave(backend->tenant);
+        retire(runtime, runtime->unawaited);
     return started;
 }
 
 static bool await(struct backend *backend, struct error *err)
 {
-    bool done = !runtime_of(backend)->running || backend->device->ops->await(backend->device, err);
-    tenant_leave(backend->tenant);
+    struct runtime *runtime = runtime_of(backend);
+    bool done = !runtime->running || backend->device->ops->await(backend->device, err);
+    retire(runtime, done ? 1 : runtime->unawaited);
     return done;
 }
 
@@ -166,6 +176,11 @@ static const struct backend_ops operations = {
     .copy_slot = slots_copy,
     .read_slot = slots_read,
     .write_slot = slots_write,
+    .pin = slots_pin,
+    .unpin = slots_unpin,
+    .start_read = slots_start_read,
+    .start_write = slots_start_write,
+    .finish_copies = slots_finish_copies,
 };
 
 static void add_member(struct runtime *runtime, struct device *device)

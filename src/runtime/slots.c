@@ -161,6 +161,7 @@ static void move_slot(struct backend *backend, enum slot_kind kind, int to, int 
             .bytes = bytes,
             .count = 1,
             .with_host = outside != NULL,
+            .in_background = true,
         };
         if (bytes && to != from)
             m->device->ops->copy(m->device, transfer);
@@ -173,12 +174,43 @@ void slots_copy(struct backend *backend, enum slot_kind kind, int to, int from)
     move_slot(backend, kind, to, from, NULL);
 }
 
-void slots_read(struct backend *backend, enum slot_kind kind, int slot, void *bytes)
+void slots_start_read(struct backend *backend, enum slot_kind kind, int slot, void *bytes)
 {
     move_slot(backend, kind, NO_STATE, slot, bytes);
 }
 
-void slots_write(struct backend *backend, enum slot_kind kind, int slot, const void *bytes)
+void slots_start_write(struct backend *backend, enum slot_kind kind, int slot, const void *bytes)
 {
     move_slot(backend, kind, slot, NO_STATE, (uint8_t *)bytes);
+}
+
+void slots_finish_copies(struct backend *backend)
+{
+    const struct runtime *runtime = runtime_of(backend);
+    for (const struct member *m = runtime->members; m < runtime->members + runtime->member_count; m++)
+        if (m->device->ops->finish_copies)
+            m->device->ops->finish_copies(m->device);
+}
+
+void slots_read(struct backend *backend, enum slot_kind kind, int slot, void *bytes)
+{
+    slots_start_read(backend, kind, slot, bytes);
+    slots_finish_copies(backend);
+}
+
+void slots_write(struct backend *backend, enum slot_kind kind, int slot, const void *bytes)
+{
+    slots_start_write(backend, kind, slot, bytes);
+    slots_finish_copies(backend);
+}
+
+/* What one card pins is pinned for all. */
+bool slots_pin(struct backend *backend, void *bytes, size_t size)
+{
+    return backend->device->ops->pin && backend->device->ops->pin(backend->device, bytes, size);
+}
+
+void slots_unpin(struct backend *backend, void *bytes)
+{
+    backend->device->ops->unpin(backend->device, bytes);
 }

@@ -156,12 +156,9 @@ bool vision_encode(struct vision *vision, const struct picture *view, float *emb
     float *pixels = xcalloc(patches, width * sizeof *pixels);
     int32_t *positions = xcalloc(patches, ROPE_STREAMS * sizeof *positions);
     struct step_span span = {(int)patches, .state_in = NO_STATE, .state_out = NO_STATE, .rope_positions = positions};
-    struct step step = {xcalloc(patches, sizeof *step.rows),
-                        &span,
-                        xcalloc(tokens, sizeof *step.outputs),
-                        span.row_count,
-                        1,
-                        (int)tokens};
+    struct step step = {
+        xcalloc(patches, sizeof *step.rows), &span, xcalloc(tokens, sizeof *step.outputs), span.row_count, 1,
+        .output_count = (int)tokens};
     for (int i = 0; i < step.row_count; i++) {
         int32_t *position = positions + i * ROPE_STREAMS, token = i / joined;
         position[0] = token / columns * merge + i % joined / merge;

@@ -55,7 +55,7 @@ static bool dump_draft(struct model *model, int32_t token, int position, struct 
     struct step_span span = {1, position, pages, .state_in = position ? 0 : NO_STATE, .state_out = NO_STATE};
     struct step_output output = {.logits = xcalloc((size_t)model->vocabulary, sizeof(float))};
     bool ok = model_drafts_stepwise(model)
-                  ? model_run_drafter(model, &(struct step){&row, &span, &output, 1, 1, 1}, err)
+                  ? model_run_drafter(model, &(struct step){&row, &span, &output, 1, 1, .output_count = 1}, err)
                   : failure(err, "the model has no predictor");
     fwrite(output.logits, sizeof(float), (size_t)model->vocabulary, stdout);
     free(output.logits);

@@ -144,9 +144,10 @@ def test_check_covers_a_draft_model_of_another_family_and_padding(roton, tmp_pat
 
 
 def test_a_draft_model_runs_on_the_gpu(roton_emulated, tmp_path):
+    """The device passes its guesses on, so they are right only if each reaches its own sequence and position."""
     model = checkpoints.write_gguf(tmp_path / "model.gguf", replace(checkpoints.LLAMA, blocks=1), "Q8_0")
     with Server(roton_emulated, model, "--context", 256, "--draft", model, "--draft-depth", 2) as gpu:
-        gpu.chat("Hi", max_tokens=7, ignore_eos=True, temperature=1, seed=1)
+        gpu.chat("Hi", max_tokens=7, ignore_eos=True, temperature=1, seed=1, n=2)
         assert gpu.metrics()["roton_accepted_tokens_total"] == gpu.metrics()["roton_drafted_tokens_total"] > 1
 
 

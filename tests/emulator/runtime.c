@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "emulator/threads.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
@@ -19,6 +20,10 @@ struct CUgraph_st {
 
 struct CUgraphExec_st {
     struct CUgraph_st graph;
+};
+
+struct CUevent_st {
+    double seconds;
 };
 
 static struct CUgraph_st *capturing;
@@ -110,9 +115,11 @@ CALL(cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags), *stream = 
 CALL(cudaStreamDestroy(cudaStream_t stream))
 CALL(cudaStreamQuery(cudaStream_t stream))
 CALL(cudaStreamSynchronize(cudaStream_t stream))
-CALL(cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags), *event = NULL)
-CALL(cudaEventDestroy(cudaEvent_t event))
-CALL(cudaEventRecord(cudaEvent_t event, cudaStream_t stream))
+CALL(cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags), *event = xcalloc(1, sizeof **event))
+CALL(cudaEventDestroy(cudaEvent_t event), free(event))
+CALL(cudaEventRecord(cudaEvent_t event, cudaStream_t stream), event->seconds = clock_seconds())
+CALL(cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEvent_t end),
+     *milliseconds = (float)(1e3 * (end->seconds - start->seconds)))
 CALL(cudaEventQuery(cudaEvent_t event))
 CALL(cudaEventSynchronize(cudaEvent_t event))
 

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/alloc.h"
 
@@ -23,6 +24,14 @@ struct fake {
     } * log;
     struct step *step;
     bool running;
+    struct started_copy {
+        enum slot_kind kind;
+        int slot;
+        void *to;         /* of a read */
+        const void *from; /* of a write */
+    } * copies;           /* put off as long as they may be, so that a missing `finish_copies` shows */
+    size_t copy_count, copy_capacity;
+    int pinned_ranges;
 };
 
 /* What a sequence carries from one row to the next. */
@@ -202,6 +211,18 @@ static void assert_step_rules(struct fake *fake)
     }
 }
 
+static void fake_finish_copies(struct backend *backend)
+{
+    struct fake *fake = (struct fake *)backend;
+    for (size_t i = 0; i < fake->copy_count; i++) {
+        struct started_copy copy = fake->copies[i];
+        uint64_t *words = slot_words(fake, copy.kind, copy.slot);
+        memcpy(copy.to ? copy.to : words, copy.to ? words : copy.from, backend->slot_bytes[copy.kind]);
+        words[0] ^= !copy.to && fake->options.flaw == FLAW_SLOT_WRITE;
+    }
+    fake->copy_count = 0;
+}
+
 static void fake_encode(struct backend *backend, struct step *step, enum program_id program)
 {
     (void)program;
@@ -211,6 +232,7 @@ static void fake_encode(struct backend *backend, struct step *step, enum program
 static bool fake_submit(struct backend *backend, struct error *err)
 {
     (void)err;
+    fake_finish_copies(backend);
     ((struct fake *)backend)->running = true;
     return true;
 }
@@ -266,11 +288,33 @@ static bool fake_reserve(struct backend *backend, const struct memory_plan *plan
     return true;
 }
 
+static void start_copy(struct fake *fake, struct started_copy copy)
+{
+    assert(!fake->running);
+    fake->copies = xgrow(fake->copies, &fake->copy_capacity, fake->copy_count + 1, sizeof copy);
+    fake->copies[fake->copy_count++] = copy;
+}
+
+static void fake_start_read(struct backend *backend, enum slot_kind kind, int slot, void *bytes)
+{
+    start_copy((struct fake *)backend, (struct started_copy){kind, slot, .to = bytes});
+}
+
+static void fake_start_write(struct backend *backend, enum slot_kind kind, int slot, const void *bytes)
+{
+    start_copy((struct fake *)backend, (struct started_copy){kind, slot, .from = bytes});
+}
+
 static void fake_read_slot(struct backend *backend, enum slot_kind kind, int slot, void *bytes)
 {
-    struct fake *fake = (struct fake *)backend;
-    assert(!fake->running);
-    memcpy(bytes, slot_words(fake, kind, slot), backend->slot_bytes[kind]);
+    fake_start_read(backend, kind, slot, bytes);
+    fake_finish_copies(backend);
+}
+
+static void fake_write_slot(struct backend *backend, enum slot_kind kind, int slot, const void *bytes)
+{
+    fake_start_write(backend, kind, slot, bytes);
+    fake_finish_copies(backend);
 }
 
 static void fake_copy_slot(struct backend *backend, enum slot_kind kind, int to, int from)
@@ -279,12 +323,17 @@ static void fake_copy_slot(struct backend *backend, enum slot_kind kind, int to,
     fake_read_slot(backend, kind, from, slot_words((struct fake *)backend, kind, to));
 }
 
-static void fake_write_slot(struct backend *backend, enum slot_kind kind, int slot, const void *bytes)
+static bool fake_pin(struct backend *backend, void *bytes, size_t size)
 {
-    struct fake *fake = (struct fake *)backend;
-    assert(!fake->running);
-    uint64_t *words = memcpy(slot_words(fake, kind, slot), bytes, backend->slot_bytes[kind]);
-    words[0] ^= fake->options.flaw == FLAW_SLOT_WRITE;
+    assert(size && (uintptr_t)bytes % (uintptr_t)sysconf(_SC_PAGESIZE) == 0);
+    ((struct fake *)backend)->pinned_ranges++;
+    return true;
+}
+
+static void fake_unpin(struct backend *backend, void *bytes)
+{
+    (void)bytes;
+    ((struct fake *)backend)->pinned_ranges--;
 }
 
 struct model *fake_model_new(struct fake_options options)
@@ -299,6 +348,11 @@ struct model *fake_model_new(struct fake_options options)
         .copy_slot = fake_copy_slot,
         .read_slot = fake_read_slot,
         .write_slot = fake_write_slot,
+        .pin = fake_pin,
+        .unpin = fake_unpin,
+        .start_read = fake_start_read,
+        .start_write = fake_start_write,
+        .finish_copies = fake_finish_copies,
     };
     struct fake *fake = xcalloc(1, sizeof *fake);
     fake->options = options;
@@ -307,7 +361,9 @@ struct model *fake_model_new(struct fake_options options)
         .name = "fake",
         .description = "a fake device",
         .arithmetic = "fake-1",
-        .can = {.host_memory = !options.device, .step_rows = options.device ? GPU_STEP_ROWS : CPU_STEP_ROWS},
+        .can = {.host_memory = !options.device,
+                .overlaps = options.device,
+                .step_rows = options.device ? GPU_STEP_ROWS : CPU_STEP_ROWS},
         .slot_bytes = {FAKE_PAGE_BYTES, options.stateless ? 0 : FAKE_STATE_BYTES},
         .log_row_bytes = options.stateless ? 0 : sizeof(struct logged),
     };
@@ -325,6 +381,8 @@ struct model *fake_model_new(struct fake_options options)
 void fake_model_free(struct model *model)
 {
     struct fake *fake = (struct fake *)model->backend;
+    assert(!fake->pinned_ranges && !fake->copy_count);
     free_pools(fake);
+    free(fake->copies);
     free(fake);
 }

@@ -233,13 +233,8 @@ static void add_images(struct run *r)
 }
 
 /* Every output samples greedily, so its token shows whether it was sampled from its own logits. */
-static void run_step(struct run *r, bool drafting)
+static void finish_step(struct run *r, bool drafting)
 {
-    struct error err;
-    if (r->model->images)
-        add_images(r);
-    if (r->step.span_count)
-        require(r->model->run(r->model, &r->step, drafting, &err), &err);
     int scored = drafting ? r->model->draft_vocabulary : r->model->vocabulary;
     for (struct step_output *output = r->step.outputs; output < r->step.outputs + r->step.output_count; output++) {
         int best = 0;
@@ -249,6 +244,16 @@ static void run_step(struct run *r, bool drafting)
         memset(output->logits + scored, 0, (size_t)(r->model->vocabulary - scored) * sizeof(float));
     }
     r->step.row_count = r->step.span_count = r->step.output_count = 0;
+}
+
+static void run_step(struct run *r, bool drafting)
+{
+    struct error err;
+    if (r->model->images)
+        add_images(r);
+    if (r->step.span_count)
+        require(r->model->run(r->model, &r->step, drafting, &err), &err);
+    finish_step(r, drafting);
 }
 
 /* The rows after the first have wrong tokens, as a real drafter's may, and later steps must replace their keys. */
@@ -267,13 +272,54 @@ static void add_drafting_span(struct run *r, const struct sequence *s, int depth
         add_row(r, token_at(r, s, span->position + i, depth + i > 0), ROW_DECODE, kept + i, true);
 }
 
-/* For all the sequences that wait at a stop. */
-static void run_drafter(struct run *r)
+static void add_drafting_spans(struct run *r, int depth)
 {
-    for (int depth = 0; depth < (r->model->block_rows ? 1 : MTP_DEPTH); depth++) {
-        for (struct sequence *s = r->sequences; s < r->sequences + r->sequence_count; s++)
-            if (must_draft(r, s))
-                add_drafting_span(r, s, depth);
+    for (struct sequence *s = r->sequences; s < r->sequences + r->sequence_count; s++)
+        if (must_draft(r, s))
+            add_drafting_span(r, s, depth);
+}
+
+/* Runs the first drafting step again, queued, and then the second. The address that links them holds logits on the
+ * host, so the second is right only if it takes its hidden rows from the device. */
+static void run_linked_drafts(struct run *r)
+{
+    struct backend *backend = r->model->backend;
+    struct step_output outputs[MAX_SEQUENCES];
+    struct step queued = r->step;
+    struct error err;
+    run_step(r, true);
+    for (int i = 0; i < queued.output_count; i++)
+        outputs[i] = (struct step_output){.row = i, .hidden = queued.outputs[i].logits};
+    struct step_output *ran = xmemdup(queued.outputs, (size_t)queued.output_count, sizeof *ran);
+    queued.outputs = outputs, queued.queued = true;
+    backend->ops->encode(backend, &queued, PROGRAM_DRAFT);
+    require(backend->ops->submit(backend, &err), &err);
+
+    add_drafting_spans(r, 1);
+    for (int i = 0; i < queued.output_count; i++)
+        r->step.spans[i].hidden = outputs[i].hidden;
+    r->step.samples_late = true;
+    backend->ops->encode(backend, &r->step, PROGRAM_DRAFT);
+    require(backend->ops->submit(backend, &err), &err);
+    for (int i = 0; i < MTP_DEPTH; i++)
+        require(backend->ops->await(backend, &err), &err);
+    for (int i = 0; i < queued.output_count; i++)
+        assert(outputs[i].result.chosen.token == ran[i].result.chosen.token);
+    r->step.samples_late = false;
+    finish_step(r, true);
+    free(ran);
+}
+
+/* For all the sequences that wait at a stop. */
+static void run_drafter(struct run *r, bool linked)
+{
+    add_drafting_spans(r, 0);
+    if (linked && r->step.span_count && !r->model->block_rows) {
+        run_linked_drafts(r);
+    } else {
+        run_step(r, true);
+        if (!r->model->block_rows)
+            add_drafting_spans(r, 1);
         run_step(r, true);
     }
     for (struct sequence *s = r->sequences; s < r->sequences + r->sequence_count; s++)
@@ -293,7 +339,7 @@ struct outcome *run_in_cuts(struct test_model *model, const struct workload *wor
                 add_row(&r, token_at(&r, s, s->position, false), ROW_PROMPT, scored_row(&r, s, s->position), true);
             s->state = s->index;
             run_step(&r, false);
-            run_drafter(&r);
+            run_drafter(&r, false);
             cut = cut && cut[1] ? cut + 1 : cuts;
         }
     }
@@ -394,7 +440,7 @@ struct outcome *run_randomly(struct test_model *model, const struct workload *wo
         }
         run_step(&r, false);
         if (!below(&r, 3)) /* seldom, so that sequences meet at their stops */
-            run_drafter(&r);
+            run_drafter(&r, model->backend->can.overlaps && !model->images);
     }
     return finish(&r);
 }

@@ -323,7 +323,7 @@ static void run_rows(struct test_model *model, struct step_row *rows, const int3
     struct error err;
     struct memory_plan plan = {ROWS, .max_spans = 1, .max_outputs = 1, .context = ROWS, .pages = 1};
     struct step_span span = {ROWS, 0, (const int32_t[]){0}, NO_STATE, NO_STATE, .rope_positions = rope_positions};
-    struct step step = {rows, &span, &(struct step_output){ROWS - 1, .logits = logits}, ROWS, 1, 1};
+    struct step step = {rows, &span, &(struct step_output){ROWS - 1, .logits = logits}, ROWS, 1, .output_count = 1};
     assert_true(model->backend->ops->reserve(model->backend, &plan, &err) && model->run(model, &step, false, &err));
 }
 

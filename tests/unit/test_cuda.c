@@ -697,6 +697,25 @@ static struct sample_request sample_case(int i, const struct logit_edit *edits, 
     return request;
 }
 
+/* Runs a finished step again, with requests that come only after it has been submitted. */
+static void expect_the_same_late(struct backend *backend, struct step step)
+{
+    enum { EVERY = 5 };
+    static struct step_output late[SAMPLED_ROWS];
+    const struct step_output *early = step.outputs;
+    struct error err;
+    step.outputs = late, step.output_count /= EVERY, step.samples_late = true;
+    for (int i = 0; i < step.output_count; i++)
+        late[i] = (struct step_output){.row = i * EVERY};
+    backend->ops->encode(backend, &step, PROGRAM_STEP);
+    assert_true(backend->ops->submit(backend, &err));
+    for (int i = 0; i < step.output_count; i++)
+        late[i].sample = early[late[i].row].sample;
+    assert_true(backend->ops->await(backend, &err));
+    for (int i = 0; i < step.output_count; i++)
+        assert_memory_equal(&late[i].result, &early[late[i].row].result, sizeof late[i].result);
+}
+
 static void sample_rows(const char *backend, struct step_output *outputs)
 {
     static struct logit_edit edits[SAMPLED_VOCABULARY / 3];
@@ -726,6 +745,8 @@ static void sample_rows(const char *backend, struct step_output *outputs)
     struct error err;
     if (!model->backend->ops->reserve(model->backend, &plan, &err) || !model->run(model, &step, false, &err))
         fail_msg("%s", err.message);
+    if (!strcmp(backend, "cuda"))
+        expect_the_same_late(model->backend, step);
     model->close(model);
 }
 

@@ -91,7 +91,7 @@ static bool draft(struct drafter *drafter, struct sequence *const *sequences, in
     return true;
 }
 
-static void expect_reply(float temperature, int depth)
+static void expect_reply(float temperature, int depth, bool device)
 {
     struct expected e = {
         {.estimate = estimate, .draft = draft}, {.temperature = temperature, .top_p = 1, .seed = 9}, .length = PROMPT};
@@ -99,7 +99,8 @@ static void expect_reply(float temperature, int depth)
     for (int i = 0; i < LENGTH + MAX_DRAFTS; i++)
         e.tokens[i] = i < PROMPT ? i * 3 : token_after(&e, i);
     struct draft_options drafts = {DRAFT_OFF, depth, depth ? &e.drafter : NULL};
-    struct harness *h = harness_start(hybrid, (struct engine_options){.cache_memory = 1 << 20, .drafts = drafts});
+    struct harness *h = harness_start((struct fake_options){.device = device},
+                                      (struct engine_options){.cache_memory = 1 << 20, .drafts = drafts});
     struct generation_request request = plain_request(e.tokens, PROMPT, INT_MAX);
     request.sampling = e.sampling;
     request.penalties = penalties;
@@ -126,8 +127,8 @@ static void penalties_masks_and_stops_hold_at_every_depth(void **state)
 {
     (void)state;
     for (int depth = 0; depth <= MAX_DRAFTS; depth++) {
-        expect_reply(0, depth);
-        expect_reply(1, depth);
+        expect_reply(0, depth, depth % 2); /* a device samples late */
+        expect_reply(1, depth, depth % 2 == 0);
     }
 }
 

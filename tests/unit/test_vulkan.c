@@ -83,7 +83,7 @@ static struct backend *load_head(struct device *device, struct matrix_source tab
 static void run_head(struct backend *backend, struct step_row *rows, struct step_output *outputs, int count)
 {
     struct step_span span = {.row_count = count, .state_in = NO_STATE, .state_out = NO_STATE};
-    struct step step = {rows, &span, outputs, count, 1, count};
+    struct step step = {rows, &span, outputs, count, 1, .output_count = count};
     struct error err;
     backend->ops->encode(backend, &step, PROGRAM_STEP);
     require(backend->ops->submit(backend, &err) && backend->ops->await(backend, &err), &err);
@@ -511,7 +511,7 @@ static void see_image(struct device *device, float logits[][100])
     struct memory_plan plan = {ROWS, 1, ROWS, .context = ROWS, .states = 1};
     struct error err;
     require(model->backend->ops->reserve(model->backend, &plan, &err) &&
-                model->run(model, &(struct step){rows, &span, outputs, ROWS, 1, ROWS}, false, &err),
+                model->run(model, &(struct step){rows, &span, outputs, ROWS, 1, .output_count = ROWS}, false, &err),
             &err);
     model->close(model);
 }
@@ -611,7 +611,8 @@ static void a_lost_device_fails_every_later_step(void **state)
     struct error err;
     require(backend->ops->reserve(backend, &(struct memory_plan){1, 1, 1, 64, 2, 1, 0}, &err), &err);
     struct step_span span = {1, .pages = (const int32_t[]){0}, .state_in = NO_STATE};
-    struct step step = {&(struct step_row){.checkpoint = NO_STATE}, &span, &(struct step_output){0}, 1, 1, 1};
+    struct step step = {
+        &(struct step_row){.checkpoint = NO_STATE}, &span, &(struct step_output){0}, 1, 1, .output_count = 1};
     require(gpu->run(gpu, &step, false, &err), &err);
     struct driver *driver = &vulkan_of(backend->device)->driver;
     true_wait = driver->WaitForFences, driver->WaitForFences = lose_device;

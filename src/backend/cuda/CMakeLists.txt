@@ -13,6 +13,7 @@ add_library(roton_kernels STATIC
   handoff.cu
   head_rows.cu
   key_selection.cu
+  links.cu
   matmul_hopper.cu
   matmul_portable.cu
   panel_floats.cu

@@ -16,6 +16,8 @@ struct encoder {
     struct batch *header;
     struct batch_row *rows;
     struct recurrent_row *recurrent_rows;
+    const struct queued_steps *queued;
+    struct batch_span *spans;
 };
 
 /* One tiling's share of the block. */
@@ -83,7 +85,31 @@ static size_t mask_words(const struct batch_sizes *sizes)
     return DIVIDE_UP((size_t)sizes->vocabulary, 32);
 }
 
-static size_t most_bytes(const struct step *step, const struct batch_sizes *sizes)
+static size_t output_bytes(const struct step *step, const struct batch_sizes *sizes, bool with_samples)
+{
+    size_t bytes = (size_t)step->output_count * sizeof(struct batch_output) + AREA_ALIGNMENT;
+    for (int i = 0; with_samples && i < step->output_count; i++) {
+        const struct sample_request *request = &step->outputs[i].sample;
+        bytes += (size_t)request->edit_count * sizeof(struct logit_edit) +
+                 (request->allowed ? mask_words(sizes) * sizeof(uint32_t) : 0) + 2 * AREA_ALIGNMENT;
+    }
+    return bytes;
+}
+
+static const struct step *last_queued(const struct queued_steps *queued)
+{
+    return queued->steps[queued->count - 1];
+}
+
+static size_t most_links(const struct step *step, const struct queued_steps *queued)
+{
+    int count = queued->count ? last_queued(queued)->output_count + step->span_count : 0;
+    for (int i = 0; queued->count && i < step->row_count; i++)
+        count += step->rows[i].guess != NULL;
+    return (size_t)count;
+}
+
+static size_t most_bytes(const struct step *step, const struct queued_steps *queued, const struct batch_sizes *sizes)
 {
     size_t rows = (size_t)step->row_count, row_bytes = (size_t)ROUND_UP(sizes->hidden, PART_ROWS) * sizeof(float);
     size_t bytes = sizeof(struct batch) + rows * sizeof(struct batch_row) +
@@ -97,12 +123,26 @@ static size_t most_bytes(const struct step *step, const struct batch_sizes *size
         bytes += sizeof(struct batch_span) +
                  (step->spans[i].hidden ? (size_t)ROUND_UP(sizes->shifted, PART_ROWS) * sizeof(float) : 0) +
                  (size_t)sizes->tiling_count * (page_count(&step->spans[i]) * sizeof(int32_t) + AREA_ALIGNMENT);
-    for (int i = 0; i < step->output_count; i++) {
-        const struct sample_request *request = &step->outputs[i].sample;
-        bytes += sizeof(struct batch_output) + (size_t)request->edit_count * sizeof(struct logit_edit) +
-                 (request->allowed ? mask_words(sizes) * sizeof(uint32_t) : 0) + 2 * AREA_ALIGNMENT;
-    }
-    return bytes;
+    return bytes + most_links(step, queued) * sizeof(struct batch_link) +
+           output_bytes(step, sizes, !step->samples_late);
+}
+
+/* The row that the last queued step leaves in place of `hidden`, or NULL. */
+static const float *queued_hidden(const struct queued_steps *queued, const float *hidden)
+{
+    for (int i = 0; hidden && queued->count && i < last_queued(queued)->output_count; i++)
+        if (last_queued(queued)->outputs[i].hidden == hidden)
+            return queued->hidden + (size_t)i * (size_t)queued->hidden_stride;
+    return NULL;
+}
+
+static const int32_t *queued_token(const struct queued_steps *queued, const struct step_output *guess)
+{
+    for (int place = 0; place < queued->count; place++)
+        for (int i = 0; i < queued->steps[place]->output_count; i++)
+            if (&queued->steps[place]->outputs[i] == guess)
+                return place + 1 < queued->count ? &queued->tokens[i][place] : &queued->results[i].chosen.token;
+    return NULL;
 }
 
 /* With zeros after it, as a residual stream has. */
@@ -138,7 +178,7 @@ static struct batch_span add_rows(struct encoder *e, const struct step *step, in
         .first_row = e->header->recurrent_count,
         .row_count = span->replay_count + span->row_count,
         .state_in = span->state_in,
-        .hidden = take_row(e, span->hidden, e->sizes->shifted),
+        .hidden = queued_hidden(e->queued, span->hidden) ? NULL : take_row(e, span->hidden, e->sizes->shifted),
     };
     for (int i = 0; i < span->replay_count; i++)
         e->recurrent_rows[e->header->recurrent_count++] =
@@ -240,30 +280,75 @@ static void add_tiling(struct encoder *e, const struct step *step, int index)
 static void add_spans(struct encoder *e, const struct step *step)
 {
     struct area area = take(e->batch, (size_t)step->span_count, sizeof(struct batch_span));
-    e->header->spans = area.device;
+    e->header->spans = area.device, e->spans = area.host;
     for (int i = 0, first_row = 0; i < step->span_count; first_row += step->spans[i++].row_count) {
-        struct batch_span added = ((struct batch_span *)area.host)[i] = add_rows(e, step, i, first_row);
+        struct batch_span added = e->spans[i] = add_rows(e, step, i, first_row);
         e->batch->shape.short_spans |= added.row_count <= SHORT_SPAN_ROWS;
         e->batch->shape.long_spans += added.row_count > SHORT_SPAN_ROWS;
     }
 }
 
-static void add_outputs(struct encoder *e, const struct step *step)
+static void add_outputs(struct encoder *e, const struct step *step, bool with_samples)
 {
     struct area area = take(e->batch, (size_t)step->output_count, sizeof(struct batch_output));
     e->header->outputs = area.device;
     for (int i = 0; i < step->output_count; i++) {
         const struct step_output *output = &step->outputs[i];
-        struct sample_request sample = output->sample;
+        struct sample_request sample = with_samples ? output->sample : (struct sample_request){0};
         sample.edits = take_copy(e->batch, sample.edits, (size_t)sample.edit_count, sizeof *sample.edits);
         sample.allowed = take_copy(e->batch, sample.allowed, mask_words(e->sizes), sizeof *sample.allowed);
         ((struct batch_output *)area.host)[i] = (struct batch_output){sample, output->row, output->hidden != NULL};
     }
 }
 
-void batch_encode(struct encoded_batch *batch, const struct step *step, const struct batch_sizes *sizes)
+/* These come last, so that the room for hidden rows need not be uploaded. */
+static void add_links(struct encoder *e, const struct step *step)
 {
-    batch->bytes.data = xgrow(batch->bytes.data, &batch->bytes.capacity, most_bytes(step, sizes), 1);
+    const struct queued_steps *queued = e->queued;
+    struct area area = take(e->batch, most_links(step, queued), sizeof(struct batch_link));
+    struct batch_link *items = area.host;
+    struct batch_links *links = &e->batch->links;
+    *links = (struct batch_links){area.device, .longest = 1};
+    e->batch->filled = e->batch->bytes.length;
+    if (!queued->count)
+        return;
+    for (int i = 0; i < last_queued(queued)->output_count; i++)
+        items[links->count++] =
+            (struct batch_link){&queued->results[i].chosen.token, &queued->tokens[i][queued->count - 1], 1, INT32_MAX};
+    for (int i = 0; i < step->row_count; i++) {
+        if (!step->rows[i].guess)
+            continue;
+        const int32_t *from = queued_token(queued, step->rows[i].guess);
+        assert(from);
+        items[links->count++] = (struct batch_link){from, (int32_t *)&e->header->rows[i].token, 1, step->rows[i].token};
+    }
+    for (int i = 0; i < step->span_count; i++) {
+        const float *from = queued_hidden(queued, step->spans[i].hidden);
+        if (!from)
+            continue;
+        links->longest = e->sizes->shifted;
+        e->spans[i].hidden = take(e->batch, (size_t)links->longest, sizeof *from).device;
+        items[links->count++] =
+            (struct batch_link){(const int32_t *)from, (int32_t *)e->spans[i].hidden, links->longest, INT32_MAX};
+    }
+}
+
+void batch_encode_samples(struct encoded_batch *batch, const struct step *step, const struct batch *header,
+                          const struct batch_sizes *sizes)
+{
+    size_t bytes = sizeof *header + AREA_ALIGNMENT + output_bytes(step, sizes, true);
+    batch->bytes.data = xgrow(batch->bytes.data, &batch->bytes.capacity, bytes, 1);
+    batch->bytes.length = 0;
+    struct encoder e = {batch, sizes, .header = take(batch, 1, sizeof *header).host};
+    *e.header = *header;
+    add_outputs(&e, step, true);
+    batch->filled = batch->bytes.length;
+}
+
+void batch_encode(struct encoded_batch *batch, const struct step *step, const struct queued_steps *queued,
+                  const struct batch_sizes *sizes)
+{
+    batch->bytes.data = xgrow(batch->bytes.data, &batch->bytes.capacity, most_bytes(step, queued, sizes), 1);
     batch->bytes.length = 0;
     struct batch *header = take(batch, 1, sizeof *header).host;
     struct area rows = take(batch, (size_t)step->row_count, sizeof(struct batch_row));
@@ -281,11 +366,12 @@ void batch_encode(struct encoded_batch *batch, const struct step *step, const st
         .spans = launched(step, step->span_count),
         .outputs = launched(step, step->output_count),
     };
-    struct encoder e = {batch, sizes, header, rows.host, recurrent.host};
+    struct encoder e = {batch, sizes, header, rows.host, recurrent.host, .queued = queued};
     add_spans(&e, step);
-    add_outputs(&e, step);
+    add_outputs(&e, step, !step->samples_late);
     batch->shape.long_spans = launched(step, batch->shape.long_spans);
     for (int i = 0; i < sizes->tiling_count; i++)
         if (sizes->used_tilings >> i & 1)
             add_tiling(&e, step, i);
+    add_links(&e, step);
 }

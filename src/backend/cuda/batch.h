@@ -1,7 +1,7 @@
 /* Lays a step out as the kernels read it: one block of bytes that starts with a `struct batch`. */
 #pragma once
 
-#include "backend/cuda/kernels.h"
+#include "backend/cuda/links.h"
 #include "base/buffer.h"
 
 /* Steps of up to this many rows have their shape rounded up, and replay a graph. */
@@ -30,9 +30,28 @@ struct encoded_batch {
     struct buffer bytes;
     struct batch_shape shape;
     const uint8_t *address; /* where its pointers expect it to be */
+    size_t filled;          /* of its bytes; links fill the rest on the device */
+    struct batch_links links;
+};
+
+/* The queued steps that have been submitted, and where their outputs lie. */
+struct queued_steps {
+    struct step *steps[MAX_QUEUED_STEPS];
+    int count;
+    /* The last one's, which the next step overwrites. */
+    const struct sample_result *results;
+    const float *hidden;
+    int hidden_stride;
+    /* So that step's links first save their tokens here. It is mapped host memory. */
+    int32_t (*tokens)[MAX_QUEUED_STEPS];
 };
 
 /* The count that a step of few rows is launched for. */
 int batch_bucket(int count);
 
-void batch_encode(struct encoded_batch *batch, const struct step *step, const struct batch_sizes *sizes);
+void batch_encode(struct encoded_batch *batch, const struct step *step, const struct queued_steps *queued,
+                  const struct batch_sizes *sizes);
+
+/* For a step that samples late: a second batch, with its requests. `header` is its first one's. */
+void batch_encode_samples(struct encoded_batch *batch, const struct step *step, const struct batch *header,
+                          const struct batch_sizes *sizes);

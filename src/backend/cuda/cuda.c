@@ -28,6 +28,8 @@ static void release_memory(struct gpu *gpu)
     steps_forget_graphs(gpu);
     cudaFree(gpu->memory);
     cudaFreeHost(gpu->results);
+    cudaFreeHost(gpu->queue.submitted.tokens);
+    gpu->queue.submitted.tokens = NULL;
     gpu->memory_used -= gpu->memory_bytes;
     gpu->memory = gpu->results = NULL;
     gpu->memory_bytes = 0;
@@ -41,8 +43,11 @@ static uint8_t *allocate(struct device *device, size_t bytes, size_t scratch_byt
         return NULL;
     gpu->memory_bytes = bytes;
     gpu_note(gpu, cudaMemsetAsync(gpu->memory, 0, scratch_bytes, gpu->launch.stream));
-    size_t result_bytes = (size_t)MAX(output_capacity(&device->plan), 1) * sizeof *gpu->results;
-    gpu_note(gpu, cudaHostAlloc((void **)&gpu->results, result_bytes, cudaHostAllocMapped));
+    size_t outputs = (size_t)MAX(output_capacity(&device->plan), 1);
+    struct queued_steps *queued = &gpu->queue.submitted;
+    gpu_note(gpu, cudaHostAlloc((void **)&gpu->results, outputs * sizeof *gpu->results, cudaHostAllocMapped));
+    gpu_note(gpu, cudaHostAlloc((void **)&queued->tokens, outputs * sizeof *queued->tokens, cudaHostAllocMapped));
+    queued->results = gpu->results;
     offload_reserve(gpu);
     for (int i = 0; i < gpu->sizes.tiling_count; i++)
         gpu->sizes.partial_rows[i] = partial_rows(&gpu->sizes.tilings[i], &device->plan);
@@ -58,8 +63,27 @@ static void copy(struct device *device, struct transfer t)
                                                    cudaMemcpyDefault, stream));
     if (t.padding)
         gpu_note(gpu, cudaMemset2DAsync((uint8_t *)t.to + t.bytes, t.to_stride, 0, t.padding, t.count, stream));
-    if (t.with_host)
+    if (t.with_host && !t.in_background)
         gpu_note(gpu, cudaStreamSynchronize(stream));
+}
+
+static bool pin(struct device *device, void *bytes, size_t size)
+{
+    struct gpu *gpu = gpu_of(device);
+    gpu_note(gpu, cudaGetLastError());
+    cudaHostRegister(bytes, size, cudaHostRegisterPortable);
+    return cudaGetLastError() == cudaSuccess; /* a refusal is no fault of the next step's */
+}
+
+static void unpin(struct device *device, void *bytes)
+{
+    gpu_note(gpu_of(device), cudaHostUnregister(bytes));
+}
+
+static void finish_copies(struct device *device)
+{
+    struct gpu *gpu = gpu_of(device);
+    gpu_note(gpu, cudaStreamSynchronize(gpu->launch.stream));
 }
 
 static struct rows rows_of(struct device *device, int value)
@@ -81,10 +105,9 @@ static void close_gpu(struct device *device)
             free(device->graph->weights[i]->loaded);
     for (int i = 0; device->graph && gpu->ops && i < device->graph->op_count; i++)
         free(gpu->ops[i].hosted);
-    cudaFree(gpu->batch_memory);
+    steps_close(gpu);
     if (gpu->launch.stream)
         cudaStreamDestroy(gpu->launch.stream);
-    buffer_free(&gpu->batch.bytes);
     free(gpu->values);
     free(gpu->ops);
     free(gpu->owned);
@@ -101,6 +124,9 @@ static const struct device_ops operations = {
     .free_bytes = free_bytes,
     .allocate = allocate,
     .copy = copy,
+    .pin = pin,
+    .unpin = unpin,
+    .finish_copies = finish_copies,
     .rows_of = rows_of,
     .encode = steps_encode,
     .submit = steps_submit,
@@ -141,7 +167,8 @@ struct device *cuda_open(const struct backend_options *options, int index, struc
         return NULL;
 
     struct gpu *gpu = xcalloc(1, sizeof *gpu);
-    gpu->device = (struct device){.ops = &operations, .name = "cuda", .can.step_rows = GPU_STEP_ROWS};
+    gpu->device =
+        (struct device){.ops = &operations, .name = "cuda", .can = {.overlaps = true, .step_rows = GPU_STEP_ROWS}};
     gpu->device.can.unified = card.properties.integrated;
     gpu->card = card.ordinal, gpu->capability = 10 * card.properties.major + card.properties.minor;
     gpu->kv_bits = kv_bits_of(options);
@@ -156,6 +183,7 @@ struct device *cuda_open(const struct backend_options *options, int index, struc
     gpu->memory_limit = memory_limit(gpu, &card, options);
     gpu->memory_used = CONTEXT_BYTES;
     gpu_note(gpu, cudaStreamCreateWithFlags(&gpu->launch.stream, cudaStreamNonBlocking));
+    steps_open(gpu);
     if (gpu_check(gpu, "starting", err))
         return &gpu->device;
     close_gpu(&gpu->device);

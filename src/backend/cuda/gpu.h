@@ -59,6 +59,7 @@ static inline struct coded_rows written_codes(const struct gpu_value *value)
 struct step_graph {
     struct batch_shape shape;
     int first_op;
+    bool samples_late; /* it stops at the logits */
     struct graph_segment {
         cudaGraphExec_t executable;
         const struct op *hosted; /* the product that the CPU then computes; NULL after the last */
@@ -69,6 +70,19 @@ struct step_graph {
 struct pending_step {
     struct step *step;
     struct program program;
+};
+
+/* A batch, and its place on the device. */
+struct staged_batch {
+    struct encoded_batch encoded;
+    void *memory;
+    size_t capacity;
+};
+
+struct step_queue {
+    struct queued_steps submitted;
+    int awaited;
+    cudaEvent_t marks[MAX_QUEUED_STEPS + 1]; /* each step's links are done, so the one before it has left its tokens */
 };
 
 struct gpu {
@@ -108,9 +122,10 @@ struct gpu {
     size_t memory_bytes;
     struct sample_result *results; /* mapped host memory */
 
-    struct encoded_batch batch;
-    void *batch_memory;
-    size_t batch_capacity;
+    struct staged_batch batch, late_samples;
+    struct batch running_header; /* of `batch`, which the next encode replaces */
+    cudaStream_t sample_stream;  /* uploads `late_samples` while the step runs */
+    struct step_queue queue;
     struct pending_step encoded, running;
     struct step_graph graphs[MAX_GRAPHS];
     int graph_count;

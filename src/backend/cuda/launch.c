@@ -287,7 +287,8 @@ static void run_sample(struct pass *p, const struct op *op)
     pass_logits(p, op);
     if (op->sample.softcap)
         launch_soft_cap(p->launch, op->workspace, args.stride, op->sample.softcap);
-    launch_sample(p->launch, &args);
+    if (!p->gpu->running.step->samples_late)
+        launch_sample(p->launch, &args);
 }
 
 void program_launch(struct gpu *gpu, struct program program)

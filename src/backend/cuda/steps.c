@@ -1,5 +1,6 @@
 #include "backend/cuda/steps.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "backend/cuda/offload.h"
@@ -18,13 +19,36 @@ void steps_forget_graphs(struct gpu *gpu)
         free_graph(&gpu->graphs[--gpu->graph_count]);
 }
 
+void steps_open(struct gpu *gpu)
+{
+    gpu_note(gpu, cudaStreamCreateWithFlags(&gpu->sample_stream, cudaStreamNonBlocking));
+    for (size_t i = 0; i < COUNT_OF(gpu->queue.marks); i++)
+        gpu_note(gpu, cudaEventCreateWithFlags(&gpu->queue.marks[i], cudaEventDefault));
+}
+
+static void free_staged(struct staged_batch *batch)
+{
+    cudaFree(batch->memory);
+    buffer_free(&batch->encoded.bytes);
+}
+
+void steps_close(struct gpu *gpu)
+{
+    free_staged(&gpu->batch);
+    free_staged(&gpu->late_samples);
+    if (gpu->sample_stream)
+        cudaStreamDestroy(gpu->sample_stream);
+    for (size_t i = 0; i < COUNT_OF(gpu->queue.marks); i++)
+        if (gpu->queue.marks[i])
+            cudaEventDestroy(gpu->queue.marks[i]);
+}
+
 static void encode_batch(struct gpu *gpu)
 {
     gpu->sizes.used_tilings = gpu->ops[gpu->encoded.program.first].used_tilings;
     gpu->sizes.uses_windows = gpu->ops[gpu->encoded.program.first].uses_windows;
     gpu->sizes.uses_embeddings = gpu->ops[gpu->encoded.program.first].uses_embeddings;
-    gpu->batch.address = gpu->batch_memory;
-    batch_encode(&gpu->batch, gpu->encoded.step, &gpu->sizes);
+    batch_encode(&gpu->batch.encoded, gpu->encoded.step, &gpu->queue.submitted, &gpu->sizes);
 }
 
 void steps_encode(struct device *device, struct step *step, struct program program)
@@ -33,19 +57,43 @@ void steps_encode(struct device *device, struct step *step, struct program progr
     encode_batch(gpu_of(device));
 }
 
-/* Penalties, masks and embeddings have no useful bound, so this is the one allocation that a step can cause. */
-static bool grow_batch_memory(struct gpu *gpu, struct error *err)
+static bool fits(const struct staged_batch *batch)
+{
+    return batch->encoded.bytes.length <= batch->capacity;
+}
+
+/* Penalties, masks and embeddings have no useful bound, so this is the one allocation that a step can cause. The batch
+ * must then be encoded again. */
+static bool grow(struct gpu *gpu, struct staged_batch *batch, struct error *err)
 {
     enum { USUAL_BYTES = 4 << 20 };
-    steps_forget_graphs(gpu);
-    cudaFree(gpu->batch_memory);
-    gpu->memory_used -= gpu->batch_capacity;
-    size_t capacity = MAX(2 * gpu->batch.bytes.length, USUAL_BYTES);
-    gpu->batch_memory = gpu_allocate(gpu, capacity, "a step's masks, penalties and images", err);
-    gpu->batch_capacity = gpu->batch_memory ? capacity : 0;
-    gpu->launch.batch = gpu->batch_memory;
-    encode_batch(gpu);
-    return gpu->batch_memory;
+    gpu_note(gpu, cudaStreamSynchronize(gpu->launch.stream));
+    cudaFree(batch->memory);
+    gpu->memory_used -= batch->capacity;
+    size_t capacity = MAX(2 * batch->encoded.bytes.length, USUAL_BYTES);
+    batch->encoded.address = batch->memory = gpu_allocate(gpu, capacity, "a step's masks, penalties and images", err);
+    batch->capacity = batch->memory ? capacity : 0;
+    return batch->memory;
+}
+
+/* The source is not pinned, so it has been read by the time this returns, and the next encode may reuse it. */
+static void upload(struct gpu *gpu, const struct staged_batch *batch, cudaStream_t stream)
+{
+    gpu_note(gpu, cudaMemcpyAsync(batch->memory, batch->encoded.bytes.data, batch->encoded.filled,
+                                  cudaMemcpyHostToDevice, stream));
+}
+
+static void empty_queue(struct gpu *gpu)
+{
+    gpu->queue.submitted.count = gpu->queue.awaited = 0;
+}
+
+/* After a failure, so that nothing still runs when the caller goes on. */
+static bool drop_queue(struct gpu *gpu)
+{
+    cudaStreamSynchronize(gpu->launch.stream);
+    empty_queue(gpu);
+    return false;
 }
 
 static void begin_segment(struct gpu *gpu)
@@ -82,13 +130,14 @@ static const struct step_graph *find_graph(struct gpu *gpu)
 {
     const struct batch_shape *shape = &gpu->launch.shape;
     int first_op = gpu->running.program.first;
-    for (int i = 0; i < gpu->graph_count; i++)
-        if (gpu->graphs[i].first_op == first_op && !memcmp(&gpu->graphs[i].shape, shape, sizeof *shape))
-            return &gpu->graphs[i];
+    bool late = gpu->running.step->samples_late;
+    for (const struct step_graph *graph = gpu->graphs; graph < gpu->graphs + gpu->graph_count; graph++)
+        if (graph->first_op == first_op && graph->samples_late == late && !memcmp(&graph->shape, shape, sizeof *shape))
+            return graph;
     if (gpu->graph_count == MAX_GRAPHS)
         steps_forget_graphs(gpu);
     struct step_graph *graph = gpu->capturing = &gpu->graphs[gpu->graph_count];
-    *graph = (struct step_graph){*shape, .first_op = first_op};
+    *graph = (struct step_graph){*shape, .first_op = first_op, .samples_late = late};
     begin_segment(gpu);
     program_launch(gpu, gpu->running.program);
     end_segment(gpu, NULL);
@@ -107,17 +156,38 @@ static void replay(struct gpu *gpu, const struct step_graph *graph)
             offload_compute(gpu, graph->segments[i].hosted);
 }
 
+static const struct op *last_op(const struct gpu *gpu)
+{
+    return &gpu->device.graph->ops[gpu->running.program.end - 1];
+}
+
+static void add_to_queue(struct gpu *gpu)
+{
+    struct queued_steps *queued = &gpu->queue.submitted;
+    const struct gpu_value *hidden = &gpu->values[last_op(gpu)->second];
+    assert(queued->count < MAX_QUEUED_STEPS);
+    queued->steps[queued->count++] = gpu->running.step;
+    queued->hidden = hidden->floats, queued->hidden_stride = hidden->stride;
+}
+
 bool steps_submit(struct device *device, struct error *err)
 {
     struct gpu *gpu = gpu_of(device);
     struct launch *launch = &gpu->launch;
-    if (gpu->batch.bytes.length > gpu->batch_capacity && !grow_batch_memory(gpu, err))
-        return false;
+    if (!fits(&gpu->batch)) {
+        if (!grow(gpu, &gpu->batch, err))
+            return drop_queue(gpu);
+        steps_forget_graphs(gpu);
+        encode_batch(gpu);
+    }
     gpu->running = gpu->encoded;
-    launch->shape = gpu->batch.shape;
-    /* The source is not pinned, so it has been read by the time this returns, and the next encode may reuse it. */
-    gpu_note(gpu, cudaMemcpyAsync(gpu->batch_memory, gpu->batch.bytes.data, gpu->batch.bytes.length,
-                                  cudaMemcpyHostToDevice, launch->stream));
+    memcpy(&gpu->running_header, gpu->batch.encoded.bytes.data, sizeof gpu->running_header);
+    launch->batch = gpu->batch.memory, launch->shape = gpu->batch.encoded.shape;
+    upload(gpu, &gpu->batch, launch->stream);
+    if (gpu->batch.encoded.links.count)
+        launch_links(launch, gpu->batch.encoded.links);
+    if (gpu->running.step->queued || gpu->queue.submitted.count)
+        gpu_note(gpu, cudaEventRecord(gpu->queue.marks[gpu->queue.submitted.count], launch->stream));
     if (launch->trace) {
         launch->trace->count = 0;
         steps_forget_graphs(gpu); /* only a fresh capture lists its kernels */
@@ -126,7 +196,33 @@ bool steps_submit(struct device *device, struct error *err)
         program_launch(gpu, gpu->running.program);
     else
         replay(gpu, find_graph(gpu));
-    return gpu_check(gpu, "starting a step", err);
+    if (gpu->running.step->queued)
+        add_to_queue(gpu);
+    return gpu_check(gpu, "starting a step", err) || drop_queue(gpu);
+}
+
+static struct sample_args logits_of(const struct gpu *gpu, const struct op *head)
+{
+    return sample_args_of(gpu, head, &gpu->device.plan, &(struct carver){.base = head->workspace});
+}
+
+/* The step is usually still running, so its sampling follows with no gap. */
+static bool sample_late(struct gpu *gpu, const struct op *head, struct error *err)
+{
+    struct staged_batch *batch = &gpu->late_samples;
+    batch_encode_samples(&batch->encoded, gpu->running.step, &gpu->running_header, &gpu->sizes);
+    if (!fits(batch)) {
+        if (!grow(gpu, batch, err))
+            return false;
+        batch_encode_samples(&batch->encoded, gpu->running.step, &gpu->running_header, &gpu->sizes);
+    }
+    upload(gpu, batch, gpu->sample_stream);
+    gpu_note(gpu, cudaStreamSynchronize(gpu->sample_stream));
+    struct launch launch = gpu->launch;
+    struct sample_args logits = logits_of(gpu, head);
+    launch.batch = batch->memory, launch.trace = NULL;
+    launch_sample(&launch, &logits);
+    return true;
 }
 
 static void read_floats(struct gpu *gpu, float *to, const float *rows, int row, int stride, int count)
@@ -160,15 +256,34 @@ static void read_trace(struct gpu *gpu, struct kernel_trace *trace)
         trace->kernels[i].seconds = 1e-9 * (double)(int64_t)(stamps[i + 1] - stamps[i]);
 }
 
+static bool await_queued(struct gpu *gpu, struct error *err)
+{
+    struct step_queue *queue = &gpu->queue;
+    int place = queue->awaited++;
+    struct step *step = queue->submitted.steps[place];
+    float milliseconds = 0;
+    gpu_note(gpu, cudaEventSynchronize(queue->marks[place + 1]));
+    gpu_note(gpu, cudaEventElapsedTime(&milliseconds, queue->marks[place], queue->marks[place + 1]));
+    step->seconds = 1e-3 * milliseconds;
+    for (int i = 0; i < step->output_count; i++)
+        step->outputs[i].result.chosen.token = queue->submitted.tokens[i][place];
+    return gpu_check(gpu, "running a step", err) || drop_queue(gpu);
+}
+
 bool steps_await(struct device *device, struct error *err)
 {
     struct gpu *gpu = gpu_of(device);
+    if (gpu->queue.awaited < gpu->queue.submitted.count)
+        return await_queued(gpu, err);
+    empty_queue(gpu);
     struct step *step = gpu->running.step;
-    const struct op *last = &device->graph->ops[gpu->running.program.end - 1];
+    const struct op *last = last_op(gpu);
     int outputs = last->kind == OP_SAMPLE ? step->output_count : 0;
+    if (outputs && step->samples_late && !sample_late(gpu, last, err))
+        return drop_queue(gpu);
     for (int i = 0; i < outputs; i++) {
         const struct gpu_value *hidden = &gpu->values[last->second];
-        struct sample_args logits = sample_args_of(gpu, last, &device->plan, &(struct carver){.base = last->workspace});
+        struct sample_args logits = logits_of(gpu, last);
         read_floats(gpu, step->outputs[i].logits, logits.logits, i, logits.stride, logits.vocabulary);
         read_floats(gpu, step->outputs[i].hidden, hidden->floats, i, hidden->stride,
                     device->graph->values[last->second].width);

@@ -12,3 +12,7 @@ void steps_forget_graphs(struct gpu *gpu);
 
 /* While a program is launched: the CPU computes this product before any later kernel starts. */
 void steps_host_turn(struct gpu *gpu, const struct op *op);
+
+/* The stream, events and memory that steps keep. */
+void steps_open(struct gpu *gpu);
+void steps_close(struct gpu *gpu);
