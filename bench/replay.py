@@ -37,8 +37,8 @@ class Request:
     tokens: list[int]
 
 
-def read_trace(trace: Path, build: Path, model: Path) -> list[Request]:
-    """Leaves out requests that generate nothing, and those that Roton refuses, such as images for a text model."""
+def recorded_requests(trace: Path) -> list[Request]:
+    """Those that generate something, without their tokens."""
     requests = []
     for line in trace.read_text().splitlines():
         recorded = json.loads(line)
@@ -49,6 +49,12 @@ def read_trace(trace: Path, build: Path, model: Path) -> list[Request]:
             requests.append(
                 Request(path, {**body, "stream": False, "temperature": 0, LIMIT_FIELDS[path]: REPLY_TOKENS}, [])
             )
+    return requests
+
+
+def read_trace(trace: Path, build: Path, model: Path) -> list[Request]:
+    """Leaves out requests that Roton refuses, such as images for a text model."""
+    requests = recorded_requests(trace)
     lines = "".join(json.dumps({"path": request.path, "body": request.body}) + "\n" for request in requests)
     rendered = subprocess.run([build / "prompt_tokens", model], input=lines, capture_output=True, text=True, check=True)
     for request, line in zip(requests, rendered.stdout.splitlines(), strict=True):

@@ -23,11 +23,14 @@ class Client:
         with _DIRECT.open(self.url + path) as response:
             return str(response.read().decode())
 
-    def post(self, path: str, body: dict[str, Any] | bytes) -> dict[str, Any]:
+    def send(self, path: str, body: dict[str, Any] | bytes) -> bytes:
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
         request = urllib.request.Request(self.url + path, data, {"Content-Type": "application/json"})
         with _DIRECT.open(request) as response:
-            return dict(json.load(response))
+            return bytes(response.read())
+
+    def post(self, path: str, body: dict[str, Any] | bytes) -> dict[str, Any]:
+        return dict(json.loads(self.send(path, body)))
 
     def metrics(self) -> dict[str, float]:
         lines = (line.rsplit(" ", 1) for line in self.get("/metrics").splitlines() if not line.startswith("#"))
