@@ -447,8 +447,8 @@ static bool run_step(struct batch *batch, struct error *err)
     start = MAX(start, before_drafts + queued_seconds);
     double seconds = MAX(tenant_clock(tenant) - start, SHORTEST_STEP);
     if (!batch->budgeted.work)
-        speculation_learn(batch->speculation, batch->decode_count, batch->draft_rows,
-                          seconds / batch->budget.decode_seconds);
+        seconds /= 1 + speculation_learn(batch->speculation, batch->decodes, batch->decode_count,
+                                         seconds / batch->budget.decode_seconds);
     token_budget_learn(&batch->budget, batch->budgeted, MAX(seconds - batch->draft_seconds, seconds / 2));
     return true;
 }

@@ -40,6 +40,11 @@ static double rows_cost(const struct controller *controller, int decodes, int ro
     return (double)rows * controller->row_costs[size_class(decodes)][size_class(rows)];
 }
 
+double controller_replay_cost(const struct controller *controller, int decodes, double tokens)
+{
+    return tokens * controller->replay_costs[size_class(decodes)];
+}
+
 static double drafting_cost(const struct draft_estimate *estimate, int count)
 {
     return estimate->block_cost + count * estimate->token_cost;
@@ -51,7 +56,8 @@ double controller_speed_up(const struct controller *controller, const struct dra
     for (int count = 1; count <= estimate->count; count++) {
         chance *= estimate->chances[count - 1];
         tokens += chance;
-        double cost = rows_cost(controller, decodes, count * decodes) + drafting_cost(estimate, count);
+        double cost = rows_cost(controller, decodes, count * decodes) + drafting_cost(estimate, count) +
+                      controller_replay_cost(controller, decodes, (tokens - 1) * decodes);
         best = MAX(best, tokens / (1 + cost));
     }
     return best;
@@ -88,7 +94,8 @@ double controller_choose(const struct controller *controller, struct draft_estim
         estimate->next_chance = estimate->taken < estimate->count ? chance * estimate->chances[estimate->taken] : 0;
         tokens += chance;
         drafting = MAX(drafting, drafting_cost(estimate, estimate->taken));
-        double cost = rows_cost(controller, decodes, rows), speed = tokens / (1 + cost + drafting);
+        double cost = rows_cost(controller, decodes, rows);
+        double speed = tokens / (1 + cost + drafting + controller_replay_cost(controller, decodes, tokens - decodes));
         if (speed > best_speed && cost + drafting <= max_cost) {
             best_speed = speed;
             best_rows = rows;
@@ -110,9 +117,20 @@ static int nearest_measured(const bool measured[SIZE_CLASSES], int index)
     return nearest;
 }
 
-void controller_learn(struct controller *controller, int decodes, int rows, double cost)
+/* Only a step without drafts shows this cost alone. A replay is part of a row's work, which caps it against noise. */
+static void learn_replay(struct controller *controller, int decodes, int replayed, double cost)
+{
+    float *known = &controller->replay_costs[size_class(decodes)];
+    double measured = MAX(MIN((cost - 1) / replayed, rows_cost(controller, decodes, replayed) / replayed / 2), 0);
+    *known += ((float)measured - *known) * LEARNING_RATE;
+}
+
+void controller_learn(struct controller *controller, int decodes, int replayed, int rows, double cost)
 {
     float *row_costs = controller->row_costs[size_class(decodes)];
+    if (replayed && !rows && cost > 0)
+        learn_replay(controller, decodes, replayed, cost);
+    cost -= controller_replay_cost(controller, decodes, replayed);
     if (!rows) {
         for (int i = 0; i < SIZE_CLASSES; i++)
             row_costs[i] +=

@@ -10,6 +10,7 @@ struct controller {
     bool gpu;
     float row_costs[SIZE_CLASSES][SIZE_CLASSES]; /* of one draft row, by the step's decodes and its draft rows */
     bool measured[SIZE_CLASSES][SIZE_CLASSES];   /* the others are assumed to cost as much as the nearest that was */
+    float replay_costs[SIZE_CLASSES];            /* of an accepted token, which the next step replays into the state */
 };
 
 /* What a drafter could draft for one sequence, and at what cost. */
@@ -33,6 +34,8 @@ double controller_speed_up(const struct controller *controller, const struct dra
 double controller_choose(const struct controller *controller, struct draft_estimate *estimates, int decodes,
                          int max_rows, double max_cost);
 
-/* A step with this many draft rows took `cost`. Steps without drafts move the costs slowly back to their initial
- * values, so that one bad measurement cannot turn drafting off for good. */
-void controller_learn(struct controller *controller, int decodes, int rows, double cost);
+/* A step that replayed so many tokens, and had so many draft rows, took `cost`. Steps without drafts move the costs
+ * slowly back to their initial values, so that one bad measurement cannot turn drafting off for good. */
+void controller_learn(struct controller *controller, int decodes, int replayed, int rows, double cost);
+
+double controller_replay_cost(const struct controller *controller, int decodes, double tokens);

@@ -153,7 +153,12 @@ bool speculation_collect(struct speculation *s, double *seconds, struct error *e
     return !s->queued || s->queued->collect(s->queued, seconds, err);
 }
 
-void speculation_learn(struct speculation *s, int decodes, int rows, double cost)
+double speculation_learn(struct speculation *s, struct sequence *const *decodes, int count, double cost)
 {
-    controller_learn(&s->controller, decodes, rows, cost);
+    int replayed = 0, rows = 0;
+    for (int i = 0; i < count; i++)
+        replayed += decodes[i]->replay_count, rows += decodes[i]->draft.count;
+    double replay_cost = controller_replay_cost(&s->controller, count, replayed);
+    controller_learn(&s->controller, count, replayed, rows, cost);
+    return replay_cost;
 }

@@ -19,5 +19,6 @@ bool speculation_draft(struct speculation *speculation, struct sequence *const *
 /* Once the step that verifies them is submitted: awaits those steps, and adds their time to `seconds`. */
 bool speculation_collect(struct speculation *speculation, double *seconds, struct error *err);
 
-/* A step with no prefill and this many draft rows took `cost` times as long as one without drafts. */
-void speculation_learn(struct speculation *speculation, int decodes, int rows, double cost);
+/* Their step had no prefill, and took `cost` times as long as a plain one: one with neither drafts nor accepted tokens
+ * to replay. Returns the part of that cost which is put down to replaying. */
+double speculation_learn(struct speculation *speculation, struct sequence *const *decodes, int count, double cost);

@@ -190,7 +190,7 @@ static int settle(int sequences, float chance, double row_cost, double token_cos
         for (int s = 0; s < sequences; s++)
             rows += estimates[s].taken;
         assert_true(rows <= MAX_STEP_DRAFTS);
-        controller_learn(&controller, sequences, rows, 1 + rows * row_cost);
+        controller_learn(&controller, sequences, 0, rows, 1 + rows * row_cost);
     }
     return estimates[0].taken;
 }
@@ -214,8 +214,23 @@ static void one_costly_step_stops_unlikely_drafts(void **state)
     struct controller controller = controller_for(false);
     struct draft_estimate estimates[DECODES] = {{.chances = {0.8f}, .count = 1}};
     assert_true(controller_choose(&controller, estimates, DECODES, MAX_STEP_DRAFTS, INFINITY) > 0);
-    controller_learn(&controller, DECODES, TRIED, 1 + (double)TRIED / DECODES);
+    controller_learn(&controller, DECODES, 0, TRIED, 1 + (double)TRIED / DECODES);
     assert_true(controller_choose(&controller, estimates, DECODES, MAX_STEP_DRAFTS, INFINITY) == 0);
+}
+
+/* A row costs 0.6 and is accepted 7 times in 10. That pays, until steps show that each replay costs 0.25 more. */
+static void replays_count_against_drafts(void **state)
+{
+    (void)state;
+    struct controller controller = controller_for(false);
+    struct draft_estimate estimate = {.chances = {0.7f}, .count = 1};
+    for (int step = 0; step < 20; step++)
+        controller_learn(&controller, 1, 0, 1, 1.6);
+    assert_true(controller_choose(&controller, &estimate, 1, MAX_STEP_DRAFTS, INFINITY) > 0);
+    for (int step = 0; step < 20; step++)
+        controller_learn(&controller, 1, 1, step % 2, 1.25 + step % 2 * 0.6);
+    assert_true(fabs(controller_replay_cost(&controller, 1, 1) - 0.25) < 0.02);
+    assert_true(controller_choose(&controller, &estimate, 1, MAX_STEP_DRAFTS, INFINITY) == 0);
 }
 
 int main(void)
@@ -225,6 +240,7 @@ int main(void)
         cmocka_unit_test(lookup_copies_the_longest_match_and_trusts_it_more),
         cmocka_unit_test(the_controller_drafts_as_far_as_pays),
         cmocka_unit_test(one_costly_step_stops_unlikely_drafts),
+        cmocka_unit_test(replays_count_against_drafts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
