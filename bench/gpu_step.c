@@ -45,8 +45,8 @@ static void print_shares(const struct kernel_trace *trace)
         while (kind < kind_count && strcmp(kinds[kind].name, k->name) != 0)
             kind++;
         kind_count = MAX(kind_count, kind + 1);
-        kinds[kind] = (struct traced_kernel){k->name, kinds[kind].weight_bytes + k->weight_bytes,
-                                             kinds[kind].flops + k->flops, kinds[kind].seconds + k->seconds};
+        kinds[kind].name = k->name, kinds[kind].seconds += k->seconds;
+        kinds[kind].weight_bytes += k->weight_bytes, kinds[kind].flops += k->flops;
         calls[kind]++;
         total += k->seconds;
     }

@@ -12,6 +12,7 @@
 #include "backend/compact_format.h"
 #include "backend/cpu/offload.h"
 #include "backend/cuda/cuda.h"
+#include "backend/cuda/trace.h"
 #include "base/alloc.h"
 #include "base/system.h"
 #include "runtime/devices.h"
@@ -443,6 +444,32 @@ static void experts_agree(void **state)
     check_cases(cases, COUNT_OF(cases), (struct emulated_work){.lengths = {40}});
 }
 
+static double traced_expert_bytes(struct test_model *gpu, int rows)
+{
+    const struct kernel_trace *trace = cuda_start_trace(gpu->backend->device);
+    outcome_free(run_in_cuts(gpu, &(struct workload){{rows}, rows, rows}, NULL));
+    double bytes = 0;
+    for (int i = 0; i < trace->count; i++)
+        bytes += trace->kernels[i].stacked ? trace->kernels[i].weight_bytes : 0;
+    cuda_stop_trace(gpu->backend->device);
+    return bytes;
+}
+
+/* Eight rows could choose all sixteen experts, but some choose alike. Many rows take several tiles of each. */
+static void traces_count_the_experts_read(void **state)
+{
+    (void)state;
+    const struct random_shape shape = {"x", LAYOUT_4_ZERO_32, LAYOUT_4_ZERO_32, 100, 32,
+                                       32,  .experts = 16,    .experts_used = 2};
+    for (int integer = 0; integer < 2; integer++) {
+        struct test_model *gpu = open_model(&shape, "cuda", integer ? "integer" : "portable");
+        double one = traced_expert_bytes(gpu, 1) / shape.experts_used, eight = traced_expert_bytes(gpu, 8) / one;
+        assert_true(eight > shape.experts_used && eight < shape.experts && eight == floor(eight));
+        assert_true(traced_expert_bytes(gpu, 100) == shape.experts * one);
+        gpu->close(gpu);
+    }
+}
+
 /* The whole prompt is streamed to the device, and its small cuts are computed by the CPU. */
 static void experts_in_main_memory_agree(void **state)
 {
@@ -794,6 +821,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(recurrence_agrees),
         cmocka_unit_test(feed_forward_agrees),
         cmocka_unit_test(experts_agree),
+        cmocka_unit_test(traces_count_the_experts_read),
         cmocka_unit_test(a_full_width_block_agrees),
         cmocka_unit_test(other_cards_get_their_kernels_and_leave_room),
         cmocka_unit_test(sampling_agrees),

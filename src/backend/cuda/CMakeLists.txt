@@ -16,6 +16,7 @@ add_library(roton_kernels STATIC
   links.cu
   matmul_hopper.cu
   matmul_portable.cu
+  matmul_strips.cu
   panel_floats.cu
   panel_streams.cu
   panel_tiles.cu

@@ -180,11 +180,11 @@ __global__ void __launch_bounds__(THREADS) place_latent_kernel(context ctx, cons
         page_tile(args, place.pages[0], 0, 0), place.position % PAGE_TOKENS);
 }
 
-// A thread merges the splits of two columns of a spread row.
-template <bool SINKS>
-__global__ void merge_kernel(context ctx, const __grid_constant__ attention_args args)
+// A thread merges the splits of two columns of a spread row, loading AT_ONCE of them at a time.
+template <bool SINKS, int AT_ONCE>
+__global__ void __launch_bounds__(LARGE_HEAD_SIZE / 2, 1)
+    merge_kernel(context ctx, const __grid_constant__ attention_args args)
 {
-    constexpr int AT_ONCE = 16; // loads in flight
     release_next_kernel();
     const int head = blockIdx.x, partial = blockIdx.y, column = 2 * threadIdx.x;
     const batch_tiling &tiling = ctx.batch->tilings[args.tiling];
@@ -192,6 +192,9 @@ __global__ void merge_kernel(context ctx, const __grid_constant__ attention_args
         return leave_idle(ctx);
     const int row = tiling.partial_rows[partial];
     const int splits = keys_of(args, ctx.batch->rows[row].position, ctx.batch->rows[row].span).splits;
+
+    const float *partials = partial_of(args, partial, head, 0);
+    const int stride = args.head_size + PARTIAL_EXTRA;
 
     await_inputs(ctx);
     const float2 gates = load_gates(args, row, head, column);
@@ -201,13 +204,18 @@ __global__ void merge_kernel(context ctx, const __grid_constant__ attention_args
         float2 states[AT_ONCE], parts[AT_ONCE];
 #pragma unroll
         for (int i = 0; i < AT_ONCE; i++) {
-            const float *from = partial_of(args, partial, head, min(first + i, splits - 1));
+            const float *from = partials + min(first + i, splits - 1) * stride;
             states[i] = at<float2>(from + args.head_size), parts[i] = at<float2>(from + column);
         }
+        // With a branch here, ptxas would move each load behind it, and wait for them one by one.
 #pragma unroll
-        for (int i = 0; i < AT_ONCE && first + i < splits; i++) {
-            merge_factors factors(total, {states[i].x, states[i].y});
-            sums = {factors.apply(sums.x, parts[i].x), factors.apply(sums.y, parts[i].y)};
+        for (int i = 0; i < AT_ONCE; i++) {
+            softmax_state merged = total;
+            const merge_factors factors(merged, {states[i].x, states[i].y});
+            const float2 added = {factors.apply(sums.x, parts[i].x), factors.apply(sums.y, parts[i].y)};
+            const bool exists = first + i < splits;
+            total = {exists ? merged.highest : total.highest, exists ? merged.weight : total.weight};
+            sums = {exists ? added.x : sums.x, exists ? added.y : sums.y};
         }
     }
     if constexpr (SINKS)
@@ -245,6 +253,17 @@ static void start_placing(const struct launch *launch, const attention_args &arg
     });
 }
 
+template <bool SINKS>
+static void start_merging(const struct launch *launch, const attention_args &args)
+{
+    const auto &shape = launch->shape.tilings[args.tiling];
+    const dim3 grid(args.heads, shape.partials);
+    if (MAX(shape.splits[0], shape.splits[1]) <= 8 || grid.x * grid.y > 4u * launch->multiprocessors)
+        start_kernel<merge_kernel<SINKS, 4>>(launch, {"attention: merge"}, grid, args.head_size / 2, 0, args);
+    else
+        start_kernel<merge_kernel<SINKS, 32>>(launch, {"attention: merge"}, grid, args.head_size / 2, 0, args);
+}
+
 static void start_tiles(const struct launch *launch, const attention_args *args)
 {
     const auto &shape = launch->shape.tilings[args->tiling];
@@ -255,11 +274,8 @@ static void start_tiles(const struct launch *launch, const attention_args *args)
         start_attention_hopper(launch, *args);
     else if (shape.tiles[1])
         start_attention_portable(launch, *args, true);
-    const dim3 spread(args->heads, shape.partials);
-    if (shape.partials && args->sinks)
-        start_kernel<merge_kernel<true>>(launch, {"attention: merge"}, spread, args->head_size / 2, 0, *args);
-    else if (shape.partials)
-        start_kernel<merge_kernel<false>>(launch, {"attention: merge"}, spread, args->head_size / 2, 0, *args);
+    if (shape.partials)
+        (args->sinks ? start_merging<true> : start_merging<false>)(launch, *args);
 }
 
 void launch_attention(const struct launch *launch, const attention_args *args, bool only_store)

@@ -12,6 +12,7 @@
 #include "backend/cuda/common.cuh"
 
 constexpr int ROW_BYTES = 2 * SLICE_COLUMNS, PAGE_SLICE_BYTES = PAGE_TOKENS * ROW_BYTES;
+constexpr uint32_t HALF_ONES = both_halves(0x3c00);
 
 // Keys, or with `values` set the values, of one head in one page.
 DEVICE uint8_t *page_tile(const attention_args &args, int page, int kv_head, int values)
@@ -33,6 +34,14 @@ DEVICE float *partial_of(const attention_args &args, int partial, int head, int 
 // The highest score (in powers of two) and total weight behind some weighted sums of values.
 struct softmax_state {
     float highest = -INFINITY, weight = 0;
+
+    // Takes a page's highest score into account. Returns the factor for what has been summed so far.
+    DEVICE float raise(float page_highest)
+    {
+        const float raised = fmaxf(highest, page_highest), kept = power_of_two(highest - raised);
+        highest = raised, weight *= kept;
+        return kept;
+    }
 };
 
 struct merge_factors {
@@ -102,20 +111,17 @@ struct running_softmax {
             sum = 0;
     }
 
-    // Takes a page's highest scores into account.
-    DEVICE void raise(const float (&highest)[2])
+    DEVICE void scale_sums(const float (&kept)[2])
     {
-        float kept[2];
-#pragma unroll
-        for (int i = 0; i < 2; i++) {
-            float raised = fmaxf(state[i].highest, highest[i]);
-            kept[i] = power_of_two(state[i].highest - raised);
-            state[i] = {raised, state[i].weight * kept[i]};
-        }
         if (__any_sync(ALL_LANES, kept[0] != 1 || kept[1] != 1))
 #pragma unroll
             for (int j = 0; j < COLUMNS / 2; j++)
                 sums[j] *= kept[j / 2 % 2];
+    }
+
+    DEVICE void raise(const float (&highest)[2])
+    {
+        scale_sums({state[0].raise(highest[0]), state[1].raise(highest[1])});
     }
 
     // Of two adjacent scores of pair i.
@@ -130,7 +136,7 @@ struct running_softmax {
         float totals[4] = {state[0].weight, 0, state[1].weight, 0};
 #pragma unroll
         for (const fragment &step : weights)
-            mma(totals, step, 0x3c003c00, 0x3c003c00);
+            mma(totals, step, HALF_ONES, HALF_ONES);
         state[0].weight = totals[0], state[1].weight = totals[2];
     }
 
@@ -193,6 +199,12 @@ struct tile_task {
         if (spread())
             end_page = min(end_page, first_page + split_size);
         return spread() ? first_page < end_page : blockIdx.y == 0;
+    }
+
+    // All that a walk over the pages branches on.
+    DEVICE void make_uniform()
+    {
+        split_size = uniform(split_size), first_page = uniform(first_page), end_page = uniform(end_page);
     }
 
     DEVICE bool spread() const

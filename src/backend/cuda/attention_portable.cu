@@ -247,6 +247,10 @@ __global__ void __launch_bounds__(THREADS, 1)
                                 page_stream<SIZE>::PAGE_FETCHES * task.first_page};
     worker_type worker = {exchange};
 
+    // Only into the L2 cache, since the previous kernel may yet write to these pages.
+    if (const int page = task.first_page + threadIdx.x; !WIDE && page < min(task.end_page, task.first_page + 2))
+        prefetch_bulk(page_tile(args, task.tile.pages[page], task.kv_head, 0),
+                      (stream.LATENT ? 1 : 2) * page_tile_bytes(SIZE, args.kv_bits));
     await_inputs(ctx);
     stream.start();
     worker.load_queries(args, task);

@@ -12,7 +12,7 @@ constexpr unsigned ALL_LANES = 0xffffffff;
 // Every kernel's first parameter.
 struct context {
     const struct batch *batch; // uploaded before the step's first kernel, so readable before await_inputs
-    uint64_t *stamp;
+    kernel_stamp *stamp;
 };
 
 template <auto kernel, typename... Args>
@@ -36,7 +36,7 @@ DEVICE void await_inputs(const context &ctx)
 {
     await_previous_kernel();
     if (ctx.stamp && is_first_block() && threadIdx.x == blockDim.x - 1)
-        *ctx.stamp = nanoseconds();
+        ctx.stamp->nanoseconds = nanoseconds();
 }
 
 // For a thread block with no work. One must still wait, or the kernel after this could overtake the one before.
@@ -49,6 +49,13 @@ DEVICE void leave_idle(const context &ctx)
 DEVICE int lane_index()
 {
     return threadIdx.x % 32;
+}
+
+// For a value that all lanes have. Shown that, the compiler keeps it and what follows from it in uniform registers.
+template <typename T>
+DEVICE T uniform(T value)
+{
+    return __shfl_sync(ALL_LANES, value, 0);
 }
 
 // Dynamic shared memory, aligned as the tensor cores' swizzle needs. Launch with SHARED_ALIGNMENT bytes to spare.
@@ -104,6 +111,20 @@ DEVICE T warp_sum_before(T value)
     return reached - value;
 }
 
+// For a trace, by one warp of each thread block, once the tiles are settled. An expert's tiles follow one another.
+DEVICE void count_experts(const context &ctx, const expert_tiles *list)
+{
+    if (!ctx.stamp || !list || !is_first_block())
+        return;
+    float count = 0;
+#pragma unroll 1
+    for (int i = lane_index(); i < load_settled(&list->count); i += 32) {
+        const int expert = load_settled(&list->tiles[i].expert);
+        count += expert >= 0 && (i == 0 || expert != load_settled(&list->tiles[i - 1].expert));
+    }
+    ctx.stamp->experts = int(warp_sum(count));
+}
+
 // A second call needs a barrier before it.
 DEVICE float block_sum(float value)
 {
@@ -120,6 +141,11 @@ DEVICE uint32_t ordered_bits(float value)
 {
     uint32_t bits = __float_as_uint(value);
     return bits >> 31 ? ~bits : bits | 0x80000000;
+}
+
+DEVICE float from_ordered_bits(uint32_t key)
+{
+    return __uint_as_float(key >> 31 ? key & 0x7fffffff : ~key);
 }
 
 DEVICE float4 operator+(float4 a, float4 b)

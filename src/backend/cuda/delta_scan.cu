@@ -4,7 +4,7 @@
 
 constexpr int HEAD_CHANNELS = 3 * KEY_SIZE;
 constexpr int SCAN_WARPS = 4, SCAN_COLUMNS = SCAN_WARPS * WARP_COLUMNS, HEAD_PARTS = KEY_SIZE / SCAN_COLUMNS;
-constexpr int SCAN_ROWS = 16;
+constexpr int SCAN_ROWS = 16, FETCHING_WARPS = 4;
 constexpr int BLOCK_ROWS = 8; // of the kernels that give a warp a row
 
 static DEVICE int channel_count(const recurrent_args &args)
@@ -74,18 +74,69 @@ struct scan_row {
     row_gates gates;
 };
 
-// sum_lanes for four rows at once, in 7 exchanges rather than 24. Lane i of eight ends with the i-th value.
-static DEVICE float sum_lanes_apart(float (&x)[8])
+struct scan_stage {
+    scan_row rows[SCAN_ROWS];
+    float2 shares[SCAN_ROWS][32 * SCAN_WARPS]; // each lane's share of its two outputs
+};
+
+// state_part::step for a stage's rows. A warp often has its scheduler to itself, so it fills the time that one row's
+// recall spends passing between lanes with the row before's output, and the row after's loads.
+static DEVICE void scan_whole_stage(state_part<true> &state, scan_stage &stage, int column)
 {
-#pragma unroll
-    for (int distance = 4; distance; distance /= 2) {
-        bool upper = lane_index() & distance;
-#pragma unroll
-        for (int i = 0; i < distance; i++)
-            x[i] =
-                (upper ? x[i + distance] : x[i]) + __shfl_xor_sync(ALL_LANES, upper ? x[i] : x[i + distance], distance);
+    struct {
+        float4 key[4];
+        float2 gates, value;
+    } own, next;
+    auto load = [&](int r) {
+        state.load_keys(next.key, stage.rows[r].key);
+        next.gates = at<float2>(&stage.rows[r].gates), next.value = at<float2>(&stage.rows[r].values[column]);
+    };
+    float4 last_query[4] = {};
+    load(0);
+#pragma unroll 4 // with all 16, the instruction cache could not keep up
+    for (int r = 0; r < SCAN_ROWS; r++) {
+        own = next;
+        load(min(r + 1, SCAN_ROWS - 1));
+        const float2 recalled = state.sum_lanes(state.lane_dots(own.key));
+        stage.shares[max(r - 1, 0)][threadIdx.x] = state.lane_dots(last_query); // row 1 replaces what row 0 writes
+        state.load_keys(last_query, stage.rows[r].query);
+        state.decay(own.gates.x);
+        state.learn(own.key, state.surprise(own.value, recalled, own.gates.x), own.gates.y);
     }
-    return x[0];
+    stage.shares[SCAN_ROWS - 1][threadIdx.x] = state.lane_dots(last_query);
+}
+
+// Fetches each stage's rows a stage ahead, and adds up its outputs a stage behind, in the order of sum_lanes.
+static DEVICE void serve_scan(const recurrent_args &args, const batch_span &span, scan_stage *stages, int head,
+                              int part)
+{
+    constexpr int PIECES = sizeof(scan_row) / 16;
+    static_assert(4 * 32 * FETCHING_WARPS == SCAN_ROWS * SCAN_COLUMNS);
+    const int thread = threadIdx.x - 32 * SCAN_WARPS, piece = 4 * thread; // it copies that part of each row
+    const int source = thread == PIECES - 1
+                           ? channel_count(args) + 4 * head
+                           : input_column(args, head, piece < 2 * KEY_SIZE ? piece : piece + part * SCAN_COLUMNS);
+    const float *from = prepared_row(args, span.first_row) + source;
+    const int from_stride = channel_count(args) + 4 * args.heads, stride = args.heads * KEY_SIZE;
+    float *output = args.scanned + size_t(span.first_row) * stride + head * KEY_SIZE + part * SCAN_COLUMNS;
+    for (int first = 0; first < span.row_count + 2 * SCAN_ROWS; first += SCAN_ROWS) {
+        scan_stage &stage = stages[first / SCAN_ROWS % 2];
+        for (int r = 0; thread < PIECES && r < min(SCAN_ROWS, span.row_count - first); r++, from += from_stride)
+            copy_async(stage.rows[r].query + piece, from);
+        commit_copies();
+        const int done = first - 2 * SCAN_ROWS;
+        if (const int row = done + thread / 8; done >= 0 && row < span.row_count) {
+            // Threads start at different lanes, which spreads them over the banks. Sums commute, so no bit changes.
+            auto share = [&](int lane) {
+                return at<float4>(&stage.shares[0][thread / 2 * 32 + 4 * (lane ^ thread / 2 % 4) + thread % 2 * 2]);
+            };
+            at<float4>(output + size_t(row) * stride + thread % 8 * 4) =
+                ((share(0) + share(4)) + (share(2) + share(6))) + ((share(1) + share(5)) + (share(3) + share(7)));
+        }
+        await_copies<0>();
+        if (done + SCAN_ROWS < span.row_count)
+            meet_other_warps();
+    }
 }
 
 // The window as it is after `rows[last]`.
@@ -98,72 +149,47 @@ static DEVICE window window_after(window start, const recurrent_args &args, cons
 }
 
 // A thread block takes SCAN_COLUMNS value columns of a head through the whole span.
-__global__ void __launch_bounds__(32 * SCAN_WARPS) scan_kernel(context ctx, const __grid_constant__ recurrent_args args)
+__global__ void __launch_bounds__(32 * (SCAN_WARPS + FETCHING_WARPS), 2)
+    scan_kernel(context ctx, const __grid_constant__ recurrent_args args)
 {
-    constexpr int PIECES = sizeof(scan_row) / 16, PART_CHANNELS = HEAD_CHANNELS / HEAD_PARTS;
-    auto *staged = reinterpret_cast<scan_row(*)[SCAN_ROWS]>(aligned_shared_memory());
+    constexpr int PART_CHANNELS = HEAD_CHANNELS / HEAD_PARTS;
+    auto *stages = reinterpret_cast<scan_stage *>(aligned_shared_memory());
     release_next_kernel();
     if (blockIdx.y >= ctx.batch->span_count || ctx.batch->spans[blockIdx.y].row_count <= SHORT_SPAN_ROWS)
         return leave_idle(ctx);
     const batch_span span = ctx.batch->spans[blockIdx.y];
-    const int head = blockIdx.x / HEAD_PARTS, part = blockIdx.x % HEAD_PARTS, lane = lane_index();
+    const int head = blockIdx.x / HEAD_PARTS, part = blockIdx.x % HEAD_PARTS;
     const int own_warp = threadIdx.x / 32, warp = part * SCAN_WARPS + own_warp;
-    state_part state;
+    if (own_warp >= SCAN_WARPS) {
+        await_inputs(ctx);
+        return serve_scan(args, span, stages, head, part);
+    }
+    state_part<true> state;
     state.load(args, span.state_in, head, warp);
     const bool keeps_window = threadIdx.x < PART_CHANNELS;
-    const int channel = part * PART_CHANNELS + threadIdx.x;
+    const int channel = part * PART_CHANNELS + threadIdx.x, column = state.column(own_warp);
     window first_window = {};
     if (keeps_window)
         first_window.load(args, span.state_in, head, channel);
 
-    // Thread i copies the i-th 16 bytes of each row.
-    const int piece = 4 * threadIdx.x;
-    const int source = threadIdx.x == PIECES - 1
-                           ? channel_count(args) + 4 * head
-                           : input_column(args, head, piece < 2 * KEY_SIZE ? piece : piece + part * SCAN_COLUMNS);
-    auto fetch = [&](int first) {
-        if (threadIdx.x < PIECES)
-            for (int r = 0; r < min(SCAN_ROWS, span.row_count - first); r++)
-                copy_async(staged[first / SCAN_ROWS % 2][r].query + piece,
-                           prepared_row(args, span.first_row + first + r) + source);
-        commit_copies();
-    };
-    auto step = [&](const scan_row &row) {
-        return state.step<true>(row.query, row.key, at<float2>(&row.values[state.column(own_warp)]), row.gates);
-    };
-
     await_inputs(ctx);
-    fetch(0);
-    const int stride = args.heads * KEY_SIZE;
-    for (int first = 0; first < span.row_count; first += SCAN_ROWS) {
-        await_copies<0>();
-        __syncthreads();
-        fetch(first + SCAN_ROWS);
-        const scan_row *rows = staged[first / SCAN_ROWS % 2];
+    meet_other_warps();
+    for (int first = 0; first < span.row_count; first += SCAN_ROWS, meet_other_warps()) {
+        scan_stage &stage = stages[first / SCAN_ROWS % 2];
         const int count = min(SCAN_ROWS, span.row_count - first);
-        float *output = args.scanned + size_t(span.first_row + first) * stride + head * KEY_SIZE + state.column(warp);
-        if (count == SCAN_ROWS && !__any_sync(ALL_LANES, rows[lane % SCAN_ROWS].gates.saves_state())) {
-#pragma unroll 2
-            for (int r = 0; r < SCAN_ROWS; r += 4) {
-                float shares[8];
-#pragma unroll
-                for (int i = 0; i < 4; i++) {
-                    float2 share = step(rows[r + i]);
-                    shares[2 * i] = share.x, shares[2 * i + 1] = share.y;
-                }
-                output[(r + lane % 8 / 2) * stride + lane % 2] = sum_lanes_apart(shares);
-            }
+        if (count == SCAN_ROWS && !__any_sync(ALL_LANES, stage.rows[lane_index() % SCAN_ROWS].gates.saves_state())) {
+            scan_whole_stage(state, stage, column);
             continue;
         }
         for (int r = 0; r < count; r++) {
-            float2 sums = state.sum_lanes(step(rows[r]));
-            if (lane % 8 == 0)
-                at<float2>(output + r * stride) = sums;
-            save_to_slots(state, args, rows[r].gates.saves, head, warp);
-            if (keeps_window && rows[r].gates.saves_state())
+            const scan_row &row = stage.rows[r];
+            stage.shares[r][threadIdx.x] =
+                state.step<true>(row.query, row.key, at<float2>(&row.values[column]), row.gates);
+            save_to_slots(state, args, row.gates.saves, head, warp);
+            if (keeps_window && row.gates.saves_state())
                 save_to_slots(window_after(first_window, args, ctx.batch->recurrent_rows + span.first_row, first + r,
                                            input_column(args, head, channel)),
-                              args, rows[r].gates.saves, head, channel);
+                              args, row.gates.saves, head, channel);
         }
     }
 }
@@ -186,9 +212,9 @@ void start_delta_scan(const struct launch *launch, const recurrent_args &args)
     int row_blocks = DIVIDE_UP(launch->shape.recurrent_rows, BLOCK_ROWS), scans = args.heads * HEAD_PARTS;
     start_kernel<prepare_kernel>(launch, {"delta net: convolve"}, dim3(2 * args.key_heads + args.heads + 1, row_blocks),
                                  32 * BLOCK_ROWS, 0, args);
-    int shared = spreading_shared_bytes(launch, scans * launch->shape.long_spans, 2 * SCAN_ROWS * sizeof(scan_row));
-    start_kernel<scan_kernel>(launch, {"delta net: scan"}, dim3(scans, launch->shape.spans), 32 * SCAN_WARPS, shared,
-                              args);
+    int shared = spreading_shared_bytes(launch, scans * launch->shape.long_spans, 2 * sizeof(scan_stage));
+    start_kernel<scan_kernel>(launch, {"delta net: scan"}, dim3(scans, launch->shape.spans),
+                              32 * (SCAN_WARPS + FETCHING_WARPS), shared, args);
     const dim3 grid(args.heads, row_blocks);
     if (args.sigmoid_gate)
         start_kernel<finish_kernel<true>>(launch, {"delta net: norm"}, grid, 32 * BLOCK_ROWS, 0, args);

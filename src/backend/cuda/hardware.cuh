@@ -151,6 +151,11 @@ DEVICE uint32_t shared_address(const void *pointer)
     return uint32_t(__cvta_generic_to_shared(pointer));
 }
 
+DEVICE uint8_t *shared_pointer(uint32_t address)
+{
+    return static_cast<uint8_t *>(__cvta_shared_to_generic(address));
+}
+
 // Copies 16 bytes in the background, or writes zeros.
 DEVICE void copy_async(void *shared, const void *global, bool wanted = true)
 {
@@ -221,6 +226,23 @@ DEVICE void barrier_await(uint32_t barrier, int parity)
 #undef WAIT
 }
 
+// As __syncthreads, for warps that come to it by different code.
+DEVICE void meet_other_warps()
+{
+    asm volatile("barrier.sync 0;" ::: "memory");
+}
+
+// One warp lets another go on, through one of the thread block's barriers 1 to 15.
+DEVICE void pair_arrive(int barrier)
+{
+    asm volatile("bar.arrive %0, 64;" ::"r"(barrier) : "memory");
+}
+
+DEVICE void pair_await(int barrier)
+{
+    asm volatile("bar.sync %0, 64;" ::"r"(barrier) : "memory");
+}
+
 // Data that is read only once should not push other things out of the L2 cache.
 DEVICE void copy_bulk(void *shared, const void *global, int bytes, uint32_t barrier, bool read_once)
 {
@@ -233,6 +255,11 @@ DEVICE void copy_bulk(void *shared, const void *global, int bytes, uint32_t barr
                    "l"(read_once ? evict_first : evict_normal)
                  : "memory");
 #endif
+}
+
+DEVICE void prefetch_line(const void *global)
+{
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(global));
 }
 
 DEVICE void prefetch_bulk(const void *global, int bytes)
@@ -368,12 +395,17 @@ DEVICE void fence_for_async_units()
 #define SUMS_16(i) SUMS_8(i), SUMS_8(i + 8)
 #define SUMS_32(i) SUMS_16(i), SUMS_16(i + 16)
 #define SUMS_64(i) SUMS_32(i), SUMS_32(i + 32)
+#define SUMS_128(i) SUMS_64(i), SUMS_64(i + 64)
 #define NAMES_4 "%0,%1,%2,%3"
 #define NAMES_8 NAMES_4 ",%4,%5,%6,%7"
 #define NAMES_16 NAMES_8 ",%8,%9,%10,%11,%12,%13,%14,%15"
 #define NAMES_32 NAMES_16 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
 #define NAMES_64 NAMES_32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47" \
                           ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define NAMES_128 NAMES_64 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79" \
+                           ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95" \
+                           ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111" \
+                           ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define WGMMA(n, count, inputs)                                                                           \
     if constexpr (N == n)                                                                                 \
         asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.f16.f16 {" NAMES_##count "}, " inputs \
@@ -387,22 +419,22 @@ template <int N, bool TRANSPOSE = false>
 DEVICE void wgmma(float *sums, const fragment &a, uint64_t b)
 {
 #if HAS_HOPPER
+    WGMMA(8, 4, "{%4,%5,%6,%7}, %8, 1, 1, 1, %9;");
+    WGMMA(16, 8, "{%8,%9,%10,%11}, %12, 1, 1, 1, %13;");
     WGMMA(32, 16, "{%16,%17,%18,%19}, %20, 1, 1, 1, %21;");
     WGMMA(64, 32, "{%32,%33,%34,%35}, %36, 1, 1, 1, %37;");
     WGMMA(128, 64, "{%64,%65,%66,%67}, %68, 1, 1, 1, %69;");
-    if constexpr (N == 256) {
-        wgmma<128, TRANSPOSE>(sums, a, b);
-        wgmma<128, TRANSPOSE>(sums + 64, a, b + 128 * 128 / 16); // 128 rows on, or two slices of 64 rows
-    }
+    WGMMA(256, 128, "{%128,%129,%130,%131}, %132, 1, 1, 1, %133;");
 #endif
 }
 
-// The same for 64 rows, with both operands in shared memory.
+// The same for 64 rows, with both operands in shared memory. Without ADD, the sums start from zero.
+template <bool ADD>
 DEVICE void wgmma_64(float *sums, uint64_t a, uint64_t b)
 {
 #if HAS_HOPPER
-    asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" NAMES_32 "}, %32, %33, 1, 1, 1, 0, 0;"
+    asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" NAMES_32 "}, %32, %33, %34, 1, 1, 0, 0;"
                  : SUMS_32(0)
-                 : "l"(a), "l"(b));
+                 : "l"(a), "l"(b), "n"(int(ADD)));
 #endif
 }

@@ -237,6 +237,14 @@ struct scale_args {
     int factors_stride;
 };
 
+/* What a recurrent layer is about to read, to be brought into the L2 cache: `bytes` of each of the first spans' slots.
+ */
+struct state_warming {
+    const uint8_t *start;
+    size_t stride;
+    int bytes, spans;
+};
+
 struct matmul_args {
     struct packed_matrix matrix;
     struct activations input;
@@ -254,6 +262,8 @@ struct matmul_args {
     struct activations activated;
     const struct packed_matrix *next; /* on the host: the next product's, or NULL */
     const char *name;
+    const struct route_args *route; /* likewise: NULL, or what to route meanwhile, if matmul_takes_strips */
+    struct state_warming states;
 };
 
 struct route_args {
@@ -269,6 +279,7 @@ struct route_args {
     int width;                  /* of a tile; a power of two */
     const float *expert_scales; /* or NULL */
     int32_t *sources;           /* the row of each sorted row */
+    bool rehearses;             /* kernels overlap, so there is time for a dry run */
 };
 
 /* For each row, a bit for each group of keys that it sees. */
@@ -388,6 +399,8 @@ void launch_soft_cap(const struct launch *launch, float *logits, int stride, flo
 void launch_norm(const struct launch *launch, const struct norm_args *args);
 /* Returns the segments that it left for the reader to add up: 1, or the matrix's. */
 int launch_matmul(const struct launch *launch, const struct matmul_args *args);
+/* Whether it is small enough for matmul_strips.cu. */
+bool matmul_takes_strips(const struct launch *launch, const struct matmul_args *args);
 /* For a gate and an up projection that could not be paired, because their layouts differ. */
 void launch_swiglu(const struct launch *launch, const struct matmul_args *product, int up_offset, int width);
 /* For an activation that is not fused. */

@@ -257,7 +257,7 @@ static int expert_tile_width(const struct pass *p, const struct op *up, const st
     return width;
 }
 
-static void run_route(struct pass *p, const struct op *op)
+const struct route_args *pass_route_args(struct pass *p, const struct op *op)
 {
     struct gpu_value *routing = &p->values[op->out];
     struct carver workspace = workspace_of(op);
@@ -275,7 +275,15 @@ static void run_route(struct pass *p, const struct op *op)
     args->hidden = value_of(p->gpu, up->in)->width;
     args->normed = p->values[up->in].halves, args->sorted = routing->halves;
     args->width = expert_tile_width(p, up, args);
-    launch_route(p->launch, args);
+    args->rehearses = p->launch->overlaps;
+    return args;
+}
+
+static void run_route(struct pass *p, const struct op *op)
+{
+    const struct op *up = experts_of(p->gpu, op);
+    if (p->routed != op)
+        launch_route(p->launch, pass_route_args(p, op));
     if (up->weights->offloaded && !offload_streams(p->gpu, up))
         offload_hand_over(p, up);
 }

@@ -54,6 +54,27 @@ struct product_pass {
     float *output;
 };
 
+static bool is_followed_by(const struct pass *p, const struct op *op, enum op_kind kind)
+{
+    return op + 1 < p->gpu->device.graph->ops + p->program.end && op[1].kind == kind;
+}
+
+static struct state_warming next_states(const struct pass *p, const struct op *op)
+{
+    enum { MOST_BYTES = 18 << 20 };
+    if (!is_followed_by(p, op, OP_SCAN) || p->launch->shape.long_spans)
+        return (struct state_warming){0};
+    const struct state_pool *pool = op[1].pool;
+    return (struct state_warming){pool->base, pool->stride, (int)pool->bytes, (int)(MOST_BYTES / pool->bytes)};
+}
+
+/* Whether a routing follows that needs nothing of this product. */
+static bool can_route_meanwhile(const struct pass *p, const struct op *op)
+{
+    return is_followed_by(p, op, OP_ROUTE) && op[1].in != op->out && !op[1].route.expert_scales.values &&
+           p->routed != op + 1 && p->launch->shape.rows <= FEW_ROUTED_ROWS;
+}
+
 static void multiply_fragments(const struct product_pass *product, const struct fragment_run *run)
 {
     struct pass *p = product->p;
@@ -77,6 +98,7 @@ static void multiply_fragments(const struct product_pass *product, const struct 
         .activated = p->values[op->activated].halves,
         .next = next_matrix(p, op),
         .name = op->name,
+        .states = next_states(p, op),
     };
     if (product->experts) {
         args.tiles = product->experts->tiles, args.tiles_settled = product->sorted_input;
@@ -85,6 +107,8 @@ static void multiply_fragments(const struct product_pass *product, const struct 
         if (!product->sorted_input && !args.shared_input)
             args.input = p->values[op->routing].route.sorted;
     }
+    if (can_route_meanwhile(p, op) && matmul_takes_strips(p->launch, &args))
+        args.route = pass_route_args(p, p->routed = op + 1);
     int segments = p->values[op->out].segments = launch_matmul(p->launch, &args);
     if (!op->activated || weights->panel_parts)
         return;
@@ -125,7 +149,6 @@ static void multiply_panels(const struct product_pass *product)
         .output = product->output,
         .stride = weights->width,
         .name = product->op->name,
-        .matrices_read = experts ? MIN(experts->expected_tiles, product->op->weights->experts) : 1,
     };
     if (experts) {
         args.tiles = experts->tiles, args.tile_count = experts->most_tiles, args.tiles_settled = product->sorted_input;

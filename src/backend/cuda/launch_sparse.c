@@ -61,8 +61,7 @@ static void multiply_heads(struct pass *p, const struct op *op, const struct hea
                                       tiles,
                                       .output = (float *)heads->results,
                                       .stride = weights->width,
-                                      .name = op->name,
-                                      .matrices_read = heads->heads};
+                                      .name = op->name};
     args.parts->input = sorted->to_codes;
     launch_coded_panels(p->launch, &args);
 }

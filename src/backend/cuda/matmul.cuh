@@ -2,7 +2,7 @@
 //
 // Weights are the tensor cores' A operand, decoded in registers; WIDTH rows of the batch are the B operand, in shared
 // memory. Four warps share a tile of weights. One more warp streams weights, starting while the previous kernel still
-// runs, and another streams the input.
+// runs, and another streams the input. Small products take matmul_strips.cu instead.
 //
 // Whatever the width or the path, a sum is the same chain of 16-column steps within each of the matrix's segments,
 // and the segments are added in order: here when FOLD is set, and otherwise by the kernel that reads the output.
@@ -10,59 +10,106 @@
 
 #include "backend/cuda/decode.cuh"
 #include "backend/cuda/matmul_plan.h"
+#include "backend/cuda/matmul_store.cuh"
 #include "backend/cuda/ring.cuh"
 
-// A thread block's next piece of work.
-struct matmul_item {
-    int first_feature, first_row, end_row, segment, expert = 0;
+// Each warp's walk through its thread block's pieces of work. No branch here may depend on the lane, as far as the
+// compiler can tell, or the products' loops lose their uniform registers and a tenth of their speed.
+class matmul_item
+{
+    unsigned index = blockIdx.x;
+    int listed = 0; // the next item's expert_tile, a word a lane
+    int items;
+
+    // It may lie past the list's end.
+    DEVICE void read_list(const matmul_args &args, const matmul_plan &plan)
+    {
+        listed = load_settled(&args.tiles->tiles[index / plan.groups].expert + min(lane_index(), 2));
+    }
+
+    DEVICE int listed_word(int lane) const
+    {
+        return __shfl_sync(ALL_LANES, listed, lane);
+    }
+
+  public:
+    int first_feature, first_row, end_row, segment, expert;
+    int tiles; // fewer than the plan's at the end of a part
     int first_block, end_block;
     matrix_part part;
-    int items; // in all
+    part_share share;
 
-    DEVICE matmul_item(const matmul_args &args, const matmul_plan &plan, int index)
+    DEVICE matmul_item(const matmul_args &args, const matmul_plan &plan) : items(plan.items)
     {
-        if (args.tiles) { // read all at once, though the tile may lie past the list's end
-            auto *tile = &args.tiles->tiles[index / plan.feature_tiles];
-            first_row = load_settled(&tile->first_row), end_row = load_settled(&tile->end_row);
-            segment = 0, expert = load_settled(&tile->expert);
-            items = load_settled(&args.tiles->count) * plan.feature_tiles;
-            first_feature = index % plan.feature_tiles * plan.tiles * TILE_ROWS;
-        } else { // neighbours differ in their rows, so they find each other's weights in the L2 cache
-            first_row = index % plan.row_tiles * plan.width, end_row = args.rows;
-            items = plan.items;
-            segment = index / plan.row_tiles % plan.segments;
-            first_feature = index / plan.row_tiles / plan.segments * plan.tiles * TILE_ROWS;
+        if (!args.tiles)
+            return;
+        read_list(args, plan);
+        items = uniform(load_settled(&args.tiles->count)) * plan.groups;
+    }
+
+    // False when there are no more.
+    DEVICE bool advance(const matmul_args &args, const matmul_plan &plan)
+    {
+        const unsigned own = index;
+        if (own >= items)
+            return false;
+        index += gridDim.x;
+        if (!args.tiles) { // neighbours differ in their rows, so they find each other's weights in the L2 cache
+            expert = 0, first_row = own % plan.row_tiles * plan.width, end_row = args.rows;
+            segment = own / plan.row_tiles % plan.segments;
+            first_block = unsigned(args.matrix.blocks * segment) / plan.segments;
+            end_block = unsigned(args.matrix.blocks * (segment + 1)) / plan.segments;
+            find_group(args, plan, own / plan.row_tiles / plan.segments);
+            return true;
         }
-        first_block = args.matrix.blocks * segment / plan.segments;
-        end_block = args.matrix.blocks * (segment + 1) / plan.segments;
+        segment = first_block = 0, end_block = args.matrix.blocks;
+        find_group(args, plan, own % plan.groups);
+        expert = listed_word(0), first_row = listed_word(1), end_row = listed_word(2);
+        read_list(args, plan);
+        return true;
+    }
+
+  private:
+    DEVICE void find_group(const matmul_args &args, const matmul_plan &plan, int group)
+    {
         part = args.matrix.parts[0];
+        share = plan.parts[0];
 #pragma unroll
         for (int i = 1; i < MAX_PARTS; i++)
-            if (i < args.matrix.part_count && first_feature >= args.matrix.parts[i].first_row)
-                part = args.matrix.parts[i];
+            if (i < args.matrix.part_count && group >= plan.parts[i].first_group)
+                part = args.matrix.parts[i], share = plan.parts[i];
+        const int first_tile = (group - share.first_group) * plan.tiles;
+        first_feature = part.first_row + first_tile * TILE_ROWS;
+        tiles = min(plan.tiles, share.tiles - first_tile);
     }
 };
 
-template <bool BULK>
-DEVICE void stream_weights(const matmul_args &args, const matmul_plan &plan, ring<BULK> weights)
+// The first spans' states, a share for each thread block.
+DEVICE void warm_states(const batch *batch, const state_warming &warm)
 {
-    for (int index = blockIdx.x, items = index + 1; index < items; index += gridDim.x) {
-        matmul_item item(args, plan, index);
-        if (index >= (items = item.items))
-            break;
-        with_decoder(item.part.form, [&](auto decoder) {
-            constexpr int bytes = 4 * decoder.BYTES, chunks = 4 / decoder.SLICES;
-            size_t tile_stride = size_t(args.matrix.blocks) * chunks * bytes;
-            const uint8_t *tile = item.part.tiles + item.expert * item.part.bytes +
-                                  (item.first_feature - item.part.first_row) / TILE_ROWS * tile_stride;
+    const int share = warm.bytes / gridDim.x / 16 * 16;
+    if (lane_index() < min(warm.spans, batch->span_count) && share)
+        if (const int slot = batch->spans[lane_index()].state_in; slot != NO_STATE)
+            prefetch_bulk(warm.start + slot * warm.stride + blockIdx.x * share, share);
+}
+
+template <bool BULK>
+DEVICE void stream_weights(const context &ctx, const matmul_args &args, const matmul_plan &plan, ring<BULK> weights)
+{
+    for (matmul_item item(args, plan); item.advance(args, plan);) {
+        const int bytes = item.share.chunk_bytes, chunks = item.share.block_chunks;
+        const size_t tile_stride = size_t(args.matrix.blocks) * chunks * bytes;
+        const uint8_t *tile = item.part.tiles + item.expert * item.part.bytes +
+                              (item.first_feature - item.part.first_row) / TILE_ROWS * tile_stride;
 #pragma unroll 1
-            for (int chunk = item.first_block * chunks; chunk < item.end_block * chunks; chunk++)
-                weights.fill(tile + chunk * bytes, tile_stride, bytes, plan.tiles, plan.read_once);
-        });
+        for (int chunk = item.first_block * chunks; chunk < item.end_block * chunks; chunk++)
+            weights.fill(tile + chunk * bytes, tile_stride, bytes, item.tiles, plan.read_once);
     }
-    if constexpr (BULK) // memory would otherwise be idle from here until the next product starts
-        for (int run = blockIdx.x + gridDim.x * lane_index(); run < plan.warm.runs; run += 32 * gridDim.x)
-            prefetch_bulk(plan.warm.start + run * plan.warm.stride, plan.warm.bytes);
+    if constexpr (BULK) { // memory would otherwise be idle from here until the next kernel starts
+        if (args.states.spans)
+            warm_states(ctx.batch, args.states);
+        warm_weights(plan.warm);
+    }
     weights.finish_filling();
 }
 
@@ -71,12 +118,10 @@ DEVICE void stream_input(const context &ctx, const matmul_args &args, const matm
 {
     constexpr int slices = input_stage_slices(WIDTH);
     size_t slice_stride = size_t(args.input.capacity) * SLICE_BYTES;
-    for (int index = blockIdx.x, items = index + 1; index < items; index += gridDim.x) {
-        matmul_item item(args, plan, index);
-        if (index == blockIdx.x)
-            await_inputs(ctx);
-        if (index >= (items = item.items))
-            break;
+    matmul_item item(args, plan);
+    bool has_item = item.advance(args, plan);
+    await_inputs(ctx);
+    for (; has_item; has_item = item.advance(args, plan)) {
         auto *rows = reinterpret_cast<const uint8_t *>(args.input.values) +
                      (args.shared_input ? 0 : item.first_row) * SLICE_BYTES;
 #pragma unroll 1
@@ -84,18 +129,26 @@ DEVICE void stream_input(const context &ctx, const matmul_args &args, const matm
             input.fill(rows + slice * slice_stride, slice_stride, WIDTH * SLICE_BYTES, slices, false);
     }
     input.finish_filling();
+    count_experts(ctx, args.tiles);
+}
+
+// Where a lane's part of eight rows starts. The shuffle changes nothing, but ptxas then keeps it in a register.
+DEVICE int operand_offset()
+{
+    const int row = lane_index() % 8, piece = lane_index() / 8;
+    return __shfl_sync(ALL_LANES, row * SLICE_BYTES + (piece ^ row) * 16, lane_index());
 }
 
 template <int WIDTH>
-DEVICE void multiply_slice_by_warp(float (&sums)[WIDTH / 2], const fragment (&weights)[4], const uint8_t *input)
+DEVICE void multiply_slice_by_warp(float (&sums)[WIDTH / 2], const fragment (&weights)[4], const uint8_t *input,
+                                   int offset)
 {
-    int row = lane_index() % 8, piece = lane_index() / 8;
 #pragma unroll
     for (int half = 0; half < 2; half++)
 #pragma unroll
         for (int n = 0; n < WIDTH / 8; n++)
             mma_pair(&sums[4 * n], &weights[2 * half],
-                     load_matrices(input + (8 * n + row) * SLICE_BYTES + (4 * half + piece ^ row) * 16));
+                     load_matrices(input + 8 * n * SLICE_BYTES + (offset ^ 64 * half)));
 }
 
 template <int WIDTH>
@@ -112,10 +165,11 @@ DEVICE void start_slice_by_group(float (&sums)[WIDTH / 2], fragment (&weights)[4
 
 // Adds the next `blocks` of both rings to the sums.
 template <int WIDTH, bool WGMMA, typename Decoder, typename Ring>
-DEVICE void accumulate(float (&sums)[WIDTH / 2], Decoder decoder, int blocks, Ring &weights, Ring &input)
+DEVICE void accumulate(float (&sums)[WIDTH / 2], Decoder decoder, int blocks, int warp, Ring &weights, Ring &input)
 {
     constexpr int stage_slices = input_stage_slices(WIDTH);
     fragment decoded[2][4]; // wgmma reads one slice while the next is decoded
+    const int offset = WGMMA ? 0 : operand_offset();
     int last_stage = 0;
     pin_registers(sums);
 #pragma unroll 1
@@ -124,7 +178,7 @@ DEVICE void accumulate(float (&sums)[WIDTH / 2], Decoder decoder, int blocks, Ri
         for (int slice = 0; slice < 4; slice++) {
             if (slice % Decoder::SLICES == 0) {
                 weights.await_full();
-                decoder.open(weights.data() + threadIdx.x / 32 * Decoder::BYTES);
+                decoder.open(weights.data() + warp * Decoder::BYTES);
             }
             decoder.decode(slice % Decoder::SLICES, decoded[slice % 2]);
             if (slice % stage_slices == 0)
@@ -133,7 +187,7 @@ DEVICE void accumulate(float (&sums)[WIDTH / 2], Decoder decoder, int blocks, Ri
             if constexpr (WGMMA)
                 start_slice_by_group<WIDTH>(sums, decoded[slice % 2], rows);
             else
-                multiply_slice_by_warp<WIDTH>(sums, decoded[slice % 2], rows);
+                multiply_slice_by_warp<WIDTH>(sums, decoded[slice % 2], rows, offset);
 
             if ((slice + 1) % Decoder::SLICES == 0 || (!WGMMA && (slice + 1) % stage_slices == 0))
                 weights.finish_reading();
@@ -157,62 +211,15 @@ DEVICE void accumulate(float (&sums)[WIDTH / 2], Decoder decoder, int blocks, Ri
     pin_registers(sums);
 }
 
-template <int WIDTH>
-DEVICE void store_sums(const matmul_args &args, const matmul_item &item, const float (&sums)[WIDTH / 2])
-{
-    int feature = item.first_feature + threadIdx.x / 4 * 2, row = item.first_row + threadIdx.x % 4 * 2;
-    int stride = args.stride;
-    float *output = args.output + item.segment * args.segment_stride + size_t(row) * stride + feature;
-#pragma unroll
-    for (int n = 0; n < WIDTH / 8; n++)
-#pragma unroll
-        for (int i = 0; i < 2; i++)
-            if (row + 8 * n + i < item.end_row)
-                at<float2>(output + (8 * n + i) * stride) = {sums[4 * n + i], sums[4 * n + 2 + i]};
-}
-
-// Rows are written eight at a time: each expert's start at a multiple of that, and the buffers end at one.
-template <int WIDTH>
-DEVICE void store_swiglu(const matmul_args &args, const matmul_item &item, const float (&sums)[WIDTH / 2])
-{
-    int column = item.first_feature / 2 + threadIdx.x / 32 * 8 + threadIdx.x % 4 * 2;
-    uint16_t *output =
-        args.activated.values + activation_index(args.activated.capacity, item.first_row + lane_index() / 4, column);
-#pragma unroll
-    for (int n = 0; n < WIDTH / 8; n++) {
-        const float *four = &sums[4 * n];
-        uint32_t two_columns = transpose_matrix(to_halves(swiglu(four[0], four[2]), swiglu(four[1], four[3])));
-        if (item.first_row + 8 * n < item.end_row)
-            at<uint32_t>(output + 8 * n * SLICE_COLUMNS) = two_columns;
-    }
-}
-
-template <int WIDTH>
-DEVICE void store_squared_relu(const matmul_args &args, const matmul_item &item, const float (&sums)[WIDTH / 2])
-{
-    int column = item.first_feature + threadIdx.x / 4 * 2;
-#pragma unroll
-    for (int i = 0; i < 2; i++) {
-        int row = item.first_row + threadIdx.x % 4 * 2 + i;
-        uint16_t *output = args.activated.values + activation_index(args.activated.capacity, row, column);
-#pragma unroll
-        for (int n = 0; n < WIDTH / 8; n++)
-            if (row + 8 * n < item.end_row)
-                at<uint32_t>(output + 8 * n * SLICE_COLUMNS) =
-                    to_halves(squared_relu(sums[4 * n + i]), squared_relu(sums[4 * n + 2 + i]));
-    }
-}
-
 template <int WIDTH, bool FOLD, bool WGMMA, typename Ring>
-DEVICE void compute(const matmul_args &args, const matmul_plan &plan, Ring weights, Ring input)
+DEVICE void compute(const matmul_args &args, const matmul_plan &plan, int warp, Ring weights, Ring input)
 {
-    for (int index = blockIdx.x, items = index + 1; index < items; index += gridDim.x) {
-        matmul_item item(args, plan, index);
-        if (index >= (items = item.items))
-            break;
-        const float4 finish = at<float4>(args.matrix.finishes +
-                                         (item.expert * args.matrix.rows + item.first_feature) / 2 + threadIdx.x / 4);
-        const float2 scale = {finish.x * args.gain, finish.y * args.gain};
+    for (matmul_item item(args, plan); item.advance(args, plan);) {
+        // Warps without a tile multiply whatever their stages hold, and so keep step with the rings.
+        const bool has_tile = WIDTH >= 128 || warp < 4 * item.tiles;
+        const strip_place place = {item.first_feature + (has_tile ? warp * STRIP_ROWS : 0), item.first_row,
+                                   item.end_row, item.segment};
+        const float4 finish = load_finish(args, place.first_feature, item.expert);
         float total[WIDTH / 2] = {};
         const int segments = FOLD ? args.matrix.segments : 1, blocks = item.end_block - item.first_block;
 #pragma unroll 1
@@ -220,26 +227,24 @@ DEVICE void compute(const matmul_args &args, const matmul_plan &plan, Ring weigh
             int count = blocks * (segment + 1) / segments - blocks * segment / segments;
             float sums[WIDTH / 2] = {};
             with_decoder(item.part.form,
-                         [&](auto decoder) { accumulate<WIDTH, WGMMA>(sums, decoder, count, weights, input); });
+                         [&](auto decoder) { accumulate<WIDTH, WGMMA>(sums, decoder, count, warp, weights, input); });
 #pragma unroll
             for (int i = 0; i < WIDTH / 2; i++) {
                 // A matrix with a bias has one segment, so it is never folded.
-                const float own_scale = i % 4 < 2 ? scale.x : scale.y;
+                const float own_scale = (i % 4 < 2 ? finish.x : finish.y) * args.gain;
                 total[i] =
                     FOLD ? total[i] + sums[i] * own_scale : fmaf(sums[i], own_scale, i % 4 < 2 ? finish.z : finish.w);
             }
         }
-        if (FOLD || item.first_feature >= args.activated_rows)
-            store_sums<WIDTH>(args, item, total);
-        else if (args.activation == ACTIVATION_SWIGLU)
-            store_swiglu<WIDTH>(args, item, total);
-        else
-            store_squared_relu<WIDTH>(args, item, total);
+        if (FOLD)
+            store_sums<WIDTH>(args, place, total);
+        else if (has_tile)
+            store_results<WIDTH>(args, place, total);
     }
 }
 
 template <int WIDTH, bool FOLD, bool BULK, bool WGMMA>
-__global__ void __launch_bounds__(matmul_threads(WIDTH, 2, WGMMA), resident_blocks(WIDTH, WGMMA))
+__global__ void __launch_bounds__(matmul_threads(WIDTH, most_tiles(WIDTH, WGMMA), WGMMA), 1)
     matmul_kernel(context ctx, const __grid_constant__ matmul_args args, const __grid_constant__ matmul_plan plan)
 {
     if constexpr (!BULK || HAS_HOPPER) {
@@ -249,7 +254,7 @@ __global__ void __launch_bounds__(matmul_threads(WIDTH, 2, WGMMA), resident_bloc
         ring<BULK> input(memory, &barriers[0], input_stage_bytes, plan.input_stages);
         ring<BULK> weights(memory + plan.input_stages * input_stage_bytes, &barriers[1], plan.weight_stage_bytes,
                            plan.weight_stages);
-        int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0), computing_warps = 4 * plan.tiles;
+        int warp = uniform(threadIdx.x / 32), computing_warps = 4 * plan.tiles;
         if (warp == 0)
             input.prepare(computing_warps);
         if (warp == 1)
@@ -266,14 +271,14 @@ __global__ void __launch_bounds__(matmul_threads(WIDTH, 2, WGMMA), resident_bloc
             if constexpr (lend_registers)
                 set_register_count<40, false>();
             if (warp == computing_warps) {
-                stream_weights(args, plan, weights);
+                stream_weights(ctx, args, plan, weights);
             } else if (warp == blockDim.x / 32 - 1) {
                 stream_input<WIDTH>(ctx, args, plan, input);
             }
         } else {
             if constexpr (lend_registers)
                 set_register_count<232, true>();
-            compute<WIDTH, FOLD, WGMMA>(args, plan, weights, input);
+            compute<WIDTH, FOLD, WGMMA>(args, plan, warp, weights, input);
         }
     }
 }

@@ -8,9 +8,16 @@ enum { WARM_BYTES = 4 << 20 }; /* of the next matrix, fetched into L2 ahead; mor
 static int divide_work(struct matmul_plan *plan, const struct matmul_args *args)
 {
     plan->row_tiles = args->tiles ? args->expected_tiles : DIVIDE_UP(args->rows, plan->width);
-    plan->feature_tiles = args->matrix.rows / (plan->tiles * TILE_ROWS);
+    plan->groups = 0;
+    for (int i = 0; i < args->matrix.part_count; i++) {
+        int end = i + 1 < args->matrix.part_count ? args->matrix.parts[i + 1].first_row : args->matrix.rows;
+        struct format format = format_of(args->matrix.parts[i].form);
+        plan->parts[i] = (struct part_share){plan->groups, (end - args->matrix.parts[i].first_row) / TILE_ROWS,
+                                             4 * chunk_bytes(format), BLOCK_COLUMNS / chunk_columns(format)};
+        plan->groups += DIVIDE_UP(plan->parts[i].tiles, plan->tiles);
+    }
     plan->segments = plan->fold ? 1 : args->matrix.segments;
-    plan->items = plan->row_tiles * plan->segments * plan->feature_tiles;
+    plan->items = plan->row_tiles * plan->segments * plan->groups;
     plan->read_once = plan->row_tiles == 1 || (args->tiles && plan->width == 8);
     return plan->items;
 }
@@ -26,6 +33,24 @@ static void choose_wide_tile(struct matmul_plan *plan, const struct launch *laun
         *plan = widest;
 }
 
+/* With one thread block on each multiprocessor, none has more than its share, and all its tiles share one read of the
+ * input. That needs room for a ring of some depth. False if no group is large enough for so few rounds. */
+static bool choose_large_groups(struct matmul_plan *plan, const struct launch *launch, const struct matmul_args *args,
+                                int rounds)
+{
+    enum { LEAST_STAGES = 4 };
+    struct matmul_plan tried = *plan;
+    int most = MIN(most_tiles(plan->width, launch->hopper),
+                   launch->shared_limit / (LEAST_STAGES * 4 * args->matrix.largest_chunk));
+    for (tried.tiles = 1; tried.tiles <= most; tried.tiles++) {
+        if (divide_work(&tried, args) <= rounds * launch->multiprocessors) {
+            *plan = tried;
+            return true;
+        }
+    }
+    return false;
+}
+
 static void choose_tile(struct matmul_plan *plan, const struct launch *launch, const struct matmul_args *args)
 {
     plan->fold = args->matrix.segments > 1 && args->rows > MAX_SEGMENTED_ROWS;
@@ -34,9 +59,11 @@ static void choose_tile(struct matmul_plan *plan, const struct launch *launch, c
         plan->width *= 2;
     /* Two tiles share one read of the input, but one tile at a time spreads a small matrix more evenly. */
     plan->tiles = 2;
-    int enough = launch->multiprocessors * (plan->width <= 16 ? 45 : 9) / 10;
+    int enough = launch->multiprocessors * (plan->width > 16 ? 9 : args->tiles ? 30 : 45) / 10;
     if (plan->width < 128 && divide_work(plan, args) < enough)
         plan->tiles = 1;
+    if (plan->width < 128 && !args->tiles && !choose_large_groups(plan, launch, args, 1) && plan->width == 64)
+        choose_large_groups(plan, launch, args, 2);
     if (plan->width == 128 && launch->hopper && !args->tiles)
         choose_wide_tile(plan, launch, args);
     divide_work(plan, args);
@@ -65,16 +92,12 @@ static void choose_stages(struct matmul_plan *plan, int room, int most_stages)
     plan->shared_bytes = ring_bytes(plan);
 }
 
-static int block_chunks(const struct packed_matrix *matrix)
-{
-    return BLOCK_COLUMNS / chunk_columns(format_of(matrix->parts[0].form));
-}
-
 static void choose_residency(struct matmul_plan *plan, const struct launch *launch, const struct matmul_args *args)
 {
     plan->weight_stage_bytes = plan->tiles * 4 * args->matrix.largest_chunk;
     plan->input_stages = plan->weight_stages = 2;
-    int by_registers = resident_blocks(plan->width, launch->hopper) * 10 / (4 * plan->tiles + 2);
+    int most_warps = ROUND_UP(4 * most_tiles(plan->width, launch->hopper) + 2, 4);
+    int by_registers = most_warps / (4 * plan->tiles + 2);
     int by_memory = MAX(1, launch->shared_limit / (ring_bytes(plan) + BLOCK_OVERHEAD_BYTES));
     /* Every thread block takes equally many items, so that none runs on alone. */
     int rounds = DIVIDE_UP(plan->items, MIN(by_registers, by_memory) * launch->multiprocessors);
@@ -82,7 +105,7 @@ static void choose_residency(struct matmul_plan *plan, const struct launch *laun
     int resident = DIVIDE_UP(plan->blocks, launch->multiprocessors);
     /* With no stage to spare, a small product of experts fits beside the one before, and fetches while that runs. */
     int useful =
-        args->tiles && plan->width == 8 ? rounds * args->matrix.blocks * block_chunks(&args->matrix) : MAX_STAGES;
+        args->tiles && plan->width == 8 ? rounds * args->matrix.blocks * plan->parts[0].block_chunks : MAX_STAGES;
     choose_stages(plan, launch->shared_limit / resident - BLOCK_OVERHEAD_BYTES, MIN(useful, MAX_STAGES));
 }
 
@@ -97,16 +120,27 @@ static void choose_warming(struct matmul_plan *plan, const struct packed_matrix 
     plan->warm.bytes = (int)MIN(plan->warm.stride, (size_t)(WARM_BYTES / plan->warm.runs / 16 * 16));
 }
 
+bool matmul_takes_strips(const struct launch *launch, const struct matmul_args *args)
+{
+    enum { STRIP_WARPS_EACH = 8 }; /* half of a multiprocessor's registers, so they fit beside the previous kernel */
+    const struct packed_matrix *matrix = &args->matrix;
+    return !args->tiles && args->rows <= 8 && strip_warps(matrix) <= MAX_STRIP_WARPS &&
+           matrix->rows / STRIP_ROWS * matrix->blocks <= STRIP_WARPS_EACH * launch->multiprocessors;
+}
+
 int launch_matmul(const struct launch *launch, const struct matmul_args *args)
 {
-    struct matmul_plan plan = {.traced = {.name = args->name, .weight_bytes = (double)args->matrix.bytes}};
+    struct matmul_plan plan = {.traced = {.name = args->name, .stacked = args->tiles}};
+    plan.traced.weight_bytes = (double)args->matrix.bytes / args->matrix.stack;
     plan.traced.flops = 2.0 * args->rows * args->matrix.rows * args->matrix.blocks * BLOCK_COLUMNS;
-    choose_tile(&plan, launch, args);
-    choose_residency(&plan, launch, args);
     if (args->next && args->next->stack == 1 /* not experts */ && args->rows <= 64)
         choose_warming(&plan, args->next);
-    if (args->tiles)
-        plan.traced.weight_bytes *= (double)MIN(args->expected_tiles, args->matrix.stack) / args->matrix.stack;
+    if (matmul_takes_strips(launch, args)) {
+        start_matmul_strips(launch, args, &plan);
+        return args->matrix.segments;
+    }
+    choose_tile(&plan, launch, args);
+    choose_residency(&plan, launch, args);
     if (launch->hopper)
         start_matmul_hopper(launch, args, &plan);
     else

@@ -9,19 +9,28 @@ extern "C" {
 
 enum { SLICE_BYTES = 2 * SLICE_COLUMNS, MAX_STAGES = 8 };
 
+/* The start of each of a later product's runs of weights, to be brought into the L2 cache. */
+struct warming {
+    const uint8_t *start;
+    size_t stride;
+    int runs, bytes;
+};
+
+struct part_share {
+    int first_group, tiles;
+    int chunk_bytes, block_chunks; /* of a tile */
+};
+
 struct matmul_plan {
     int width; /* batch rows that a thread block takes at a time */
-    int tiles; /* weight tiles, likewise: 1 or 2 */
+    int tiles; /* weight tiles, likewise: a *group* */
     bool fold; /* one thread block adds up the matrix's segments */
-    int row_tiles, feature_tiles, segments, items;
+    int row_tiles, groups, segments, items;
+    struct part_share parts[MAX_PARTS];
     bool read_once; /* no other item needs the same weights */
     int blocks;
     int input_stages, weight_stages, weight_stage_bytes, shared_bytes;
-    struct { /* the start of each of the next product's runs of weights, to be brought into the L2 cache */
-        const uint8_t *start;
-        size_t stride;
-        int runs, bytes;
-    } warm;
+    struct warming warm;
     struct traced_kernel traced;
 };
 
@@ -36,12 +45,20 @@ PACKING_INLINE int matmul_threads(int width, int tiles, bool wgmma)
     return 128 * tiles + (wgmma && width >= 128 ? 128 : 64);
 }
 
-/* Thread blocks of two tiles that the registers of a multiprocessor are to hold. */
-PACKING_INLINE int resident_blocks(int width, bool wgmma)
+/* Of a thread block that has all of a multiprocessor's registers. */
+PACKING_INLINE int most_tiles(int width, bool wgmma)
 {
-    return width <= 16 ? 3 : width <= (wgmma ? 64 : 32) ? 2 : 1;
+    return width <= 16 ? 7 : width == 32 && wgmma ? 5 : width <= (wgmma ? 64 : 32) ? 4 : 2;
 }
 
+enum { MAX_STRIP_WARPS = 16 };
+
+PACKING_INLINE int strip_warps(const struct packed_matrix *matrix)
+{
+    return DIVIDE_UP(matrix->blocks, matrix->segments);
+}
+
+void start_matmul_strips(const struct launch *launch, const struct matmul_args *args, const struct matmul_plan *plan);
 void start_matmul_hopper(const struct launch *launch, const struct matmul_args *args, const struct matmul_plan *plan);
 void start_matmul_portable(const struct launch *launch, const struct matmul_args *args, const struct matmul_plan *plan);
 

@@ -76,6 +76,8 @@ __global__ void __launch_bounds__(4 * PANEL_TILE_ROWS)
     float_panel_kernel(context ctx, const __grid_constant__ panel_product_args args)
 {
     await_inputs(ctx);
+    if (threadIdx.x < 32)
+        count_experts(ctx, args.tiles);
     const int first = threadIdx.x / 32 * 8, lane = lane_index();
     panel_task task;
     if (!task.find(args, blockIdx.y, blockIdx.x) || task.first_row + first >= task.end_row)

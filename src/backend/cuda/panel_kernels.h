@@ -42,7 +42,6 @@ struct panel_product_args {
     float *output;
     int stride;
     const char *name;
-    double matrices_read; /* of each stack, for traces */
 };
 
 /* Gives rows the forms that their readers need. */

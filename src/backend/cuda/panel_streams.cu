@@ -34,7 +34,7 @@ PACKING_INLINE int warp_room(bool expands, int stored_bytes, int expanded_bytes)
 }
 
 // Returns whether this warp had the last chunk, and so has the sums.
-template <typename Chunk>
+template <bool COMPACT, typename Chunk>
 static DEVICE bool stream_panel(const context &ctx, const panel_product_args &args, const panel_task &task,
                                 Chunk staged, relay &relay, octet_sums<float> &sums)
 {
@@ -42,7 +42,7 @@ static DEVICE bool stream_panel(const context &ctx, const panel_product_args &ar
     const int panel_bytes = int(task.part->stack.panel_bytes);
     const uint8_t *weights = task.weights();
     const panel_form &form = task.part->form;
-    const bool expands = needs_expanding<Chunk>(form);
+    const bool expands = COMPACT && needs_expanding<Chunk>(form);
     const int stored = expands ? form.chunk_bytes : Chunk::BYTES, stage_size = ROUND_UP(stored, LINE_BYTES);
     uint8_t *memory = dynamic_shared_memory() + warp * warp_room(expands, stored, Chunk::STAGE_BYTES);
     auto fetch = [&](int stage, int chunk) {
@@ -96,6 +96,8 @@ static DEVICE bool stream_panel(const context &ctx, const panel_product_args &ar
     return false;
 }
 
+// Only with COMPACT does it take compact forms, whose code would slow the others.
+template <bool COMPACT>
 __global__ void __launch_bounds__(32 * MAX_WARPS, RESIDENT_WARPS / MAX_WARPS)
     panel_streams_kernel(context ctx, const __grid_constant__ panel_product_args args, int tiles, int panels)
 {
@@ -107,6 +109,8 @@ __global__ void __launch_bounds__(32 * MAX_WARPS, RESIDENT_WARPS / MAX_WARPS)
     if (args.tiles && !args.tiles_settled)
         await_inputs(ctx);
     release_next_kernel();
+    if (threadIdx.x < 32)
+        count_experts(ctx, args.tiles);
     // Without experts, neighbours differ in their rows, so they find each other's weights in the L2 cache.
     const int tile = args.tiles ? blockIdx.x / panels : blockIdx.x % tiles;
     panel_task task;
@@ -114,21 +118,33 @@ __global__ void __launch_bounds__(32 * MAX_WARPS, RESIDENT_WARPS / MAX_WARPS)
         return leave_idle(ctx);
     octet_sums<float> sums[1] = {};
     bool finished = threadIdx.x < 32;
+    auto stream = [&](auto chunk) INLINED { finished = stream_panel<COMPACT>(ctx, args, task, chunk, relay, sums[0]); };
     if (task.is_padding())
         await_inputs(ctx);
+    else if constexpr (COMPACT)
+        with_chunk(*task.part, stream);
     else
-        with_chunk(*task.part,
-                   [&](auto chunk) INLINED { finished = stream_panel(ctx, args, task, chunk, relay, sums[0]); });
+        with_ordinary_chunk(task.part->stack.layout, stream);
     if (finished)
         task.store(args, 0, sums);
+}
+
+template <bool COMPACT>
+static void start_streams(const struct launch *launch, const panel_product_args &args, int tiles, int panels, int warps,
+                          int warp_bytes)
+{
+    start_kernel<panel_streams_kernel<COMPACT>>(launch, traced_product(args), tiles * panels, 32 * warps,
+                                                warps * warp_bytes, args, tiles, panels);
 }
 
 void launch_panel_streams(const struct launch *launch, const panel_product_args *args)
 {
     int warp_bytes = 0, chunks = MAX_COLUMNS;
+    bool compact = false;
     for (const panel_part *part = args->parts; part < args->parts + args->part_count; part++) {
         warp_bytes = MAX(warp_bytes, warp_room(is_expanded(part->form), part->form.chunk_bytes, stage_bytes(*part)));
         chunks = MIN(chunks, DIVIDE_UP(args->columns, coded_columns(part->input.block)));
+        compact |= bool(part->stack.compact);
     }
     // As many warps as can all be resident, but enough that the last thread blocks are soon done, and none that would
     // be a round short.
@@ -137,6 +153,5 @@ void launch_panel_streams(const struct launch *launch, const panel_product_args 
     const int most = MIN(MAX_WARPS, int(PANEL_SHARED_LIMIT - sizeof(relay)) / warp_bytes);
     const int wanted = MIN(MAX(launch->multiprocessors * RESIDENT_WARPS / (tiles * panels), least), most);
     const int warps = DIVIDE_UP(chunks, DIVIDE_UP(chunks, wanted));
-    start_kernel<panel_streams_kernel>(launch, traced_product(*args), tiles * panels, 32 * warps, warps * warp_bytes,
-                                       *args, tiles, panels);
+    (compact ? start_streams<true> : start_streams<false>)(launch, *args, tiles, panels, warps, warp_bytes);
 }

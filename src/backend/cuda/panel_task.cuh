@@ -98,8 +98,9 @@ inline int stage_bytes(const panel_part &part)
 inline traced_kernel traced_product(const panel_product_args &args)
 {
     traced_kernel traced = {args.name};
+    traced.stacked = args.tiles;
     for (const panel_part *part = args.parts; part < args.parts + args.part_count; part++) {
-        traced.weight_bytes += args.matrices_read * part->stack.panel_count * double(part->stack.panel_bytes);
+        traced.weight_bytes += part->stack.panel_count * double(part->stack.panel_bytes);
         traced.flops += 2.0 * args.rows * part->stack.panel_count * PANEL * args.columns;
     }
     return traced;

@@ -147,6 +147,8 @@ __global__ void __launch_bounds__(THREADS, 1)
     }
     commit_copies(); // a warp must outlive its copies
     await_copies<0>();
+    if (threadIdx.x >= THREADS - 32)
+        count_experts(ctx, args.tiles);
 }
 
 template <bool COMPACT>

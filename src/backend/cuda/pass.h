@@ -8,7 +8,8 @@ struct pass {
     const struct launch *launch;
     struct gpu_value *values;
     struct program program;
-    struct norm_args norm; /* what the ops fused so far ask of the next norm kernel */
+    struct norm_args norm;   /* what the ops fused so far ask of the next norm kernel */
+    const struct op *routed; /* the last routing that the product before it took along */
 };
 
 static inline struct carver workspace_of(const struct op *op)
@@ -30,6 +31,9 @@ struct expert_rows {
     const int32_t *sources; /* the step's row for each; NULL when every tile has all of those */
     int rows, tile_rows, most_tiles, expected_tiles;
 };
+
+/* In launch.c. */
+const struct route_args *pass_route_args(struct pass *p, const struct op *op);
 
 /* In launch_product.c. */
 void pass_product(struct pass *p, const struct op *op);

@@ -3,11 +3,47 @@
 
 constexpr int WARPS = MAX_VALUE_SIZE / WARP_COLUMNS, ROWS = SHORT_SPAN_ROWS;
 
+using head_state = state_part<false>;
+
 struct staged_rows {
     alignas(16) float mixed[ROWS][2 * KEY_SIZE + MAX_VALUE_SIZE];
     alignas(16) float scanned[ROWS][KEY_SIZE];
     row_gates gates[ROWS];
     recurrent_row rows[ROWS];
+    const float *inputs[ROWS];
+
+    DEVICE void list_rows(const recurrent_args &args, const recurrent_row *from, int count)
+    {
+        if (threadIdx.x >= count)
+            return;
+        const recurrent_row row = rows[threadIdx.x] = from[threadIdx.x];
+        inputs[threadIdx.x] = input_row(args, row.source);
+    }
+
+    DEVICE void normalise_keys(int count)
+    {
+#pragma unroll 1
+        for (int i = threadIdx.x / 32; i < 2 * count; i += blockDim.x / 32) {
+            float4 &x = at<float4>(&mixed[i / 2][i % 2 * KEY_SIZE + 4 * lane_index()]);
+            x = normalise(x, i % 2 == 0);
+        }
+    }
+
+    // Takes one warp's part of a state through the rows. `skip` is Mamba-2's.
+    template <bool MAMBA>
+    DEVICE void scan(const recurrent_args &args, head_state &state, int count, int head, int part, float skip)
+    {
+#pragma unroll 1
+        for (int r = 0; r < count; r++) {
+            float2 value = at<float2>(mixed[r] + 2 * KEY_SIZE + state.column(part));
+            float2 sums = state.sum_lanes(state.step<!MAMBA>(mixed[r], mixed[r] + KEY_SIZE, value, gates[r]));
+            if (MAMBA)
+                sums = {fmaf(skip, value.x, sums.x), fmaf(skip, value.y, sums.y)};
+            if (state.key_index() == 0)
+                at<float2>(&scanned[r][state.column(part)]) = sums;
+            save_to_slots(state, args, gates[r].saves, head, part);
+        }
+    }
 };
 
 // A thread's channel of the convolution.
@@ -27,9 +63,16 @@ struct channel_mixer {
 
     DEVICE void mix(const recurrent_args &args, staged_rows &staged, int count)
     {
-#pragma unroll 4
-        for (int r = 0; r < count; r++)
-            staged.mixed[r][channel] = input_row(args, staged.rows[r].source)[column];
+#pragma unroll 1
+        for (int first = 0; first < count; first += 4) {
+            float loaded[4]; // all in flight at once
+#pragma unroll
+            for (int i = 0; i < 4; i++)
+                loaded[i] = staged.inputs[min(first + i, count - 1)][column];
+#pragma unroll
+            for (int i = 0; i < 4; i++)
+                staged.mixed[first + i][channel] = loaded[i];
+        }
 #pragma unroll 1
         for (int r = 0; r < count; r++) {
             float input = staged.mixed[r][channel];
@@ -41,9 +84,8 @@ struct channel_mixer {
     }
 };
 
-template <bool MAMBA, int RESIDENT = 1, bool SIGMOID = false>
-__global__ void __launch_bounds__(32 * WARPS, RESIDENT)
-    head_kernel(context ctx, const __grid_constant__ recurrent_args args)
+template <bool MAMBA, bool SIGMOID = false>
+__global__ void __launch_bounds__(32 * WARPS, 1) head_kernel(context ctx, const __grid_constant__ recurrent_args args)
 {
     __shared__ staged_rows staged;
     release_next_kernel();
@@ -54,7 +96,7 @@ __global__ void __launch_bounds__(32 * WARPS, RESIDENT)
     const bool scans = warp * WARP_COLUMNS < args.value_size;
 
     // The state is an earlier step's, so it is fetched while the projection still runs.
-    state_part state;
+    head_state state;
     state.load(args, scans ? span.state_in : NO_STATE, head, warp);
     channel_mixer mixer(args, span.state_in, head);
     const gate_maker make_gates(args, head);
@@ -62,8 +104,7 @@ __global__ void __launch_bounds__(32 * WARPS, RESIDENT)
 
     for (int first = 0; first < (MAMBA ? span.row_count : 1); first += ROWS) {
         const int count = min(ROWS, span.row_count - first);
-        if (threadIdx.x < count)
-            staged.rows[threadIdx.x] = ctx.batch->recurrent_rows[span.first_row + first + threadIdx.x];
+        staged.list_rows(args, ctx.batch->recurrent_rows + span.first_row + first, count);
         __syncthreads();
         if (first == 0)
             await_inputs(ctx);
@@ -77,23 +118,11 @@ __global__ void __launch_bounds__(32 * WARPS, RESIDENT)
         __syncthreads();
 
         if constexpr (!MAMBA) {
-            for (int i = warp; i < 2 * count; i += WARPS) {
-                float4 &x = at<float4>(&staged.mixed[i / 2][i % 2 * KEY_SIZE + 4 * lane]);
-                x = normalise(x, i % 2 == 0);
-            }
+            staged.normalise_keys(count);
             __syncthreads();
         }
-#pragma unroll 1
-        for (int r = 0; scans && r < count; r++) {
-            const float *mixed = staged.mixed[r];
-            float2 value = at<float2>(mixed + 2 * KEY_SIZE + state.column(warp));
-            float2 sums = state.sum_lanes(state.step<!MAMBA>(mixed, mixed + KEY_SIZE, value, staged.gates[r]));
-            if (MAMBA)
-                sums = {fmaf(weight.x, value.x, sums.x), fmaf(weight.x, value.y, sums.y)};
-            if (lane % 8 == 0)
-                at<float2>(&staged.scanned[r][state.column(warp)]) = sums;
-            save_to_slots(state, args, staged.gates[r].saves, head, warp);
-        }
+        if (scans)
+            staged.scan<MAMBA>(args, state, count, head, warp, weight.x);
         __syncthreads();
 
         if (own_row < 0 || 4 * lane >= args.value_size)
@@ -104,6 +133,85 @@ __global__ void __launch_bounds__(32 * WARPS, RESIDENT)
         else
             finish_head<SIGMOID>(args, own_row, head, x, gate, weight);
     }
+}
+
+constexpr int CROWDED_WARPS = 3 * KEY_SIZE / 32, STATE_BYTES = KEY_SIZE * KEY_SIZE * sizeof(float);
+
+// DeltaNet with more heads than multiprocessors, where memory sets the pace. A thread block takes head after head.
+// The next one's state arrives in shared memory while the warps take this one's parts through their registers.
+__global__ void __launch_bounds__(32 * CROWDED_WARPS, 2)
+    crowded_heads_kernel(context ctx, const __grid_constant__ recurrent_args args)
+{
+    __shared__ staged_rows staged;
+    auto *waiting = reinterpret_cast<float4 *>(dynamic_shared_memory());
+    release_next_kernel();
+    const int warp = threadIdx.x / 32, lane = lane_index(), tasks = ctx.batch->span_count * args.heads;
+    const batch_span *spans = ctx.batch->spans;
+    const recurrent_row *rows = ctx.batch->recurrent_rows;
+    // A long span counts as one with no rows and no state.
+    auto span_of = [&](int task) {
+        const batch_span span = spans[min(task, tasks - 1) / args.heads];
+        return task < tasks && span.row_count <= ROWS ? span : batch_span{0, 0, 0, NO_STATE};
+    };
+    auto fetch = [&](int task, int slot, int part) {
+        head_state::fetch(waiting + part * head_state::QUADS, args, slot, task % args.heads, part);
+        commit_copies();
+    };
+    batch_span next = span_of(blockIdx.x);
+    for (int part = warp; part < WARPS; part += CROWDED_WARPS)
+        fetch(blockIdx.x, next.state_in, part);
+    if (blockIdx.x >= tasks)
+        await_inputs(ctx);
+
+#pragma unroll 1
+    for (int task = blockIdx.x; task < tasks; task += gridDim.x) {
+        const int head = task % args.heads, count = next.row_count;
+        staged.list_rows(args, rows + next.first_row, count);
+        channel_mixer mixer(args, next.state_in, head);
+        const gate_maker make_gates(args, head);
+        next = span_of(task + gridDim.x);
+        __syncthreads();
+        if (task == blockIdx.x)
+            await_inputs(ctx);
+        const int own_row = warp < count ? staged.rows[warp].source : -1;
+        if (own_row >= 0) // in time for finish_head
+            prefetch_line(args.gates + size_t(own_row) * args.stride + head * KEY_SIZE + 4 * lane);
+        const bool makes_gates = warp == CROWDED_WARPS - 1 && lane < count;
+        if (makes_gates) {
+            prefetch_line(staged.inputs[lane] + args.alpha_offset + head);
+            prefetch_line(staged.inputs[lane] + args.beta_offset + head);
+        }
+        mixer.mix(args, staged, count);
+        __syncthreads();
+        if (makes_gates)
+            staged.gates[lane] = make_gates(args, staged.rows[lane]);
+        staged.normalise_keys(count);
+        await_copies<0>();
+        __syncthreads();
+#pragma unroll 1
+        for (int part = warp; part < WARPS; part += CROWDED_WARPS) {
+            head_state state;
+            state.take(waiting + part * head_state::QUADS);
+            fetch(task + gridDim.x, next.state_in, part);
+            staged.scan<false>(args, state, count, head, part, 0);
+        }
+        __syncthreads();
+        for (int r = warp; r < count; r += CROWDED_WARPS)
+            if (const int row = staged.rows[r].source; row >= 0)
+                finish_head<false>(args, row, head, at<float4>(&staged.scanned[r][4 * lane]),
+                                   load_output_gate(args, row, head * KEY_SIZE + 4 * lane),
+                                   at<float4>(args.output_norm + 4 * lane));
+        __syncthreads();
+    }
+    await_copies<0>();
+}
+
+static void start_crowded_heads(const struct launch *launch, const recurrent_args &args)
+{
+    const int resident = launch->shared_limit > 2 * (STATE_BYTES + int(sizeof(staged_rows))) ? 2 : 1;
+    const int tasks = args.heads * launch->shape.spans, rounds = DIVIDE_UP(tasks, resident * launch->multiprocessors);
+    start_kernel<crowded_heads_kernel>(launch, {"delta net"}, DIVIDE_UP(tasks, rounds), 32 * CROWDED_WARPS, STATE_BYTES,
+                                       args);
 }
 
 // Mamba-2 gates first, and then norms all the heads of a group together. A thread has four columns.
@@ -137,10 +245,9 @@ void launch_recurrent(const struct launch *launch, const recurrent_args *args)
         return;
     }
     if (shape.short_spans && args->sigmoid_gate)
-        start_kernel<head_kernel<false, 1, true>>(launch, {"delta net"}, heads, 32 * WARPS, 0, *args);
-    // With many heads, one's state should move while another's is worked on, though fewer registers slow each.
-    else if (shape.short_spans && args->heads * shape.spans > 2 * launch->multiprocessors)
-        start_kernel<head_kernel<false, 2>>(launch, {"delta net"}, heads, 32 * WARPS, 0, *args);
+        start_kernel<head_kernel<false, true>>(launch, {"delta net"}, heads, 32 * WARPS, 0, *args);
+    else if (shape.short_spans && args->heads * shape.spans > launch->multiprocessors)
+        start_crowded_heads(launch, *args);
     else if (shape.short_spans)
         start_kernel<head_kernel<false>>(launch, {"delta net"}, heads, 32 * WARPS, 0, *args);
     if (shape.long_spans)

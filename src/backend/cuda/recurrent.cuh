@@ -105,25 +105,61 @@ DEVICE void finish_head(const recurrent_args &args, int row, int head, float4 x,
 }
 
 // A lane's part of a state: 16 keys of 2 value columns. Eight lanes make up the columns, and a warp has eight.
+// In a slot, lanes lie by column. With BY_KEYS, neighbouring lanes have the same keys instead: then shared memory
+// serves a warp in half the time, but slots are read and written in small pieces.
+template <bool BY_KEYS>
 struct state_part {
+    static constexpr int KEY_DISTANCE = BY_KEYS ? 4 : 1;      // between the lanes of a column
+    static constexpr int QUADS = WARP_COLUMNS * KEY_SIZE / 4; // of a warp
     float4 values[2][4];
+
+    static DEVICE int pair_index()
+    {
+        return BY_KEYS ? lane_index() % 4 : lane_index() / 8;
+    }
+
+    static DEVICE int key_index()
+    {
+        return lane_index() / KEY_DISTANCE % 8;
+    }
 
     static DEVICE int column(int warp)
     {
-        return warp * WARP_COLUMNS + lane_index() / 8 * 2;
+        return warp * WARP_COLUMNS + 2 * pair_index();
+    }
+
+    static DEVICE float4 *own_values(const recurrent_args &args, int slot, int head, int warp)
+    {
+        return reinterpret_cast<float4 *>(head_slot(args, slot, head)) + warp * QUADS + 8 * pair_index() + key_index();
     }
 
     DEVICE void load(const recurrent_args &args, int slot, int head, int warp)
     {
-        auto *from = reinterpret_cast<const float4 *>(head_slot(args, slot, head)) + warp * 256 + lane_index();
+        const float4 *from = own_values(args, slot, head, warp);
 #pragma unroll
         for (int i = 0; i < 8; i++)
             values[i / 4][i % 4] = slot == NO_STATE ? float4{} : from[32 * i];
     }
 
+    // The same in two moves, by way of shared memory. Each lane takes what it fetched itself.
+    static DEVICE void fetch(float4 *shared, const recurrent_args &args, int slot, int head, int warp)
+    {
+        const float4 *from = own_values(args, max(slot, 0), head, warp);
+#pragma unroll
+        for (int i = 0; i < 8; i++)
+            copy_async(shared + 32 * i + lane_index(), from + 32 * i, slot != NO_STATE);
+    }
+
+    DEVICE void take(const float4 *shared)
+    {
+#pragma unroll
+        for (int i = 0; i < 8; i++)
+            values[i / 4][i % 4] = shared[32 * i + lane_index()];
+    }
+
     DEVICE void save(const recurrent_args &args, int slot, int head, int warp) const
     {
-        auto *to = reinterpret_cast<float4 *>(head_slot(args, slot, head)) + warp * 256 + lane_index();
+        float4 *to = own_values(args, slot, head, warp);
 #pragma unroll
         for (int i = 0; i < 8; i++)
             to[32 * i] = values[i / 4][i % 4];
@@ -133,7 +169,7 @@ struct state_part {
     {
 #pragma unroll
         for (int i = 0; i < 4; i++)
-            to[i] = at<float4>(from + 32 * i + lane_index() % 8 * 4);
+            to[i] = at<float4>(from + 32 * i + 4 * key_index());
     }
 
     DEVICE float lane_dot(int c, const float4 (&keys)[4]) const
@@ -145,9 +181,38 @@ struct state_part {
     static DEVICE float2 sum_lanes(float2 x)
     {
 #pragma unroll
-        for (int distance = 4; distance; distance /= 2)
+        for (int distance = 4 * KEY_DISTANCE; distance >= KEY_DISTANCE; distance /= 2)
             x = {x.x + __shfl_xor_sync(ALL_LANES, x.x, distance), x.y + __shfl_xor_sync(ALL_LANES, x.y, distance)};
         return x;
+    }
+
+    DEVICE float2 lane_dots(const float4 (&keys)[4]) const
+    {
+        return {lane_dot(0, keys), lane_dot(1, keys)};
+    }
+
+    DEVICE void decay(float by)
+    {
+#pragma unroll
+        for (int i = 0; i < 8; i++)
+            values[i / 4][i % 4] = values[i / 4][i % 4] * by;
+    }
+
+    // What the state, before its decay, had not yet learnt of a value.
+    static DEVICE float2 surprise(float2 value, float2 recalled, float decay)
+    {
+        return {fmaf(-decay, recalled.x, value.x), fmaf(-decay, recalled.y, value.y)};
+    }
+
+    DEVICE void learn(const float4 (&key)[4], float2 value, float beta)
+    {
+        const float change[2] = {beta * value.x, beta * value.y};
+#pragma unroll
+        for (int i = 0; i < 8; i++) {
+            float4 &s = values[i / 4][i % 4], by = key[i % 4];
+            float d = change[i / 4];
+            s = {fmaf(by.x, d, s.x), fmaf(by.y, d, s.y), fmaf(by.z, d, s.z), fmaf(by.w, d, s.w)};
+        }
     }
 
     // Takes one row. Returns this lane's share of the two outputs, for sum_lanes.
@@ -157,18 +222,11 @@ struct state_part {
         float4 k[4], q[4];
         load_keys(k, key);
         load_keys(q, query);
-        if constexpr (RECALL) {
-            float2 recalled = sum_lanes({lane_dot(0, k), lane_dot(1, k)});
-            value = {fmaf(-gates.decay, recalled.x, value.x), fmaf(-gates.decay, recalled.y, value.y)};
-        }
-        const float change[2] = {gates.beta * value.x, gates.beta * value.y};
-#pragma unroll
-        for (int i = 0; i < 8; i++) {
-            float4 &s = values[i / 4][i % 4], kept = s * gates.decay, by = k[i % 4];
-            float d = change[i / 4];
-            s = {fmaf(by.x, d, kept.x), fmaf(by.y, d, kept.y), fmaf(by.z, d, kept.z), fmaf(by.w, d, kept.w)};
-        }
-        return {lane_dot(0, q), lane_dot(1, q)};
+        if constexpr (RECALL)
+            value = surprise(value, sum_lanes(lane_dots(k)), gates.decay);
+        decay(gates.decay);
+        learn(k, value, gates.beta);
+        return lane_dots(q);
     }
 };
 

@@ -12,8 +12,7 @@ struct ring_barriers {
 template <bool BULK>
 class ring
 {
-    uint8_t *memory;
-    uint32_t barriers;
+    uint32_t memory, barriers;
     int stage_bytes, stages;
     int stage = 0, lap = 0;
 
@@ -28,8 +27,10 @@ class ring
     }
 
   public:
+    // By all lanes. Passing the addresses through `uniform` keeps ptxas from working them out again for every stage.
     DEVICE ring(uint8_t *memory, ring_barriers *barriers, int stage_bytes, int stages)
-        : memory(memory), barriers(shared_address(barriers)), stage_bytes(stage_bytes), stages(stages)
+        : memory(uniform(shared_address(memory))), barriers(uniform(shared_address(barriers))),
+          stage_bytes(stage_bytes), stages(stages)
     {
     }
 
@@ -44,7 +45,7 @@ class ring
 
     DEVICE uint8_t *data() const
     {
-        return memory + stage * stage_bytes;
+        return shared_pointer(memory + stage * stage_bytes);
     }
 
     // Returns the stage that it leaves.

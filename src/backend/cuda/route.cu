@@ -2,65 +2,10 @@
 //
 // Every thread block counts all the choices for itself, so none waits for another and there are no global atomics.
 // Where a row lands has no effect on its bits.
-#include "backend/cuda/common.cuh"
+#include "backend/cuda/route.cuh"
 
-constexpr int WARPS = 8, THREADS = 32 * WARPS, LANE_EXPERTS = MAX_EXPERTS / 32;
+constexpr int WARPS = 8, THREADS = 32 * WARPS;
 constexpr int MAX_SORTED_ROWS = 32;
-
-// By one warp. Lane r ends with the choice of rank r, and lane `used` with the shared expert's weight.
-// A lane weighs SHARE experts.
-template <int SHARE>
-static DEVICE expert_choice choose_among(const route_args &args, int row)
-{
-    const float *logits = args.logits + size_t(row) * args.stride;
-    auto logit = [&](int expert) { return fmaxf(logits[expert], -3e38f); };
-    const float shared_logit = args.shared_gated ? logits[args.shared_gate_offset] : 0;
-    uint32_t keys[SHARE];
-#pragma unroll
-    for (int i = 0; i < SHARE; i++) {
-        const int expert = min(32 * i + lane_index(), args.count - 1);
-        const float key = args.choice_bias ? sigmoid(logit(expert)) + args.choice_bias[expert] : logit(expert);
-        keys[i] = 32 * i + lane_index() < args.count ? ordered_bits(key) : 0;
-    }
-
-    expert_choice own = {0, 0};
-#pragma unroll 1
-    for (int rank = 0; rank < args.used; rank++) {
-        uint32_t top = 0, first = ~0u;
-#pragma unroll
-        for (uint32_t key : keys)
-            top = max(top, key);
-        top = __reduce_max_sync(ALL_LANES, top);
-#pragma unroll
-        for (int i = SHARE - 1; i >= 0; i--)
-            first = keys[i] == top ? 32 * i + lane_index() : first;
-        first = __reduce_min_sync(ALL_LANES, first);
-        own.index = lane_index() == rank ? first : own.index;
-#pragma unroll
-        for (int i = 0; i < SHARE; i++)
-            keys[i] = 32 * i + lane_index() == first ? 0 : keys[i];
-    }
-
-    const float own_logit = logit(own.index), highest = __shfl_sync(ALL_LANES, own_logit, 0);
-    auto score = [&](float x) { return args.sigmoid ? sigmoid(x) : power_of_two((x - highest) * LOG2_E); };
-    own.weight = lane_index() < args.used ? score(own_logit) : 0;
-    float total = args.normalise ? own.weight : 0;
-    for (int expert = lane_index(); !args.normalise && expert < args.count; expert += 32)
-        total += score(logit(expert));
-    own.weight = own.weight / (args.normalise || !args.sigmoid ? warp_sum(total) + 1e-20f : 1) * args.scale;
-    if (lane_index() == args.used)
-        own.weight = args.shared_gated ? sigmoid(shared_logit) : 1;
-    return own;
-}
-
-template <bool SCALED>
-static DEVICE expert_choice choose(const route_args &args, int row)
-{
-    expert_choice choice = args.count <= 256 ? choose_among<8>(args, row) : choose_among<LANE_EXPERTS>(args, row);
-    if (SCALED && lane_index() < args.used)
-        choice.weight *= args.expert_scales[choice.index];
-    return choice;
-}
 
 template <bool SCALED>
 __global__ void __launch_bounds__(THREADS) choose_kernel(context ctx, const __grid_constant__ route_args args)
@@ -75,40 +20,12 @@ __global__ void __launch_bounds__(THREADS) choose_kernel(context ctx, const __gr
         args.chosen[row * CHOICE_STRIDE + lane_index()] = choice;
 }
 
-// A product takes eight rows for the price of one. So with no more, every chosen expert takes them all, unsorted.
 template <bool SCALED>
 __global__ void __launch_bounds__(32 * FEW_ROUTED_ROWS)
     route_few_kernel(context ctx, const __grid_constant__ route_args args)
 {
-    __shared__ unsigned chosen[LANE_EXPERTS];
     release_next_kernel();
-    const int row = threadIdx.x / 32, lane = lane_index(), rows = ctx.batch->row_count;
-    if (threadIdx.x < LANE_EXPERTS)
-        chosen[threadIdx.x] = 0;
-    __syncthreads();
-
-    await_inputs(ctx);
-    expert_choice choice = row < rows ? choose<SCALED>(args, row) : expert_choice{};
-    const int expert = choice.index;
-    const bool routed = row < rows && lane < args.used;
-    if (routed)
-        atomicOr(&chosen[expert / 32], 1u << expert % 32);
-    __syncthreads();
-    int tile = __popc(chosen[expert / 32] & ((1u << expert % 32) - 1)), count = 0;
-#pragma unroll
-    for (int word = 0; word < LANE_EXPERTS; word++) {
-        count += __popc(chosen[word]);
-        tile += word < expert / 32 ? __popc(chosen[word]) : 0;
-    }
-    if (routed)
-        args.chosen[row * CHOICE_STRIDE + lane] = choice;
-    choice.index = FEW_ROUTED_ROWS * tile + row;
-    if (routed) // rows that share an expert write the same
-        args.tiles->tiles[tile] = {expert, FEW_ROUTED_ROWS * tile, FEW_ROUTED_ROWS * tile + rows};
-    if (row < rows && lane <= args.used)
-        args.placed[row * CHOICE_STRIDE + lane] = choice;
-    if (threadIdx.x == 0)
-        args.tiles->count = count;
+    route_few_rows<SCALED>(ctx, args);
 }
 
 struct sorting {

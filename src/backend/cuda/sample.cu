@@ -5,7 +5,7 @@
 #include "backend/cuda/common.cuh"
 
 constexpr int SCORE_THREADS = 256, BLOCK_RUNS = SCORE_THREADS / 32, BLOCK_TOKENS = BLOCK_RUNS * SCORE_RUN;
-constexpr int PICK_THREADS = 1024, MAX_CANDIDATES = 2048;
+constexpr int PICK_THREADS = 1024, MAX_CANDIDATES = 2048, FEW_CANDIDATES = 128;
 constexpr float LOWEST_SCALED = -28; // below this a token has no mass, and no noise can make it win
 
 using mass = unsigned long long;
@@ -63,11 +63,6 @@ __global__ void __launch_bounds__(SCORE_THREADS) score_kernel(context ctx, const
         args.maxima[2 * output * run_count(args) + run] = highest_score;
         args.maxima[(2 * output + 1) * run_count(args) + run] = highest_logit;
     }
-}
-
-static DEVICE float from_ordered_bits(uint32_t key)
-{
-    return __uint_as_float(key >> 31 ? key & 0x7fffffff : ~key);
 }
 
 // A value and a token in one number, so that the highest is the highest value with the lowest id.
@@ -249,11 +244,54 @@ static DEVICE float select_threshold(const Set &set, mass wanted, Weigh weigh, m
     return from_ordered_bits(prefix);
 }
 
-template <typename Set>
-static DEVICE float kth_highest(const Set &set, int k, mass *bins)
+// The same for candidates. Of a short list, each warp tries some of the values, which saves the four rounds.
+template <typename Weigh>
+static DEVICE float threshold_among(const candidates &set, mass wanted, Weigh weigh, mass *bins)
 {
-    return select_threshold(
-        set, k, [](float) { return mass(1); }, bins);
+    if (!set.list || set.count > FEW_CANDIDATES)
+        return select_threshold(set, wanted, weigh, bins);
+    mass best = ordered_bits(-INFINITY);
+#pragma unroll 1
+    for (int i = threadIdx.x / 32; i < set.count; i += PICK_THREADS / 32) {
+        const float tried = set.list[i].logprob;
+        mass weight = 0;
+#pragma unroll 1
+        for (int j = lane_index(); j < set.count; j += 32)
+            weight += set.list[j].logprob >= tried ? weigh(set.list[j].logprob) : 0;
+        for (int distance = 16; distance; distance /= 2)
+            weight += __shfl_xor_sync(ALL_LANES, weight, distance);
+        if (tried >= set.bound && weight >= wanted)
+            best = max(best, mass(ordered_bits(tried)));
+    }
+    return from_ordered_bits(block_reduce(best, [](mass a, mass b) { return max(a, b); }));
+}
+
+struct count_each {
+    DEVICE mass operator()(float) const
+    {
+        return 1;
+    }
+};
+
+// At most the k-th highest value: the k-th highest of the runs' maxima, or for a small k of 32 sets of runs.
+static DEVICE float below_kth_highest(const candidates &all, int k, mass *bins)
+{
+    __shared__ float set_maxima[32];
+    if (k > 32)
+        return select_threshold(all.runs(), k, count_each(), bins);
+    float own = -INFINITY;
+    for (int run = 32 * lane_index() + threadIdx.x / 32; run < all.runs().runs; run += PICK_THREADS)
+        own = fmaxf(own, all.maxima[run]);
+    own = warp_max(own);
+    if (lane_index() == 0)
+        set_maxima[threadIdx.x / 32] = own;
+    __syncthreads();
+    own = set_maxima[lane_index()];
+    int reaching = 0;
+#pragma unroll 4
+    for (float other : set_maxima)
+        reaching += other >= own;
+    return warp_max(reaching >= k ? own : -INFINITY);
 }
 
 static DEVICE float highest_of_runs(const candidates &all)
@@ -273,14 +311,13 @@ static DEVICE int pick_token(candidates scores, const sampling &rules, int posit
     auto scaled = [&](float score) { return (score - highest) / rules.temperature; };
     auto weigh = [&](float score) { return mass_of(scaled(score)); };
 
-    // The k-th highest of the runs' maxima is at most the k-th highest score.
     float lowest = highest + LOWEST_SCALED * rules.temperature;
-    scores.gather(rules.top_k > 0 ? fmaxf(lowest, kth_highest(scores.runs(), rules.top_k, bins)) : lowest);
+    scores.gather(rules.top_k > 0 ? fmaxf(lowest, below_kth_highest(scores, rules.top_k, bins)) : lowest);
     if (rules.top_k > 0)
-        scores.bound = fmaxf(scores.bound, kth_highest(scores, rules.top_k, bins));
+        scores.bound = fmaxf(scores.bound, threshold_among(scores, rules.top_k, count_each(), bins));
     if (rules.top_p < 1) {
         mass wanted = max(mass(ceil(double(rules.top_p) * double(scores.total(weigh)))), mass(1));
-        scores.bound = fmaxf(scores.bound, select_threshold(scores, wanted, weigh, bins));
+        scores.bound = fmaxf(scores.bound, threshold_among(scores, wanted, weigh, bins));
     }
     return from_rank(scores.highest([&](float score, int token) {
                if (score < highest && expf(scaled(score)) < rules.min_p)
@@ -300,7 +337,7 @@ static DEVICE void write_logprobs(candidates logits, int chosen, int top_count, 
         result.chosen.logprob = orderly(logits.values[chosen]) - highest - log_total;
     if (top_count == 0)
         return;
-    logits.gather(kth_highest(logits.runs(), top_count, bins));
+    logits.gather(below_kth_highest(logits, top_count, bins));
     mass last = ~mass(0);
     for (int i = 0; i < top_count; i++) {
         last = logits.highest(

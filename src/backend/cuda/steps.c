@@ -248,12 +248,14 @@ static void read_pooled(struct gpu *gpu, const struct op *pool, const struct ste
 
 static void read_trace(struct gpu *gpu, struct kernel_trace *trace)
 {
-    uint64_t stamps[TRACE_CAPACITY];
+    struct kernel_stamp stamps[TRACE_CAPACITY];
     if (!gpu_note(gpu, cudaMemcpy(stamps, trace->stamps, sizeof stamps, cudaMemcpyDeviceToHost)))
         return;
     trace->count--; /* the last only marks the end */
-    for (int i = 0; i < trace->count; i++)
-        trace->kernels[i].seconds = 1e-9 * (double)(int64_t)(stamps[i + 1] - stamps[i]);
+    for (int i = 0; i < trace->count; i++) {
+        trace->kernels[i].seconds = 1e-9 * (double)(int64_t)(stamps[i + 1].nanoseconds - stamps[i].nanoseconds);
+        trace->kernels[i].weight_bytes *= trace->kernels[i].stacked ? stamps[i].experts : 1;
+    }
 }
 
 static bool await_queued(struct gpu *gpu, struct error *err)
@@ -307,7 +309,7 @@ const struct kernel_trace *cuda_start_trace(struct device *device)
     if (strcmp(device->name, "cuda") != 0)
         return NULL;
     struct gpu *gpu = gpu_of(device);
-    uint64_t *stamps;
+    struct kernel_stamp *stamps;
     cuda_stop_trace(device);
     if (cudaMalloc((void **)&stamps, TRACE_CAPACITY * sizeof *stamps) != cudaSuccess)
         return NULL;

@@ -2,6 +2,7 @@
  * which its inputs were ready, and the time from there to the next note is its share of the step. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 enum { TRACE_CAPACITY = 2048 };
@@ -10,10 +11,16 @@ struct traced_kernel {
     const char *name;
     double weight_bytes, flops; /* of a matrix product; otherwise 0 */
     double seconds;
+    bool stacked; /* until the step has run, its bytes are those of one expert */
+};
+
+struct kernel_stamp {
+    uint64_t nanoseconds;
+    int experts; /* that a product of stacks has read */
 };
 
 struct kernel_trace {
-    uint64_t *stamps; /* device memory */
+    struct kernel_stamp *stamps; /* device memory */
     int count;
     struct traced_kernel kernels[TRACE_CAPACITY];
 };

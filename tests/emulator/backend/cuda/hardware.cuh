@@ -74,6 +74,7 @@ struct emulated_barrier { uint32_t arrivals : 15, left : 15, parity : 1; int32_t
 
 inline unsigned own_lane() { return threadIdx.x % 32; }
 inline void __syncthreads() { thread_block_barrier(); }
+inline void meet_other_warps() { thread_block_barrier(); }
 inline void __syncwarp() { lane_values<int>(0); }
 template <typename T> T __shfl_sync(unsigned, T x, int lane) { return lane_values(x)[lane]; }
 template <typename T> T __shfl_xor_sync(unsigned, T x, int mask) { return lane_values(x)[own_lane() ^ mask]; }
@@ -83,6 +84,7 @@ inline void atomicOr(unsigned *to, unsigned bits) { *to |= bits; }
 inline int32_t load_settled(const void *word) { return same_bits<int32_t>(*static_cast<const std::array<char, 4> *>(word)); }
 inline uint32_t __funnelshift_r(uint32_t low, uint32_t high, unsigned by) { return uint32_t((uint64_t(high) << 32 | low) >> by % 32); }
 template <typename T> T __ldg(const T *from) { return *from; }
+inline uint32_t __funnelshift_lc(uint32_t low, uint32_t high, unsigned by) { return uint32_t((uint64_t(high) << 32 | low) << min(by, 32u) >> 32); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline uint32_t __float_as_uint(float x) { return same_bits<uint32_t>(x); }
@@ -103,11 +105,13 @@ inline __half2 __hneg2(__half2 a) { return {uint16_t(a.x ^ 0x8000), uint16_t(a.y
 
 inline uint8_t *dynamic_shared_memory() { return emulated_shared; }
 inline uint32_t shared_address(const void *pointer) { return uint32_t(static_cast<const uint8_t *>(pointer) - emulated_shared); }
+inline uint8_t *shared_pointer(uint32_t address) { return emulated_shared + address; }
 inline void commit_copies() { thread_commit_copies(); }
 template <int PENDING> void await_copies() { thread_finish_copies(PENDING); }
 
 inline cudaError_t prepare_kernels() { return cudaSuccess; }
 inline uint64_t nanoseconds() { return 0; }
+inline void prefetch_line(const void *) {}
 inline void prefetch_bulk(const void *, int) {}
 inline void release_next_kernel() {}
 inline void await_previous_kernel() {}
@@ -224,6 +228,21 @@ void barrier_await(uint32_t barrier, int parity)
 {
     while (barrier_at(barrier).parity == unsigned(parity))
         thread_wait();
+}
+
+inline int pair_arrivals[16];
+
+inline void pair_arrive(int barrier)
+{
+    pair_arrivals[barrier]++;
+}
+
+inline void pair_await(int barrier)
+{
+    while (pair_arrivals[barrier] < 32)
+        thread_wait();
+    __syncwarp();
+    pair_arrivals[barrier] = 0;
 }
 
 inline void copy_bulk(void *shared, const void *global, int bytes, uint32_t barrier, bool)
@@ -350,8 +369,10 @@ __attribute__((noinline)) void wgmma(float *sums, const fragment &a, uint64_t b)
     multiply_described<TRANSPOSE>(sums, N, {{all, own_lane() / 4, 0, 2}, {all, own_lane() / 4, 1, 3}}, b);
 }
 
-inline void wgmma_64(float *sums, uint64_t a, uint64_t b)
+template <bool ADD>
+void wgmma_64(float *sums, uint64_t a, uint64_t b)
 {
+    std::fill_n(sums, ADD ? 0 : 32, 0.0f);
     unsigned row = threadIdx.x % 128 / 32 * 16 + own_lane() / 4;
     multiply_described<false>(sums, 64, {described_row<false>(a, row), described_row<false>(a, row + 8)}, b);
 }

@@ -1,0 +1,97 @@
+// The float16 product of a small matrix and up to eight rows, where latency is all that counts. It has matmul.cuh's
+// bits.
+//
+// A thread block takes one segment of one strip, and each warp one block of its columns. The warps decode their weights
+// into registers while the previous kernel still runs. What is left is the chain of tensor-core steps, whose sums pass
+// from warp to warp.
+#include "backend/cuda/decode.cuh"
+#include "backend/cuda/matmul_store.cuh"
+#include "backend/cuda/route.cuh"
+
+constexpr int BLOCK_SLICES = BLOCK_COLUMNS / SLICE_COLUMNS, BLOCK_STEPS = BLOCK_COLUMNS / 16;
+
+static DEVICE void decode_block(fragment (&weights)[BLOCK_SLICES][4], const packed_matrix &matrix, int first_feature,
+                                int block)
+{
+    matrix_part part = matrix.parts[0];
+#pragma unroll
+    for (int i = 1; i < MAX_PARTS; i++)
+        if (i < matrix.part_count && first_feature >= matrix.parts[i].first_row)
+            part = matrix.parts[i];
+    const int tile = (first_feature - part.first_row) / TILE_ROWS, strip = first_feature % TILE_ROWS / STRIP_ROWS;
+    with_decoder(part.form, [&](auto decoder) {
+        const size_t first_chunk = (size_t(tile) * matrix.blocks + block) * (BLOCK_SLICES / decoder.SLICES);
+#pragma unroll
+        for (int slice = 0; slice < BLOCK_SLICES; slice++) {
+            if (slice % decoder.SLICES == 0)
+                decoder.open(part.tiles + (4 * (first_chunk + slice / decoder.SLICES) + strip) * decoder.BYTES);
+            decoder.decode(slice % decoder.SLICES, weights[slice]);
+        }
+    });
+}
+
+static DEVICE void load_input(uint32_t (&input)[2 * BLOCK_STEPS], const matmul_args &args, int block)
+{
+    const int row = min(lane_index() / 4, args.rows - 1);
+#pragma unroll
+    for (int slice = 0; slice < BLOCK_SLICES; slice++) {
+        const uint16_t *from = args.input.values +
+                               activation_index(args.input.capacity, 0, (block * BLOCK_SLICES + slice) * SLICE_COLUMNS);
+#pragma unroll
+        for (int i = 0; i < 8; i++)
+            input[8 * slice + i] = at<uint32_t>(from + activation_index(0, row, 8 * i + lane_index() % 4 * 2));
+    }
+}
+
+// Routing depends on the same kernel as a shared expert's second product, so one more thread block does it here.
+__global__ void __launch_bounds__(32 * MAX_STRIP_WARPS)
+    strips_kernel(context ctx, const __grid_constant__ matmul_args args, const __grid_constant__ route_args route,
+                  warming warm)
+{
+    __shared__ float4 handed[32];
+    release_next_kernel();
+    const int index = int(blockIdx.x) - (route.count > 0), warp = threadIdx.x / 32;
+    if (index < 0)
+        return route_few_rows<false>(ctx, route);
+    const packed_matrix &matrix = args.matrix;
+    const strip_place place = {index / matrix.segments * STRIP_ROWS, 0, args.rows, index % matrix.segments};
+    const int first_block = matrix.blocks * place.segment / matrix.segments;
+    const int blocks = matrix.blocks * (place.segment + 1) / matrix.segments - first_block;
+    if (warp >= blocks)
+        return leave_idle(ctx);
+    fragment weights[BLOCK_SLICES][4];
+    decode_block(weights, matrix, place.first_feature, first_block + warp);
+    const float4 finish = load_finish(args, place.first_feature, 0);
+
+    await_inputs(ctx);
+    uint32_t input[2 * BLOCK_STEPS];
+    load_input(input, args, first_block + warp);
+    if (warp == blocks - 1)
+        warm_weights(warm);
+    float sums[4] = {};
+    if (warp > 0) {
+        pair_await(warp);
+        const float4 before = handed[lane_index()];
+        sums[0] = before.x, sums[1] = before.y, sums[2] = before.z, sums[3] = before.w;
+    }
+#pragma unroll
+    for (int step = 0; step < BLOCK_STEPS; step++)
+        mma(sums, weights[step / 4][step % 4], input[2 * step], input[2 * step + 1]);
+    if (warp < blocks - 1) {
+        handed[lane_index()] = {sums[0], sums[1], sums[2], sums[3]};
+        return pair_arrive(warp + 1);
+    }
+#pragma unroll
+    for (int i = 0; i < 4; i++)
+        sums[i] = fmaf(sums[i], (i < 2 ? finish.x : finish.y) * args.gain, i < 2 ? finish.z : finish.w);
+    store_results<8>(args, place, sums);
+}
+
+void start_matmul_strips(const struct launch *launch, const matmul_args *args, const matmul_plan *plan)
+{
+    const bool routes = args->route;
+    const int blocks = args->matrix.rows / STRIP_ROWS * args->matrix.segments + routes;
+    const int warps = MAX(strip_warps(&args->matrix), routes ? args->rows : 1);
+    start_kernel<strips_kernel>(launch, plan->traced, blocks, 32 * warps, 0, *args,
+                                routes ? *args->route : route_args{}, plan->warm);
+}
