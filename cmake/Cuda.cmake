@@ -50,6 +50,7 @@ if(ROTON_CUDA_ARCHITECTURES STREQUAL native)
   find_native_architectures(ROTON_CUDA_ARCHITECTURES)
 endif()
 
+list(TRANSFORM ROTON_CUDA_ARCHITECTURES REPLACE "^90a$" 90) # the same card, by the name that nvcc gives it
 list(GET ROTON_CUDA_ARCHITECTURES 0 oldest)
 set(ROTON_CUDA_TARGETS -gencode=arch=compute_${oldest},code=compute_${oldest})
 set(ROTON_HOPPER_KERNELS 0)
