@@ -8,7 +8,7 @@
 #define MIN_ROW_COST 0.001
 #define LEARNING_RATE 0.3f
 /* An initial cost is only a guess. But a GPU's first step of a shape is slow, so this is for the CPU alone. */
-#define FIRST_LEARNING_RATE 0.7f
+#define FIRST_LEARNING_RATE 0.5f
 #define FORGETTING_RATE 0.002f
 
 static int size_class(int count)
