@@ -1,5 +1,6 @@
 /* Stands in for the CUDA back end in a build without nvcc. */
 #include "backend/cuda/cuda.h"
+#include "backend/cuda/trace.h"
 
 bool cuda_usable(struct error *err)
 {
@@ -26,4 +27,15 @@ int cuda_kernel_names(const char **names, int capacity)
     (void)names;
     (void)capacity;
     return 0;
+}
+
+const struct kernel_trace *cuda_start_trace(struct device *device)
+{
+    (void)device;
+    return NULL;
+}
+
+void cuda_stop_trace(struct device *device)
+{
+    (void)device;
 }
