@@ -240,14 +240,14 @@ void system_spare_addresses(void)
         os_use_one_arena();
 }
 
-static size_t whole_pages(size_t size)
+size_t system_whole_pages(size_t size)
 {
     return ROUND_UP(MAX(size, 1), (size_t)sysconf(_SC_PAGESIZE));
 }
 
 void *system_allocate(size_t size, const char *purpose, struct error *err)
 {
-    size_t length = whole_pages(size), slack = size >= HUGE_PAGE ? HUGE_PAGE : 0;
+    size_t length = system_whole_pages(size), slack = size >= HUGE_PAGE ? HUGE_PAGE : 0;
     char *start = MAP_FAILED;
     errno = ENOMEM;
     if (size < SIZE_MAX / 2)
@@ -269,13 +269,13 @@ void *system_allocate(size_t size, const char *purpose, struct error *err)
 
 void *system_reserve(size_t size, const char *purpose, struct error *err)
 {
-    void *start =
-        mmap(NULL, whole_pages(size), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    void *start = mmap(NULL, system_whole_pages(size), PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (start == MAP_FAILED) {
         error_set(err, ERROR_FAILED, "cannot reserve addresses for %s: %s", purpose, strerror(errno));
         return NULL;
     }
-    os_use_huge_pages(start, whole_pages(size), false);
+    os_use_huge_pages(start, system_whole_pages(size), false);
     return start;
 }
 
@@ -289,5 +289,5 @@ void system_discard(void *memory, size_t size)
 void system_free(void *memory, size_t size)
 {
     if (memory)
-        munmap(memory, whole_pages(size));
+        munmap(memory, system_whole_pages(size));
 }

@@ -28,6 +28,9 @@ size_t system_mappable_beside_threads(int threads);
  * reserve 64 MiB of addresses. */
 void system_spare_addresses(void);
 
+/* That size, rounded up to one or more of the system's pages. */
+size_t system_whole_pages(size_t size);
+
 /* Zeroed, page-aligned memory that becomes resident as it is touched, in huge pages where the kernel has them.
  * `purpose` completes "cannot allocate 2 GiB for ...". */
 void *system_allocate(size_t size, const char *purpose, struct error *err);

@@ -1,7 +1,5 @@
 #include "cache/host_slots.h"
 
-#include <unistd.h>
-
 #include "base/alloc.h"
 #include "base/system.h"
 
@@ -19,7 +17,7 @@ static size_t slot_bytes(const struct host_slots *slots)
 /* Only whole pages can be pinned. */
 static size_t chunk_bytes(const struct host_slots *slots, int count)
 {
-    return ROUND_UP((size_t)count * slot_bytes(slots), (size_t)sysconf(_SC_PAGESIZE));
+    return system_whole_pages((size_t)count * slot_bytes(slots));
 }
 
 static size_t offset_of(const struct host_slots *slots, int slot)
