@@ -11,6 +11,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from helpers import scripted
 from helpers.apis import (
     APIS,
     MESSAGES,
@@ -323,8 +324,10 @@ def test_a_client_that_stops_reading_is_paused_and_loses_nothing(server):
     assert sum(len(c["choices"][0]["logprobs"]["content"]) for c in chunks if c["choices"][0]["logprobs"]) == 2 * count
 
 
-def test_a_waiting_stream_gets_headers_and_empty_events(scripted_command):
-    with Server(*scripted_command, "--parallel", 1) as server:
+def test_a_waiting_stream_gets_headers_and_empty_events(scripted_command, tmp_path):
+    """The first reply must outlast the 5 s between empty events, and an idle machine fills the usual context sooner."""
+    model = scripted.write_model(tmp_path / "scripted", context=1 << 18)
+    with Server(scripted_command[0], model, "--parallel", 1, "--context", 1 << 18) as server:
         blocker = server.send(CHAT, ENDLESS)
         wait_until(lambda: metric(server, "requests_running"))
         question = [user("Say «Hi»")]
@@ -335,7 +338,9 @@ def test_a_waiting_stream_gets_headers_and_empty_events(scripted_command):
         ):
             heads.append("")
             while heads[-1].count(mark) < times:
-                heads[-1] += stream.readline().decode()
+                line = stream.readline().decode()
+                assert line, f"the stream ended without {mark}"
+                heads[-1] += line
         assert metric(server, "requests_waiting") == 4
         blocker.close()
         for api, head, stream in zip(APIS, heads, streams, strict=True):

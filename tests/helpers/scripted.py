@@ -49,8 +49,8 @@ WORDS = ["ĊĊ", "user", "assistant", "system", "Say", "Â«", "Â»", "function
 WORDS += ["ĠRule", "Ġkeep", "Ġfile", "Ġshort", "Ġand", "Ġtest", "Ġit", "type", "object", "string", "properties"]
 
 
-def write_model(folder):
-    shape = replace(checkpoints.QWEN35, blocks=2, vocabulary=368, context=16384, template=TEMPLATE)
+def write_model(folder, context=16384):
+    shape = replace(checkpoints.QWEN35, blocks=2, vocabulary=368, context=context, template=TEMPLATE)
     checkpoints.write_folder(folder, shape)
     path = folder / "tokenizer.json"
     tokenizer = json.loads(path.read_text())
