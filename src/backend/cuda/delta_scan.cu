@@ -79,8 +79,8 @@ struct scan_stage {
     float2 shares[SCAN_ROWS][32 * SCAN_WARPS]; // each lane's share of its two outputs
 };
 
-// state_part::step for a stage's rows. A warp often has its scheduler to itself, so it fills the time that one row's
-// recall spends passing between lanes with the row before's output, and the row after's loads.
+// state_part's step and answer for a stage's rows. A warp often has its scheduler to itself, so it fills the time that
+// one row's recall spends passing between lanes with the row before's output, and the row after's loads.
 static DEVICE void scan_whole_stage(state_part<true> &state, scan_stage &stage, int column)
 {
     struct {
@@ -183,8 +183,8 @@ __global__ void __launch_bounds__(32 * (SCAN_WARPS + FETCHING_WARPS), 2)
         }
         for (int r = 0; r < count; r++) {
             const scan_row &row = stage.rows[r];
-            stage.shares[r][threadIdx.x] =
-                state.step<true>(row.query, row.key, at<float2>(&row.values[column]), row.gates);
+            state.step<true>(row.key, at<float2>(&row.values[column]), row.gates);
+            stage.shares[r][threadIdx.x] = state.answer(row.query);
             save_to_slots(state, args, row.gates.saves, head, warp);
             if (keeps_window && row.gates.saves_state())
                 save_to_slots(window_after(first_window, args, ctx.batch->recurrent_rows + span.first_row, first + r,

@@ -35,13 +35,19 @@ struct staged_rows {
     {
 #pragma unroll 1
         for (int r = 0; r < count; r++) {
-            float2 value = at<float2>(mixed[r] + 2 * KEY_SIZE + state.column(part));
-            float2 sums = state.sum_lanes(state.step<!MAMBA>(mixed[r], mixed[r] + KEY_SIZE, value, gates[r]));
-            if (MAMBA)
-                sums = {fmaf(skip, value.x, sums.x), fmaf(skip, value.y, sums.y)};
-            if (state.key_index() == 0)
-                at<float2>(&scanned[r][state.column(part)]) = sums;
-            save_to_slots(state, args, gates[r].saves, head, part);
+            const float2 value = at<float2>(mixed[r] + 2 * KEY_SIZE + state.column(part));
+            const row_gates own = gates[r];
+            const bool replayed = rows[r].source < 0;
+            state.step<!MAMBA>(mixed[r] + KEY_SIZE, value, own);
+            if (!replayed) {
+                float2 sums = state.sum_lanes(state.answer(mixed[r]));
+                if (MAMBA)
+                    sums = {fmaf(skip, value.x, sums.x), fmaf(skip, value.y, sums.y)};
+                if (state.key_index() == 0)
+                    at<float2>(&scanned[r][state.column(part)]) = sums;
+            }
+            if (own.saves_state())
+                save_to_slots(state, args, gates[r].saves, head, part);
         }
     }
 };
@@ -75,11 +81,13 @@ struct channel_mixer {
         }
 #pragma unroll 1
         for (int r = 0; r < count; r++) {
-            float input = staged.mixed[r][channel];
+            const float input = staged.mixed[r][channel];
+            const recurrent_row row = staged.rows[r];
             staged.mixed[r][channel] = convolve(taps, bias, inputs.push(input));
-            save_to_slots(inputs, args, staged.rows[r].saves, head, channel);
-            if (staged.rows[r].record >= 0) // heads that share a key write the same value
-                log_row(args, staged.rows[r].record)[column] = input;
+            if (saves_any(row.saves))
+                save_to_slots(inputs, args, staged.rows[r].saves, head, channel);
+            if (row.record >= 0) // heads that share a key write the same value
+                log_row(args, row.record)[column] = input;
         }
     }
 };

@@ -8,6 +8,11 @@
 
 constexpr int WINDOW_ROWS = CONV_TAPS - 1, WARP_COLUMNS = 8;
 
+DEVICE bool saves_any(const int (&slots)[2])
+{
+    return (slots[0] & slots[1]) != NO_STATE;
+}
+
 // What a row does to a head's state, beside its key and value.
 struct alignas(16) row_gates {
     float decay, beta;
@@ -15,7 +20,7 @@ struct alignas(16) row_gates {
 
     DEVICE bool saves_state() const
     {
-        return (saves[0] & saves[1]) != NO_STATE;
+        return saves_any(saves);
     }
 };
 
@@ -215,17 +220,23 @@ struct state_part {
         }
     }
 
-    // Takes one row. Returns this lane's share of the two outputs, for sum_lanes.
+    // Takes one row.
     template <bool RECALL>
-    DEVICE float2 step(const float *query, const float *key, float2 value, const row_gates &gates)
+    DEVICE void step(const float *key, float2 value, const row_gates &gates)
     {
-        float4 k[4], q[4];
+        float4 k[4];
         load_keys(k, key);
-        load_keys(q, query);
         if constexpr (RECALL)
             value = surprise(value, sum_lanes(lane_dots(k)), gates.decay);
         decay(gates.decay);
         learn(k, value, gates.beta);
+    }
+
+    // This lane's share of a row's two outputs, for sum_lanes.
+    DEVICE float2 answer(const float *query) const
+    {
+        float4 q[4];
+        load_keys(q, query);
         return lane_dots(q);
     }
 };
