@@ -75,6 +75,32 @@ static bool can_route_meanwhile(const struct pass *p, const struct op *op)
            p->routed != op + 1 && p->launch->shape.rows <= FEW_ROUTED_ROWS;
 }
 
+/* Leaves out the matrix's first rows, which are whole tiles. */
+static void skip_rows(struct matmul_args *args, int rows)
+{
+    struct packed_matrix whole = args->matrix, *rest = &args->matrix;
+    rest->part_count = 0, rest->bytes = 0;
+    for (int i = 0; i < whole.part_count; i++) {
+        struct matrix_part part = whole.parts[i];
+        int part_rows = (i + 1 < whole.part_count ? whole.parts[i + 1].first_row : whole.rows) - part.first_row;
+        int skipped = MAX(rows - part.first_row, 0);
+        if (skipped >= part_rows)
+            continue;
+        size_t skipped_bytes = part.bytes / (size_t)part_rows * (size_t)skipped;
+        part.tiles += skipped_bytes, part.bytes -= skipped_bytes, part.first_row += skipped - rows;
+        rest->parts[rest->part_count++] = part, rest->bytes += part.bytes;
+    }
+    rest->rows -= rows, rest->finishes += rows / 2, args->output += rows;
+}
+
+/* How many of a run's first rows give results that nothing reads. */
+static int unwanted_rows(const struct product_pass *product, const struct fragment_run *run)
+{
+    const struct op *op = product->op;
+    int first_wanted = op->kind == OP_PRODUCT ? op->product.first_wanted : 0;
+    return MAX(product->weights->parts[first_wanted] - run->first_column, 0) / PART_ROWS * PART_ROWS;
+}
+
 static void multiply_fragments(const struct product_pass *product, const struct fragment_run *run)
 {
     struct pass *p = product->p;
@@ -107,6 +133,9 @@ static void multiply_fragments(const struct product_pass *product, const struct 
         if (!product->sorted_input && !args.shared_input)
             args.input = p->values[op->routing].route.sorted;
     }
+    int unwanted = unwanted_rows(product, run);
+    if (unwanted && unwanted < run->matrix.rows)
+        skip_rows(&args, unwanted);
     if (can_route_meanwhile(p, op) && matmul_takes_strips(p->launch, &args))
         args.route = pass_route_args(p, p->routed = op + 1);
     int segments = p->values[op->out].segments = launch_matmul(p->launch, &args);
