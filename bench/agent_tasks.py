@@ -86,6 +86,7 @@ def main() -> None:
     parser.add_argument("traces", type=Path, nargs="+")
     parser.add_argument("--build", type=Path, default=Path(__file__).resolve().parent.parent / "build")
     parser.add_argument("--peer", help="llama-server and its options, less the model, the slots and the context")
+    parser.add_argument("--agents", type=int, help="how many run at once (default: one, and then all)")
     parser.add_argument("--reply-tokens", type=int, default=200)
     options = parser.parse_args()
 
@@ -93,7 +94,7 @@ def main() -> None:
     tasks = [[as_timed(request, options.reply_tokens) for request in session] for session in sessions]
     print(json.dumps({"longest_prompts": [len(task[-1].tokens) for task in tasks]}))
     roton = [options.build / "roton", "serve", options.model, "--context", CONTEXT, "--cache-disk", 0, "--think", "off"]
-    for agents in sorted({1, len(tasks)}):
+    for agents in [options.agents] if options.agents else sorted({1, len(tasks)}):
         measure("roton", roton, tasks, agents)
         if options.peer:
             slots = ["-np", len(tasks), "-c", CONTEXT * len(tasks), "--reasoning", "off"]
