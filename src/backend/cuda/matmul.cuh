@@ -94,8 +94,9 @@ DEVICE void warm_states(const batch *batch, const state_warming &warm)
 }
 
 template <bool BULK>
-DEVICE void stream_weights(const context &ctx, const matmul_args &args, const matmul_plan &plan, ring<BULK> weights)
+DEVICE void stream_weights(const context &ctx, const matmul_args &args, const matmul_plan &plan, ring<BULK> stages)
 {
+    paced_filler<BULK> weights = {stages, plan.stages_in_flight};
     for (matmul_item item(args, plan); item.advance(args, plan);) {
         const int bytes = item.share.chunk_bytes, chunks = item.share.block_chunks;
         const size_t tile_stride = size_t(args.matrix.blocks) * chunks * bytes;
@@ -110,11 +111,11 @@ DEVICE void stream_weights(const context &ctx, const matmul_args &args, const ma
             warm_states(ctx.batch, args.states);
         warm_weights(plan.warm);
     }
-    weights.finish_filling();
+    weights.filled.finish_filling();
 }
 
-template <int WIDTH, bool BULK>
-DEVICE void stream_input(const context &ctx, const matmul_args &args, const matmul_plan &plan, ring<BULK> input)
+template <int WIDTH, typename Ring>
+DEVICE void stream_input(const context &ctx, const matmul_args &args, const matmul_plan &plan, Ring input)
 {
     constexpr int slices = input_stage_slices(WIDTH);
     size_t slice_stride = size_t(args.input.capacity) * SLICE_BYTES;
@@ -164,8 +165,8 @@ DEVICE void start_slice_by_group(float (&sums)[WIDTH / 2], fragment (&weights)[4
 }
 
 // Adds the next `blocks` of both rings to the sums.
-template <int WIDTH, bool WGMMA, typename Decoder, typename Ring>
-DEVICE void accumulate(float (&sums)[WIDTH / 2], Decoder decoder, int blocks, int warp, Ring &weights, Ring &input)
+template <int WIDTH, bool WGMMA, typename Decoder, typename Weights, typename Input>
+DEVICE void accumulate(float (&sums)[WIDTH / 2], Decoder decoder, int blocks, int warp, Weights &weights, Input &input)
 {
     constexpr int stage_slices = input_stage_slices(WIDTH);
     fragment decoded[2][4]; // wgmma reads one slice while the next is decoded
@@ -189,10 +190,10 @@ DEVICE void accumulate(float (&sums)[WIDTH / 2], Decoder decoder, int blocks, in
             else
                 multiply_slice_by_warp<WIDTH>(sums, decoded[slice % 2], rows, offset);
 
-            if ((slice + 1) % Decoder::SLICES == 0 || (!WGMMA && (slice + 1) % stage_slices == 0))
+            if ((slice + 1) % Decoder::SLICES == 0) {
                 weights.finish_reading();
-            if ((slice + 1) % Decoder::SLICES == 0)
                 weights.release(weights.advance());
+            }
             // With a product still running at the loop's end, ptxas would give up and run them all one by one.
             bool drained = !WGMMA || slice == 3;
             if (WGMMA && drained)
@@ -211,8 +212,8 @@ DEVICE void accumulate(float (&sums)[WIDTH / 2], Decoder decoder, int blocks, in
     pin_registers(sums);
 }
 
-template <int WIDTH, bool FOLD, bool WGMMA, typename Ring>
-DEVICE void compute(const matmul_args &args, const matmul_plan &plan, int warp, Ring weights, Ring input)
+template <int WIDTH, bool FOLD, bool WGMMA, typename Weights, typename Input>
+DEVICE void compute(const matmul_args &args, const matmul_plan &plan, int warp, Weights weights, Input input)
 {
     for (matmul_item item(args, plan); item.advance(args, plan);) {
         // Warps without a tile multiply whatever their stages hold, and so keep step with the rings.
@@ -251,7 +252,8 @@ __global__ void __launch_bounds__(matmul_threads(WIDTH, most_tiles(WIDTH, WGMMA)
         __shared__ ring_barriers barriers[2];
         constexpr int input_stage_bytes = input_stage_slices(WIDTH) * WIDTH * SLICE_BYTES;
         uint8_t *memory = aligned_shared_memory();
-        ring<BULK> input(memory, &barriers[0], input_stage_bytes, plan.input_stages);
+        // In the copy engine, a few rows of input would queue behind the weights.
+        ring<BULK, WGMMA> input(memory, &barriers[0], input_stage_bytes, plan.input_stages);
         ring<BULK> weights(memory + plan.input_stages * input_stage_bytes, &barriers[1], plan.weight_stage_bytes,
                            plan.weight_stages);
         int warp = uniform(threadIdx.x / 32), computing_warps = 4 * plan.tiles;

@@ -92,6 +92,16 @@ static void choose_stages(struct matmul_plan *plan, int room, int most_stages)
     plan->shared_bytes = ring_bytes(plan);
 }
 
+/* A small matrix is fetched while small kernels run, and so at a pace that holds them up less. */
+static void choose_pace(struct matmul_plan *plan, const struct matmul_args *args, int resident)
+{
+    enum { LEAST_BYTES = 3 << 20, MOST_BYTES = 9 << 20 }; /* on their way to all thread blocks together */
+    int bytes = (int)MAX(LEAST_BYTES, MIN(args->matrix.bytes / 4, MOST_BYTES));
+    int stage_bytes = plan->blocks * plan->weight_stage_bytes;
+    int stages = MAX((bytes + stage_bytes / 2) / stage_bytes, DIVIDE_UP(2, resident));
+    plan->stages_in_flight = plan->width <= 64 ? MIN(stages, plan->weight_stages) : plan->weight_stages;
+}
+
 static void choose_residency(struct matmul_plan *plan, const struct launch *launch, const struct matmul_args *args)
 {
     plan->weight_stage_bytes = plan->tiles * 4 * args->matrix.largest_chunk;
@@ -107,6 +117,7 @@ static void choose_residency(struct matmul_plan *plan, const struct launch *laun
     int useful =
         args->tiles && plan->width == 8 ? rounds * args->matrix.blocks * plan->parts[0].block_chunks : MAX_STAGES;
     choose_stages(plan, launch->shared_limit / resident - BLOCK_OVERHEAD_BYTES, MIN(useful, MAX_STAGES));
+    choose_pace(plan, args, resident);
 }
 
 static void choose_warming(struct matmul_plan *plan, const struct packed_matrix *next)

@@ -30,6 +30,7 @@ struct matmul_plan {
     bool read_once; /* no other item needs the same weights */
     int blocks;
     int input_stages, weight_stages, weight_stage_bytes, shared_bytes;
+    int stages_in_flight; /* of weights, with bulk copies */
     struct warming warm;
     struct traced_kernel traced;
 };

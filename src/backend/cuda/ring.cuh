@@ -9,7 +9,8 @@ struct ring_barriers {
 };
 
 // Each warp keeps its own place in the ring. BULK uses Hopper's copy engine; otherwise the lanes copy.
-template <bool BULK>
+// HOPPER is false on the portable path.
+template <bool HOPPER, bool BULK = HOPPER>
 class ring
 {
     uint32_t memory, barriers;
@@ -37,7 +38,7 @@ class ring
     // By the lanes of one warp, and followed by a barrier of the whole thread block.
     DEVICE void prepare(int reading_warps) const
     {
-        int lane = lane_index(), arrivals = (lane >= MAX_STAGES ? reading_warps : 1) * (BULK ? 1 : 32);
+        int lane = lane_index(), arrivals = lane >= MAX_STAGES ? reading_warps * (HOPPER ? 1 : 32) : BULK ? 1 : 32;
         if (lane < 2 * MAX_STAGES)
             barrier_init(barriers + 8 * lane, arrivals);
         fence_for_async_units();
@@ -110,7 +111,26 @@ class ring
     DEVICE void release(int index) const
     {
         __syncwarp();
-        if (!BULK || lane_index() == 0)
+        if (!HOPPER || lane_index() == 0)
             barrier_arrive(empty_barrier(index));
+    }
+};
+
+// Fills a ring with only so many stages on their way. A few megabytes of requests keep memory busy. Any more make all
+// other loads wait behind them, and let some multiprocessors get far ahead of the others.
+template <bool BULK>
+struct paced_filler {
+    ring<BULK> filled;
+    int credit; // at first, the stages that may be on their way
+    ring<BULK> landed = filled;
+
+    DEVICE void fill(const uint8_t *source, size_t stride, int piece_bytes, int count, bool read_once)
+    {
+        if (BULK && credit-- <= 0) {
+            landed.await_full();
+            landed.advance();
+            __syncwarp(); // before any lane fills that stage again
+        }
+        filled.fill(source, stride, piece_bytes, count, read_once);
     }
 };
