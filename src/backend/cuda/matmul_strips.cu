@@ -9,6 +9,7 @@
 #include "backend/cuda/route.cuh"
 
 constexpr int BLOCK_SLICES = BLOCK_COLUMNS / SLICE_COLUMNS, BLOCK_STEPS = BLOCK_COLUMNS / 16;
+constexpr int HALF_A_TURN = 120; // nanoseconds, of the time that a warp holds the sums
 
 static DEVICE void decode_block(fragment (&weights)[BLOCK_SLICES][4], const packed_matrix &matrix, int first_feature,
                                 int block)
@@ -48,7 +49,6 @@ __global__ void __launch_bounds__(32 * MAX_STRIP_WARPS)
     strips_kernel(context ctx, const __grid_constant__ matmul_args args, const __grid_constant__ route_args route,
                   warming warm)
 {
-    __shared__ float4 handed[32];
     release_next_kernel();
     const int index = int(blockIdx.x) - (route.count > 0), warp = threadIdx.x / 32;
     if (index < 0)
@@ -64,21 +64,25 @@ __global__ void __launch_bounds__(32 * MAX_STRIP_WARPS)
     const float4 finish = load_finish(args, place.first_feature, 0);
 
     await_inputs(ctx);
+    if (HAS_HOPPER && warp > 0) // the first warp's turn comes first, so its loads should not queue behind the others'
+        __nanosleep(warp * HALF_A_TURN);
     uint32_t input[2 * BLOCK_STEPS];
     load_input(input, args, first_block + warp);
     if (warp == blocks - 1)
         warm_weights(warm);
+    // Each warp has its own place, since racecheck cannot follow one that passes down a line of barriers.
+    float4 *handed = reinterpret_cast<float4 *>(dynamic_shared_memory()) + threadIdx.x;
     float sums[4] = {};
     if (warp > 0) {
         pair_await(warp);
-        const float4 before = handed[lane_index()];
+        const float4 before = handed[-32];
         sums[0] = before.x, sums[1] = before.y, sums[2] = before.z, sums[3] = before.w;
     }
 #pragma unroll
     for (int step = 0; step < BLOCK_STEPS; step++)
         mma(sums, weights[step / 4][step % 4], input[2 * step], input[2 * step + 1]);
     if (warp < blocks - 1) {
-        handed[lane_index()] = {sums[0], sums[1], sums[2], sums[3]};
+        *handed = {sums[0], sums[1], sums[2], sums[3]};
         return pair_arrive(warp + 1);
     }
 #pragma unroll
@@ -92,6 +96,7 @@ void start_matmul_strips(const struct launch *launch, const matmul_args *args, c
     const bool routes = args->route;
     const int blocks = args->matrix.rows / STRIP_ROWS * args->matrix.segments + routes;
     const int warps = MAX(strip_warps(&args->matrix), routes ? args->rows : 1);
-    start_kernel<strips_kernel>(launch, plan->traced, blocks, 32 * warps, 0, *args,
+    const int shared = (strip_warps(&args->matrix) - 1) * 32 * sizeof(float4);
+    start_kernel<strips_kernel>(launch, plan->traced, blocks, 32 * warps, shared, *args,
                                 routes ? *args->route : route_args{}, plan->warm);
 }

@@ -111,6 +111,7 @@ template <int PENDING> void await_copies() { thread_finish_copies(PENDING); }
 
 inline cudaError_t prepare_kernels() { return cudaSuccess; }
 inline uint64_t nanoseconds() { return 0; }
+inline void __nanosleep(unsigned) {}
 inline void prefetch_line(const void *) {}
 inline void prefetch_bulk(const void *, int) {}
 inline void release_next_kernel() {}
