@@ -64,7 +64,7 @@ VOCABULARY, HEAD_SIZE, STATE_SIZE, KEY_HEADS, CONV_TAPS = 248320, 256, 128, 16, 
 STREAMS, STREAM_RANK = 4, 320
 
 # GGUF's numbers for the types of tensors, tokens and values.
-F32, Q5_0, Q8_0, Q4_K, Q6_K, MXFP4 = 0, 6, 8, 12, 14, 39
+F32, Q5_0, Q8_0, Q4_K, Q6_K, BF16, MXFP4 = 0, 6, 8, 12, 14, 30, 39
 NORMAL, CONTROL, USER_DEFINED, UNUSED = 1, 3, 4, 5
 UINT32, INT32, FLOAT32, STRING, ARRAY, UINT64 = 4, 5, 6, 8, 9, 10
 
@@ -80,7 +80,7 @@ SMALL_TYPES = {
     "IQ2_S": (22, 82, 256, 0),
     "Q2_0": (42, 18, 64, 0),
 }
-BLOCK_BYTES = {Q4_K: 144, Q6_K: 210, F32: 128, Q5_0: 176, Q8_0: 272, MXFP4: 136}  # of 256 weights
+BLOCK_BYTES = {Q4_K: 144, Q6_K: 210, F32: 128, Q5_0: 176, Q8_0: 272, BF16: 512, MXFP4: 136}  # of 256 weights
 BLOCK_BYTES |= {kind: size * 256 // columns for kind, size, columns, _ in SMALL_TYPES.values()}
 ALIGNMENT = 32
 POOL_BLOCKS = 30011  # weights repeat after so many blocks; it is prime, so that rows differ
@@ -447,6 +447,8 @@ def write_weights(out: BinaryIO, table: list[Tensor]) -> None:
     used = {tensor.kind for tensor in table}
     pools |= {kind: small_blocks(rng, *block) for kind, *block in SMALL_TYPES.values() if kind in used}
     pools |= {kind: blocks_of_32(rng, kind) for kind in (Q5_0, Q8_0, MXFP4) if kind in used}
+    if BF16 in used:  # the upper halves of the floats, repeated to fill the pool
+        pools[BF16] = array.array("H", pools[F32])[1::2].tobytes() * 8
     for tensor in table:
         out.write(bytes(-out.tell() % ALIGNMENT))
         left = byte_size(tensor)
@@ -469,7 +471,8 @@ def main() -> None:
     parser.add_argument(
         "--text", type=Path, metavar="FOLDER", help="a Qwen3.5 model's tokenizer.json (or .gz) and chat_template.jinja"
     )
-    parser.add_argument("--type", choices=SMALL_TYPES, help="of every quantised matrix, in place of the Q4_K_M mix")
+    types = {"BF16": BF16} | {name: kind for name, (kind, *_) in SMALL_TYPES.items()}
+    parser.add_argument("--type", choices=types, help="of every quantised matrix, in place of the Q4_K_M mix")
     args = parser.parse_args()
     if args.layers is not None and args.layers < 1:
         parser.error("--layers must be at least 1")
@@ -482,7 +485,7 @@ def main() -> None:
         model = OTHER_FAMILIES[args.shape](args.layers) if args.layers else OTHER_FAMILIES[args.shape]()
     table = model.table
     if args.type:
-        table = [tensor if tensor.kind == F32 else tensor._replace(kind=SMALL_TYPES[args.type][0]) for tensor in table]
+        table = [tensor if tensor.kind == F32 else tensor._replace(kind=types[args.type]) for tensor in table]
     keys = metadata(model, real_text(args.text) if args.text else byte_text(table[0].dimensions[1]))
     with args.out.open("wb") as out:
         write_header(out, table, keys)
