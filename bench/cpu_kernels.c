@@ -87,7 +87,8 @@ static void multiply_run(void *context, int task, int end, int thread)
         panels = MIN(MIN(end - task, most), (int)(panel_count(b) - index));
         if (layouts[m->layout].block)
             b->set->multiply_coded(&(struct coded_product){m->layout, panel, panels, m->columns, b->rows, b->quantized,
-                                                           (size_t)b->rows, sums, .destination = NULL});
+                                                           (size_t)b->rows, sums,
+                                                           .pattern = cpu_read_pattern(b->rows)});
         else
             b->set->floats->multiply(&(struct float_product){m->layout, panel, m->columns, b->rows, b->input.values,
                                                              b->input.stride, sums, PANEL, .resume = false});

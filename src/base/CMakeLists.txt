@@ -15,6 +15,7 @@ target_sources(roton_core PRIVATE
   log.c
   numa.c
   pool.c
+  read_ahead.c
   statistics.c
   system.c
   turns.c

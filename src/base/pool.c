@@ -16,10 +16,10 @@
 #include "base/system.h"
 
 enum { LINE = 64, LINE_PAIR = 2 * LINE }; /* cache lines are fetched in pairs */
-enum { READ_AHEAD_STEP = 4 * LINE };
 
-/* Runs shrink with what is left of a share, so that all threads end together. */
-enum { RUNS_IN_REST = 2 };
+/* Runs shrink with what is left of a share, so that all threads end together. With many threads a loop is short,
+ * and one that is slow in a long run keeps all the others waiting. */
+enum { RUNS_IN_REST = 2, RUNS_IN_REST_OF_MANY = 4, MANY_THREADS = 8 };
 
 /* In a share: its tasks are claimed in runs. */
 #define IN_RUNS ((uint64_t)1 << 63)
@@ -34,11 +34,7 @@ struct event {
 
 struct worker {
     alignas(LINE_PAIR) _Atomic uint64_t share; /* its unclaimed tasks: the first in the low half, the end in the high */
-    _Atomic(const char *) foreseen[2];
-    atomic_size_t foreseen_size;
-    /* Its own: how far it has read ahead, and in what. */
-    alignas(LINE_PAIR) const char *reading;
-    size_t read_size;
+    alignas(LINE_PAIR) struct read_ahead ahead; /* its own */
     struct crew *crew;
     pthread_t thread;
 };
@@ -86,19 +82,10 @@ static void relax(void)
 
 static void read_ahead_until(struct worker *worker, struct event *event, unsigned seen)
 {
-    const char *first = atomic_load_explicit(&worker->foreseen[0], memory_order_relaxed);
-    const char *second = atomic_load_explicit(&worker->foreseen[1], memory_order_relaxed);
-    size_t size = atomic_load_explicit(&worker->foreseen_size, memory_order_relaxed);
-    size_t done = first == worker->reading ? worker->read_size : 0;
-    for (; done < size && atomic_load(&event->count) == seen; done += READ_AHEAD_STEP) {
-        for (size_t i = done; i < done + READ_AHEAD_STEP; i += LINE) {
-            __builtin_prefetch(first + i, 0, 2);
-            if (second)
-                __builtin_prefetch(second + i, 0, 2);
-        }
-    }
-    worker->reading = first;
-    worker->read_size = done;
+    const uint8_t *bytes;
+    while (atomic_load(&event->count) == seen && (bytes = read_ahead_take(&worker->ahead)))
+        for (size_t i = 0; i < READ_AHEAD_STEP; i += LINE)
+            __builtin_prefetch(bytes + i, 0, 2);
 }
 
 static bool happens_soon(struct event *event, unsigned seen)
@@ -146,7 +133,7 @@ static struct run tasks_of(uint64_t share)
 }
 
 /* Empty when the share is used up. Helpers take from the end, so that the owner's reads stay sequential. */
-static struct run claim(struct worker *worker, bool own)
+static struct run claim(struct worker *worker, bool own, int runs_in_rest)
 {
     uint64_t share = atomic_load_explicit(&worker->share, memory_order_relaxed);
     for (;;) {
@@ -154,7 +141,7 @@ static struct run claim(struct worker *worker, bool own)
         if (first == end)
             return (struct run){0};
         int count = 1;
-        while (share & IN_RUNS && count < POOL_MAX_RUN && 2 * count * RUNS_IN_REST <= end - first)
+        while (share & IN_RUNS && count < POOL_MAX_RUN && 2 * count * runs_in_rest <= end - first)
             count *= 2;
         if (atomic_compare_exchange_weak(&worker->share, &share,
                                          own ? share + (uint64_t)count : share - ((uint64_t)count << 32)))
@@ -185,10 +172,11 @@ static int withdraw(struct pool *pool)
  */
 static int work(struct crew *crew, int thread, struct pool *pool)
 {
-    int done = 0, left = 0;
+    int done = 0, left = 0, runs_in_rest = crew->threads < MANY_THREADS ? RUNS_IN_REST : RUNS_IN_REST_OF_MANY;
+    __builtin_prefetch(&crew->loop); /* to arrive while the first claim waits for its own line */
     for (int i = 0; i < crew->threads; i++) {
         struct worker *owner = &crew->workers[(thread + i) % crew->threads];
-        for (struct run run; (run = claim(owner, i == 0)).end; done += run.end - run.first) {
+        for (struct run run; (run = claim(owner, i == 0, runs_in_rest)).end; done += run.end - run.first) {
             perform(&crew->loop, run, thread);
             if (pool && pool->tenant && tenant_is_wanted(pool->tenant))
                 left = withdraw(pool);
@@ -212,17 +200,14 @@ static void *worker_main(void *argument)
     }
 }
 
-int pool_first_task(const struct pool *pool, int count, int thread)
+static int even_start(const struct pool *pool, int count, int thread)
 {
     return (int)(((int64_t)thread * count + pool->crew->threads - 1) / pool->crew->threads);
 }
 
-void pool_foresee(struct pool *pool, int thread, const void *first, const void *second, size_t size)
+struct read_ahead *pool_read_ahead(struct pool *pool, int thread)
 {
-    struct worker *worker = &pool->crew->workers[thread];
-    atomic_store_explicit(&worker->foreseen[0], first, memory_order_relaxed);
-    atomic_store_explicit(&worker->foreseen[1], second, memory_order_relaxed);
-    atomic_store_explicit(&worker->foreseen_size, size, memory_order_relaxed);
+    return &pool->crew->workers[thread].ahead;
 }
 
 static void run_alone(struct pool *pool, int count, struct loop loop)
@@ -235,12 +220,12 @@ static void run_alone(struct pool *pool, int count, struct loop loop)
     }
 }
 
-static void run_together(struct pool *pool, int count, struct loop loop)
+static void run_together(struct pool *pool, int count, const int *starts, struct loop loop)
 {
     struct crew *crew = pool->crew;
     uint64_t first = 0;
     for (int i = 0; i < crew->threads; i++) {
-        uint64_t end = (uint64_t)pool_first_task(pool, count, i + 1);
+        uint64_t end = (uint64_t)(starts ? starts[i + 1] : even_start(pool, count, i + 1));
         pool->shares[i] = first | end << 32 | (loop.run ? IN_RUNS : 0);
         first = end;
     }
@@ -258,24 +243,29 @@ static void run_together(struct pool *pool, int count, struct loop loop)
     }
 }
 
-static void run_loop(struct pool *pool, int count, struct loop loop)
+static void run_loop(struct pool *pool, int count, const int *starts, struct loop loop)
 {
     tenant_enter(pool->tenant);
     if (count <= 1 || pool->crew->threads == 1)
         run_alone(pool, count, loop);
     else
-        run_together(pool, count, loop);
+        run_together(pool, count, starts, loop);
     tenant_leave(pool->tenant);
 }
 
 void pool_for(struct pool *pool, int count, pool_task *task, void *context)
 {
-    run_loop(pool, count, (struct loop){.task = task, .context = context});
+    run_loop(pool, count, NULL, (struct loop){.task = task, .context = context});
 }
 
 void pool_for_runs(struct pool *pool, int count, pool_run *run, void *context)
 {
-    run_loop(pool, count, (struct loop){.run = run, .context = context});
+    run_loop(pool, count, NULL, (struct loop){.run = run, .context = context});
+}
+
+void pool_for_shares(struct pool *pool, const int *starts, pool_run *run, void *context)
+{
+    run_loop(pool, starts[pool->crew->threads], starts, (struct loop){.run = run, .context = context});
 }
 
 static void stop(struct crew *crew, int started)

@@ -7,6 +7,7 @@
 #include <stddef.h>
 
 #include "base/error.h"
+#include "base/read_ahead.h"
 
 enum { POOL_MAX_THREADS = 1024, POOL_MAX_RUN = 32 };
 
@@ -29,9 +30,8 @@ void pool_for(struct pool *pool, int count, pool_task *task, void *context);
 /* The same for small tasks, which are taken in runs of a power of two, up to POOL_MAX_RUN. */
 void pool_for_runs(struct pool *pool, int count, pool_run *run, void *context);
 
-/* Where a thread's own share of a loop begins. It ends where the next thread's begins. */
-int pool_first_task(const struct pool *pool, int count, int thread);
+/* The same for tasks of unequal sizes. Thread i's share is from starts[i] to starts[i + 1], and starts[0] is 0. */
+void pool_for_shares(struct pool *pool, const int *starts, pool_run *run, void *context);
 
-/* Names memory that a thread will read soon: `size` bytes at `first`, and at `second` unless that is NULL. Whenever the
- * thread waits for others, it fetches more of them into its cache. They need not stay valid. */
-void pool_foresee(struct pool *pool, int thread, const void *first, const void *second, size_t size);
+/* For a task: what its thread reads ahead. Whenever the thread waits for others, it fetches more of that. */
+struct read_ahead *pool_read_ahead(struct pool *pool, int thread);

@@ -81,22 +81,22 @@ static struct product_case *product_case_new(enum layout_id layout, int columns)
 
 /* sums[panel][row][lane] */
 static void multiply(const struct kernel_set *set, const struct product_case *c, const struct packed_matrix *m,
-                     int rows, float *sums)
+                     int rows, enum read_pattern pattern, float *sums)
 {
     static struct input_slab slabs[MAX_COLUMNS / SLAB * MAX_ROWS + SPARE_ROWS];
     memset(sums, 0xff, sizeof(float) * PANELS * PANEL * MAX_ROWS);
     if (!layouts[m->layout].block) {
         set->floats->multiply(&(struct float_product){m->layout, m->panels, m->columns, rows, c->input[0], MAX_COLUMNS,
                                                       sums, PANEL, false, c->input[0], MAX_COLUMNS, m->compact,
-                                                      .more_panels = PANELS - 1});
+                                                      .more_panels = PANELS - 1, .pattern = pattern});
         return;
     }
     memset(slabs, 0xff, sizeof slabs);
     for (int row = 0; row < rows; row++)
         set->floats->quantize(m->layout, set->narrow_sums, c->input[row], m->columns, slabs + row, (size_t)rows);
-    set->multiply_coded(&(struct coded_product){m->layout, m->panels, PANELS, m->columns, rows, slabs, (size_t)rows,
-                                                sums, c->input[0], MAX_COLUMNS, m->compact,
-                                                m->compact ? compact_shuffled_grid(m->compact) : NULL, set->expand});
+    set->multiply_coded(&(struct coded_product){
+        m->layout, m->panels, PANELS, m->columns, rows, slabs, (size_t)rows, sums, c->input[0], MAX_COLUMNS, m->compact,
+        m->compact ? compact_shuffled_grid(m->compact) : NULL, set->expand, .pattern = pattern});
 }
 
 static void round_to_int8(const float *x, int columns, int block, double *rounded)
@@ -140,13 +140,16 @@ static void check_products(enum layout_id layout, int columns)
         for (int i = 0; i < columns; i++)
             expect_near(got[i], c->weights[row][i], 0);
     }
-    multiply(kernel_set_at(0), c, &c->matrix, MAX_ROWS, want);
+    multiply(kernel_set_at(0), c, &c->matrix, MAX_ROWS, READ_STREAMS, want);
     expect_true_products(c, want);
     const struct kernel_set *set;
     FOR_EACH_SET (set) {
-        for (size_t i = 0; i < COUNT_OF(row_counts); i++) {
-            int rows = row_counts[i];
-            multiply(set, c, &c->matrix, rows, got);
+        for (size_t i = 0; i < COUNT_OF(row_counts) * READ_PATTERNS; i++) {
+            int rows = row_counts[i / READ_PATTERNS];
+            enum read_pattern pattern = i % READ_PATTERNS;
+            if (rows > 5 && pattern != READ_STREAMS) /* the others matter only for few */
+                continue;
+            multiply(set, c, &c->matrix, rows, pattern, got);
             for (int panel = 0; panel < PANELS; panel++)
                 if (memcmp((void *)(got + panel * rows * PANEL), (void *)(want + panel * MAX_ROWS * PANEL),
                            sizeof(float) * PANEL * (size_t)rows) != 0)
@@ -223,8 +226,8 @@ static void check_compact(const struct compact *form, enum layout_id layout, int
         if (coded)
             expect_same_expansion(set, &plain, &compact);
         for (size_t i = 0; i < COUNT_OF(row_counts) && (!coded || row_counts[i] <= MAX_COMPACT_ROWS); i++) {
-            multiply(set, c, &plain, row_counts[i], want);
-            multiply(set, c, &compact, row_counts[i], got);
+            multiply(set, c, &plain, row_counts[i], READ_STREAMS, want);
+            multiply(set, c, &compact, row_counts[i], cpu_read_pattern(row_counts[i]), got);
             if (memcmp((void *)got, (void *)want, sizeof(float) * PANELS * PANEL * (size_t)row_counts[i]) != 0)
                 fail_msg("%s differs on %s, %d rows by %d", set->name, form->name, row_counts[i], columns);
         }

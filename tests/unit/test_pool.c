@@ -47,10 +47,13 @@ static void each_task_runs_once(void **state)
     for (int round = 0; round < 20000; round++) {
         struct tally tally = {0};
         int count = round % MAX_TASKS;
-        if (round % 3)
+        const int uneven[THREADS + 1] = {0, 0, count / 7, count / 7, count - count / 9, count};
+        if (round % 3 == 0)
             pool_for(*state, count, count_task, &tally);
-        else
+        else if (round % 3 == 1)
             pool_for_runs(*state, count, count_run, &tally);
+        else
+            pool_for_shares(*state, uneven, count_run, &tally);
         for (int task = 0; task < MAX_TASKS; task++)
             assert_int_equal(tally.runs[task], task < count);
         assert_int_equal(tally.clashes, 0);

@@ -20,11 +20,13 @@ target_sources(roton_core PRIVATE
   panel_packing.c
   panel_stack.c
   product.c
+  product_op.c
   rope.c
   row_ops.c
   sampler.c
   scan.c
   scan_rules.c
+  shares.c
   short_conv.c
   span_attention.c
   sparse_attention.c

@@ -55,8 +55,9 @@ struct job {
     const struct cpu *cpu;
     const struct attention *sizes;
     struct rows queries, keys, values, out; /* `out` has no values when keys are only stored */
-    int rows, place_rows;
-    bool outputs_only; /* the op's rows are those of the step's outputs */
+    int rows;
+    int place_rows, place_heads; /* the rows and key heads of one place_task */
+    bool outputs_only;           /* the op's rows are those of the step's outputs */
     char *partials;
     struct tile *tiles;
     int tile_count, task_count;
@@ -252,11 +253,13 @@ static void place_task(void *context, int task, int thread)
     const struct job *job = context;
     const struct attention *a = job->sizes;
     struct workspace w = workspace_of(job, thread);
-    for (int row = task * job->place_rows; row < MIN((task + 1) * job->place_rows, job->rows); row++) {
+    int parts = a->pool->kv_heads / job->place_heads, first_row = task / parts * job->place_rows;
+    int first = task % parts * job->place_heads, end = first + job->place_heads;
+    for (int row = first_row; row < MIN(first_row + job->place_rows, job->rows); row++) {
         set_row_angles(w.angles, job->cpu, step_row_of(job, row));
-        for (int head = 0; head < a->op->heads && job->out.values; head++)
+        for (int head = first * a->group; head < end * a->group && job->out.values; head++)
             norm_and_rotate(job->cpu, a->op->query_norm, a->op->epsilon, w.angles, query_at(job, row, head));
-        for (int head = 0; head < a->pool->kv_heads && !a->op->reads_only; head++)
+        for (int head = first; head < end && !a->op->reads_only; head++)
             store_head(job, &w, row, head);
     }
 }
@@ -543,9 +546,10 @@ static void run(struct cpu *cpu, const struct op *op)
         .rows = rows,
         .outputs_only = value_of(cpu, op->in)->outputs_only,
         .place_rows = MIN(DIVIDE_UP(rows, pool_threads(cpu->pool)), PANEL),
+        .place_heads = rows < pool_threads(cpu->pool) ? 1 : op->pool->kv_heads,
         .partials = op->workspace,
     };
-    pool_for(cpu->pool, DIVIDE_UP(rows, job.place_rows), place_task, &job);
+    pool_for(cpu->pool, DIVIDE_UP(rows, job.place_rows) * (op->pool->kv_heads / job.place_heads), place_task, &job);
     if (op->out)
         attend(&job);
 }

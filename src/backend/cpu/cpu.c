@@ -99,6 +99,14 @@ static void *load_weights(struct device *device, const struct weights *weights, 
     return loaded;
 }
 
+/* A shared expert's down projection is too small for a loop of its own. It joins that of the experts chosen next. */
+static bool joins_experts(const struct graph *graph, const struct op *op, const struct op *end)
+{
+    return op + 2 < end && op->kind == OP_PRODUCT && !op->routing && !op->activated && !op[-1].fused &&
+           op[1].kind == OP_ROUTE && op[2].kind == OP_PRODUCT && op[2].routing == op[1].out &&
+           graph_next_reader(graph, op, op->out) > op + 2;
+}
+
 /* A product norms each row as it quantises it, and adds its sums to the residual stream as it makes them. */
 static bool fuses(const struct graph *graph, const struct op *op, const struct op *next)
 {
@@ -123,6 +131,7 @@ static bool compile(struct device *device, struct program program, struct error 
     struct op *first = device->graph->ops + program.first, *end = device->graph->ops + program.end;
     for (struct op *op = first; op < end; op++) {
         op->fused = op + 1 < end && fuses(device->graph, op, op + 1);
+        op->fused |= joins_experts(device->graph, op, end) || (op->kind == OP_ROUTE && op > first && op[-1].fused);
         for (size_t i = 0; i < COUNT_OF(op->inputs); i++)
             note_value(cpu, op->inputs[i]);
         for (size_t i = 0; i < COUNT_OF(op->outputs); i++)
@@ -174,6 +183,8 @@ static void plan_scratch(struct device *device, const struct memory_plan *plan, 
     carve_index(plan, &index);
     size_t thread_bytes = (size_t)pool_threads(cpu->pool) * cpu->thread_bytes;
     scratch_for_all(scratch, (struct scratch_buffer){&cpu->threads, thread_bytes, OTHER_BUFFER});
+    size_t plan_bytes = (size_t)pool_threads(cpu->pool) * sizeof *cpu->plans;
+    scratch_for_all(scratch, (struct scratch_buffer){&cpu->plans, plan_bytes, OTHER_BUFFER});
     scratch_for_all(scratch, (struct scratch_buffer){&cpu->index_memory, index.used, OTHER_BUFFER});
     scratch_for_all(scratch, (struct scratch_buffer){&cpu->offload_memory, offload_bytes(device), OTHER_BUFFER});
 }
@@ -246,6 +257,13 @@ static struct step_index index_step(const struct step *step, const struct memory
     return index;
 }
 
+/* Fused ops are all run by the first product among them. */
+static bool runs_in_product(const struct op *op, bool is_first)
+{
+    bool follows = !is_first && op[-1].fused;
+    return op->kind == OP_PRODUCT ? follows && op[-1].kind == OP_ROUTE : follows || op->fused;
+}
+
 /* The calling thread is one of the pool's, so the whole step runs here and `await` has nothing to wait for. */
 static bool submit(struct device *device, struct error *err)
 {
@@ -254,8 +272,7 @@ static bool submit(struct device *device, struct error *err)
     cpu->index = index_step(cpu->step, &device->plan, cpu->index_memory);
     for (int i = cpu->program.first; i < cpu->program.end; i++) {
         const struct op *op = &device->graph->ops[i];
-        bool in_product = op->kind != OP_PRODUCT && (op->fused || (i && op[-1].fused));
-        if (!in_product && row_count_of(cpu, op->out ? op->out : op->in))
+        if (!runs_in_product(op, i == cpu->program.first) && row_count_of(cpu, op->out ? op->out : op->in))
             ops[op->kind]->run(cpu, op);
     }
     return true;

@@ -112,6 +112,16 @@ static void remember_features(void)
     cpu_features = detect_features();
 }
 
+/* The two sorts of VNNI together mark Sapphire Rapids, Zen 5 and their successors, and AMX marks Intel's. */
+enum read_pattern cpu_read_pattern(int rows)
+{
+    if (!(cpu_features & CPU_AVX512_VNNI) || !(cpu_features & CPU_AVX_VNNI))
+        return READ_STREAMS;
+    if (cpu_features & CPU_AMX)
+        return rows == 1 ? READ_STAGED : READ_STREAMS;
+    return READ_ONE_STREAM;
+}
+
 const struct kernel_set *kernel_set_at(int index)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;

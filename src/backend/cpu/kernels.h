@@ -17,6 +17,14 @@ enum {
 /* Weights stream from memory once, and the hardware alone does not ask for them early enough. */
 enum { PREFETCH_DISTANCE = 4096 };
 
+/* How a product of few rows reads its panels. No bit depends on it. */
+enum read_pattern {
+    READ_STREAMS,    /* several at once, by turns */
+    READ_ONE_STREAM, /* one after another */
+    READ_STAGED,     /* likewise, and a single row prefetches codes a second time, from the L2 cache to the L1 */
+    READ_PATTERNS,
+};
+
 /* Up to 256 activations of one row as int8, in the blocks of the layout that they will meet. */
 struct input_slab {
     alignas(CACHE_LINE) int8_t codes[SLAB];
@@ -44,6 +52,8 @@ struct coded_product {
     const struct compact *compact;
     const struct shuffled_grid *grid;
     expand_function *expand;
+    const uint8_t *next; /* the weights that the thread reads next, to prefetch; NULL for those that follow these */
+    enum read_pattern pattern;
 };
 
 /* Some of the product's blocks in the ordinary form, for which `room` may be used. */
@@ -85,6 +95,7 @@ struct float_product {
     const struct compact *compact; /* the panel's form of FP8 (fp8_panel.h), or NULL */
     int more_panels;               /* that follow the first, as their sums and destinations do */
     int prefetch_distance;         /* the kernel's own; 0 is PREFETCH_DISTANCE */
+    enum read_pattern pattern;
 };
 
 /* A part of consecutive rows, which a kernel that has no use for memory fetches on the side. */
@@ -176,6 +187,9 @@ struct kernel_set {
 
 /* The sets that this CPU can run, slowest first; NULL past the last. */
 const struct kernel_set *kernel_set_at(int index);
+
+/* The fastest on this CPU. Call kernel_set_at first. */
+enum read_pattern cpu_read_pattern(int rows);
 
 /* Each is defined in kernels/, in a file compiled for its instruction set. */
 extern const struct float_kernels scalar_floats, avx2_floats, avx512_floats, neon_floats;

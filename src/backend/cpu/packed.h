@@ -15,7 +15,8 @@ enum {
 };
 
 /* Kernels are specialised by inlining constants, and their loops are written out so that arrays can live in
- * registers. With a sanitizer's checks in every copy, that would take minutes to compile. */
+ * registers. With a sanitizer's checks in every copy, that would take minutes to compile.
+ * A function that only prefetches must be INLINE too, or GCC drops its calls as having no effect. */
 // NOLINTBEGIN(bugprone-macro-parentheses): `i` is declared
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define INLINE static __attribute__((unused, noinline))

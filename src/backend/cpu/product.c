@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "backend/cpu/pager.h"
+#include "backend/cpu/shares.h"
 
 enum {
     MIN_CHUNK_ROWS = 96,
@@ -11,7 +12,7 @@ enum {
     CHUNK_BYTES = 1 << 20, /* a thread's next task has the same chunk, which should stay in its cache */
     PREPARE_ROWS = 8,
     SMALL_TASK_ROWS = 32,
-    READ_AHEAD_BYTES = 128 << 10, /* more gains nothing, and crowds a core's cache */
+    SERIAL_PREPARE_FLOATS = 4096, /* so few take less time than a parallel loop does */
 };
 
 struct panel_sums {
@@ -25,75 +26,28 @@ struct operand {
     size_t slab_stride;
 };
 
-/* One matrix, or a gate and its up projection, and where the sums go. */
-struct projection {
-    const struct packed_matrix *matrix, *second;
-    int panels;
-    struct rows out;
-    enum delivery delivery;
-};
-
+/* Another core wrote it, and each pointer that a task follows from here costs a miss. So it repeats what tasks need. */
 struct job {
     struct cpu *cpu;
     struct product product;
-    int columns;
+    int columns, heads;
+    size_t expanded_bytes;
     int *gathered; /* the chunk in each thread's room, or -1; NULL if a chunk's rows lie together in the input */
     struct projection projections[MAX_PARTS_OF_PRODUCT];
     struct input_slab *quantized[LAYOUT_COUNT]; /* for each coded layout among the matrices */
-    int prepare_rows, chunk_rows, panel_count;
-    int head_rows; /* the product's rows, or with heads those of each */
-};
-
-static const enum delivery deliveries[] = {
-    [ACTIVATION_SWIGLU] = DELIVER_GATED,          [ACTIVATION_SQUARED_RELU] = DELIVER_RELU_SQUARED,
-    [ACTIVATION_TANH_GELU] = DELIVER_TANH_GELU,   [ACTIVATION_SILU] = DELIVER_SILU,
-    [ACTIVATION_GEGLU] = DELIVER_GEGLU,           [ACTIVATION_CLAMPED_SWIGLU] = DELIVER_CLAMPED_SWIGLU,
-    [ACTIVATION_EXACT_GELU] = DELIVER_EXACT_GELU,
+    int prepare_rows, chunk_rows, panel_count, chunk_count;
+    int head_rows;                  /* the product's rows, or with heads those of each */
+    const int *starts;              /* of the threads' shares */
+    const struct read_ahead *plans; /* NULL with many rows, which leave no time to gain */
+    const struct job *following;    /* in the same loop, or NULL */
 };
 
 /* One of the product's rows in its input or its result, of which a head has `width` columns and any carried ones. */
 static float *own_row(const struct job *job, struct rows rows, int row, int width)
 {
-    const struct op *op = job->product.op;
-    if (!op->weights->heads)
+    if (!job->heads)
         return row_at(rows, row);
-    return row_at(rows, row % job->head_rows) + row / job->head_rows * (width + op->product.carried);
-}
-
-/* Where a part starts in a product's `out`. The one after the last matrix's is the dot product. */
-static int part_start(const struct weights *weights, int part)
-{
-    int column = 0;
-    for (int i = activated_matrices(weights->activation); i < part; i++)
-        column += whole_panels(weights->matrices[i].rows / MAX(weights->experts, 1));
-    return column;
-}
-
-/* Returns the panels of them all, which a loop numbers in one run. */
-static int list_projections(const struct product *product, struct projection *list)
-{
-    const struct op *op = product->op;
-    const struct packed_matrix *matrices = ((const struct cpu_weights *)op->weights->loaded)->matrices;
-    int activated = activated_matrices(op->weights->activation), panels = 0;
-    if (activated) {
-        *list++ = (struct projection){matrices, activated == 2 ? &matrices[1] : NULL, panels = matrices->panel_count,
-                                      product->activated, deliveries[op->weights->activation]};
-    }
-    for (int i = MAX(activated, op->kind == OP_PRODUCT ? op->product.first_wanted : 0); i < op->weights->count; i++) {
-        int own = op->kind == OP_SAMPLE ? DIVIDE_UP(op->sample.vocabulary, PANEL) : matrices[i].panel_count;
-        struct rows out = product->out.values ? columns_from(product->out, part_start(op->weights, i)) : product->out;
-        *list++ = (struct projection){&matrices[i], NULL, own, out, product->adds ? DELIVER_ADD : DELIVER_STORE};
-        panels += own;
-    }
-    return panels;
-}
-
-/* Turns a loop's number for a panel into its owner's. */
-static const struct projection *panel_owner(const struct projection *projections, int *panel)
-{
-    for (; *panel >= projections->panels; projections++)
-        *panel -= projections->panels;
-    return projections;
+    return row_at(rows, row % job->head_rows) + row / job->head_rows * (width + job->product.op->product.carried);
 }
 
 static struct operand carve_operand(enum layout_id layout, int columns, struct carver *carver)
@@ -113,19 +67,19 @@ static bool is_first_in_its_layout(const struct weights *weights, int index)
 }
 
 /* Room for any one of the weights' compact panels, expanded. */
-static uint8_t *carve_expanded(const struct weights *weights, struct carver *carver)
+static size_t expanded_bytes(const struct weights *weights)
 {
     size_t most = 0;
     for (const struct matrix_source *m = weights->matrices; m < weights->matrices + weights->count; m++)
         if (m->compact && layouts[m->layout].block)
             most = MAX(most, (size_t)(m->columns / layouts[m->layout].block) * (size_t)block_bytes(layouts[m->layout]));
-    return carve(carver, most, 1);
+    return most;
 }
 
 size_t product_thread_bytes(const struct weights *weights)
 {
     struct carver measure = {.used = sizeof(struct panel_sums)};
-    carve_expanded(weights, &measure);
+    carve(&measure, expanded_bytes(weights), 1);
     for (int i = 0; weights->experts && i < weights->count; i++)
         if (is_first_in_its_layout(weights, i))
             carve_operand(weights->matrices[i].layout, weights->matrices[i].columns, &measure);
@@ -150,7 +104,7 @@ static void prepare_task(void *context, int task, int thread)
     const float *dot = ((const struct cpu_weights *)p->op->weights->loaded)->dot;
     for (int row = task * job->prepare_rows; row < MIN((task + 1) * job->prepare_rows, p->rows); row++) {
         float *input = own_row(job, p->input, row, job->columns);
-        if (p->op->weights->heads) {
+        if (job->heads) {
             int results = job->projections->matrix->rows;
             memcpy(own_row(job, p->out, row, results) + results, input + job->columns,
                    (size_t)p->op->product.carried * sizeof(float));
@@ -203,7 +157,8 @@ static struct operand chunk_operand(const struct job *job, const struct packed_m
 struct piece {
     struct chunk chunk;
     int first_panel, panels;
-    uint8_t *expanded; /* the thread's room for a compact panel */
+    uint8_t *expanded;   /* the thread's room for a compact panel */
+    const uint8_t *next; /* as in a coded product */
 };
 
 /* Many rows share each panel's expansion as a whole. */
@@ -225,22 +180,34 @@ static void multiply_coded(const struct kernel_set *kernels, struct coded_produc
     }
 }
 
+static size_t panel_index(const struct packed_matrix *matrix, struct piece piece)
+{
+    return (size_t)piece.chunk.expert * (size_t)matrix->panel_count + (size_t)piece.first_panel;
+}
+
+static const uint8_t *piece_bytes(const struct packed_matrix *matrix, struct piece piece)
+{
+    return matrix->panels + panel_index(matrix, piece) * matrix->panel_bytes;
+}
+
 static void multiply(const struct cpu *cpu, const struct packed_matrix *matrix, struct piece piece,
                      struct operand input, float *sums, struct rows out)
 {
     int rows = piece.chunk.rows;
-    size_t index = (size_t)piece.chunk.expert * (size_t)matrix->panel_count + (size_t)piece.first_panel;
-    const uint8_t *bytes = matrix->panels + index * matrix->panel_bytes;
+    size_t index = panel_index(matrix, piece);
+    const uint8_t *bytes = piece_bytes(matrix, piece);
     if (input.slabs)
         multiply_coded(cpu->kernels,
                        (struct coded_product){matrix->layout, bytes, piece.panels, matrix->columns, rows, input.slabs,
                                               input.slab_stride, sums, out.values, out.stride,
-                                              .compact = matrix->compact},
+                                              .compact = matrix->compact, .next = piece.next,
+                                              .pattern = cpu_read_pattern(rows)},
                        piece.expanded);
     else
         cpu->floats->multiply(&(struct float_product){matrix->layout, bytes, matrix->columns, rows, input.floats.values,
                                                       input.floats.stride, sums, PANEL, false, out.values, out.stride,
-                                                      matrix->compact, .more_panels = piece.panels - 1});
+                                                      matrix->compact, .more_panels = piece.panels - 1,
+                                                      .pattern = cpu_read_pattern(rows)});
     for (int i = 0; i < piece.panels; i++, index++, sums += rows * PANEL) {
         if (matrix->row_scales || matrix->biases)
             cpu->floats->scale_and_bias(sums, rows, matrix->row_scales ? matrix->row_scales + index * PANEL : NULL,
@@ -263,12 +230,15 @@ static void run_piece(const struct job *job, const struct projection *projection
     const struct cpu *cpu = job->cpu;
     struct carver room = {.base = thread_scratch(cpu, thread)};
     struct panel_sums *sums = carve(&room, 1, sizeof *sums);
-    piece.expanded = carve_expanded(job->product.op->weights, &room);
+    piece.expanded = carve(&room, job->expanded_bytes, 1);
     float *first_out = own_row(job, projection->out, piece.chunk.first_row, projection->matrix->rows);
     struct rows out = {first_out + piece.first_panel * PANEL, projection->out.stride};
     bool is_gathered = job->gathered && job->gathered[thread] == chunk_index;
     struct operand input = chunk_operand(job, projection->matrix, piece.chunk, is_gathered, &room);
-    multiply(cpu, projection->matrix, piece, input, sums->first, projection->second ? (struct rows){0} : out);
+    struct piece first = piece;
+    if (projection->second && piece.next)
+        first.next = piece_bytes(projection->second, piece);
+    multiply(cpu, projection->matrix, first, input, sums->first, projection->second ? (struct rows){0} : out);
     if (projection->second && projection->second->layout != projection->matrix->layout)
         input = chunk_operand(job, projection->second, piece.chunk, is_gathered, &room);
     if (projection->second)
@@ -281,18 +251,46 @@ static void run_piece(const struct job *job, const struct projection *projection
 }
 
 /* A task is one panel times one chunk. */
+static const struct projection *piece_at(const struct job *job, int task, struct piece *piece)
+{
+    *piece = (struct piece){chunk_at(job, task / job->panel_count), .first_panel = task % job->panel_count};
+    return panel_owner(job->projections, &piece->first_panel);
+}
+
+static const uint8_t *task_weights(const struct job *job, int task)
+{
+    struct piece piece;
+    const struct projection *projection = piece_at(job, task, &piece);
+    return piece_bytes(projection->matrix, piece);
+}
+
+/* The weights that a thread will most likely read next, when its run has ended before `task`. */
+static const uint8_t *weights_after_run(const struct job *job, int task, int thread)
+{
+    const struct job *next = job->following;
+    if (task > job->starts[thread] && task < job->starts[thread + 1])
+        return task_weights(job, task);
+    if (task == job->starts[thread + 1] && next && next->starts[thread] < next->starts[thread + 1])
+        return task_weights(next, next->starts[thread]);
+    return job->plans[thread].ranges[0][0].first;
+}
+
 static void multiply_run(void *context, int task, int end, int thread)
 {
     const struct job *job = context;
     while (task < end) {
-        int chunk_index = task / job->panel_count;
-        struct piece piece = {chunk_at(job, chunk_index), task % job->panel_count, end - task, NULL};
-        const struct projection *projection = panel_owner(job->projections, &piece.first_panel);
-        piece.panels = MIN(piece.panels, projection->panels - piece.first_panel);
+        struct piece piece;
+        const struct projection *projection = piece_at(job, task, &piece);
+        piece.panels = MIN(end - task, projection->panels - piece.first_panel);
         piece.panels = MIN(piece.panels, MAX_CHUNK_ROWS / piece.chunk.rows);
-        run_piece(job, projection, chunk_index, piece, thread);
-        task += piece.panels;
+        int next = task + piece.panels;
+        if (job->plans)
+            piece.next = next < end ? task_weights(job, next) : weights_after_run(job, next, thread);
+        run_piece(job, projection, task / job->panel_count, piece, thread);
+        task = next;
     }
+    if (job->plans)
+        read_ahead_renew(pool_read_ahead(job->cpu->pool, thread), &job->plans[thread]);
 }
 
 static void multiply_task(void *context, int task, int thread)
@@ -308,28 +306,6 @@ static int chunk_rows(const struct job *job)
     return ROUND_UP(DIVIDE_UP(rows, DIVIDE_UP(rows, most)), CHUNK_ROW_STEP);
 }
 
-/* Keeps memory busy between products: a thread that waits for others fetches the start of its share of the next one's
- * weights. After a program's last comes the next step's first. */
-static void read_ahead(const struct cpu *cpu, const struct op *op)
-{
-    const struct graph *graph = cpu->device.graph;
-    const struct op *next = graph_next_product(graph, cpu->program, op);
-    struct product product = {.op = next ? next
-                                         : graph_next_product(graph, cpu->program, &graph->ops[cpu->program.first])};
-    struct projection projections[MAX_PARTS_OF_PRODUCT];
-    int panels = product.op ? list_projections(&product, projections) : 0;
-    for (int thread = 0, first = 0, end; first < panels; thread++, first = end) {
-        end = pool_first_task(cpu->pool, panels, thread + 1);
-        int panel = first;
-        const struct projection *projection = panel_owner(projections, &panel);
-        const struct packed_matrix *matrix = projection->matrix, *second = projection->second;
-        size_t size = (size_t)(end - first) * matrix->panel_bytes;
-        pool_foresee(cpu->pool, thread, matrix->panels + (size_t)panel * matrix->panel_bytes,
-                     second ? second->panels + (size_t)panel * second->panel_bytes : NULL,
-                     MIN(size, (size_t)READ_AHEAD_BYTES / (second ? 2 : 1)));
-    }
-}
-
 static void fetch_chosen_experts(const struct cpu *cpu, const struct weights *weights, const struct routing *routing)
 {
     const struct cpu_weights *loaded = weights->loaded;
@@ -339,11 +315,23 @@ static void fetch_chosen_experts(const struct cpu *cpu, const struct weights *we
     pager_fetch(cpu->pager, cpu->pool);
 }
 
-void product_run(struct cpu *cpu, struct product product)
+/* For a job's arrays. */
+struct job_room {
+    int gathered[POOL_MAX_THREADS], starts[POOL_MAX_THREADS + 1];
+};
+
+/* Does all that comes before the product's loop. */
+static struct job prepare(struct cpu *cpu, struct product product, struct job_room *room)
 {
     const struct weights *weights = product.op->weights;
-    int heads = MAX(weights->heads, 1);
-    struct job job = {cpu, product, .columns = weights->matrices[0].columns, .head_rows = product.rows / heads};
+    int heads = MAX(weights->heads, 1), threads = pool_threads(cpu->pool);
+    struct job job = {cpu,
+                      product,
+                      weights->matrices[0].columns,
+                      weights->heads,
+                      expanded_bytes(weights),
+                      .head_rows = product.rows / heads,
+                      .starts = room->starts};
     job.panel_count = list_projections(&product, job.projections);
     assert(job.projections->matrix);
     struct input_slab *slabs = product.slabs;
@@ -352,59 +340,71 @@ void product_run(struct cpu *cpu, struct product product)
         if (layouts[layout].block && !job.quantized[layout])
             job.quantized[layout] = slabs, slabs += product.rows * DIVIDE_UP(job.columns, SLAB);
     }
-    int gathered[POOL_MAX_THREADS];
     if (product.routing && !value_of(cpu, product.op->in)->fan_out)
-        job.gathered = memset(gathered, -1, (size_t)pool_threads(cpu->pool) * sizeof *gathered);
-    job.prepare_rows = MIN(DIVIDE_UP(product.rows, pool_threads(cpu->pool)), PREPARE_ROWS);
+        job.gathered = memset(room->gathered, -1, (size_t)threads * sizeof *job.gathered);
+    bool is_small = product.rows <= SERIAL_PREPARE_FLOATS / job.columns;
+    job.prepare_rows = is_small ? product.rows : MIN(DIVIDE_UP(product.rows, threads), PREPARE_ROWS);
     job.chunk_rows = chunk_rows(&job);
+    job.chunk_count = product.routing ? product.routing->chunk_count : heads * DIVIDE_UP(job.head_rows, job.chunk_rows);
+    job.plans = job.head_rows <= SMALL_TASK_ROWS ? cpu->plans : NULL;
+    cut_shares(job.projections, job.panel_count, job.chunk_count, threads, room->starts);
 
     if (product.routing)
         fetch_chosen_experts(cpu, weights, product.routing);
     if (product.norm || weights->dot || weights->heads || slabs != product.slabs)
         pool_for(cpu->pool, DIVIDE_UP(product.rows, job.prepare_rows), prepare_task, &job);
-    if (!product.routing && job.head_rows <= SMALL_TASK_ROWS)
-        read_ahead(cpu, product.op);
-    int chunks = product.routing ? product.routing->chunk_count : heads * DIVIDE_UP(job.head_rows, job.chunk_rows);
-    if (product.routing || job.head_rows <= SMALL_TASK_ROWS)
-        pool_for_runs(cpu->pool, chunks * job.panel_count, multiply_run, &job);
+    return job;
+}
+
+void product_run(struct cpu *cpu, struct product product)
+{
+    struct job_room room;
+    struct job job = prepare(cpu, product, &room);
+    if (job.plans)
+        plan_read_ahead(cpu, &product);
+    if (product.routing || job.plans)
+        pool_for_shares(cpu->pool, job.starts, multiply_run, &job);
     else
-        pool_for(cpu->pool, chunks * job.panel_count, multiply_task, &job);
+        pool_for(cpu->pool, job.chunk_count * job.panel_count, multiply_task, &job);
 }
 
-static bool compile(struct cpu *cpu, const struct op *op, struct error *err)
+/* A thread's share of the loop is its share of the dense product, and then that of the routed one. */
+struct pair {
+    struct job dense, routed;
+    int starts[POOL_MAX_THREADS + 1];
+};
+
+static void multiply_pair_run(void *context, int task, int end, int thread)
 {
-    (void)err;
-    struct cpu_value *out = &cpu->values[op->out];
-    for (int part = 0; op->out && !op->weights->heads && part <= op->weights->count; part++)
-        out->width = (out->parts[part] = part_start(op->weights, part)) + (op->weights->dot != NULL);
-    return true;
+    struct pair *pair = context;
+    int owner = task >= pair->starts[thread] ? thread : 0;
+    while (task >= pair->starts[owner + 1])
+        owner++;
+    int routed_before = pair->routed.starts[owner], dense_before = pair->dense.starts[owner + 1];
+    int middle = routed_before + dense_before;
+    if (task < middle) {
+        multiply_run(&pair->dense, task - routed_before, MIN(end, middle) - routed_before, thread);
+        if (pair->routed.gathered && pair->dense.expanded_bytes) /* they may have shared the thread's room */
+            pair->routed.gathered[thread] = -1;
+    }
+    if (end > middle)
+        multiply_run(&pair->routed, MAX(task, middle) - dense_before, end - dense_before, thread);
 }
 
-/* How many of the product's rows each of the step's makes. */
-static int fan_out_of(const struct cpu *cpu, const struct op *op)
+void product_run_pair(struct cpu *cpu, struct product dense, struct product routed)
 {
-    return MAX(MAX(value_of(cpu, op->in)->fan_out, op->weights->heads), 1);
+    if (routed.rows > SMALL_TASK_ROWS) {
+        product_run(cpu, dense);
+        product_run(cpu, routed);
+        return;
+    }
+    struct job_room rooms[2];
+    struct pair pair;
+    pair.dense = prepare(cpu, dense, &rooms[0]);
+    pair.routed = prepare(cpu, routed, &rooms[1]);
+    pair.dense.following = &pair.routed;
+    for (int i = 0; i <= pool_threads(cpu->pool); i++)
+        pair.starts[i] = pair.dense.starts[i] + pair.routed.starts[i];
+    plan_read_ahead(cpu, &routed);
+    pool_for_shares(cpu->pool, pair.starts, multiply_pair_run, &pair);
 }
-
-static size_t workspace_bytes(const struct cpu *cpu, const struct op *op, const struct memory_plan *plan)
-{
-    return product_slab_bytes(op->weights, most_rows_of(cpu, op->in, plan) * fan_out_of(cpu, op));
-}
-
-static void run(struct cpu *cpu, const struct op *op)
-{
-    struct product product = {
-        .op = op,
-        .norm = op[-1].fused ? &op[-1] : NULL,
-        .input = rows_of(cpu, op->in),
-        .rows = row_count_of(cpu, op->in) * fan_out_of(cpu, op),
-        .routing = op->routing ? routing_of(cpu, op->routing) : NULL,
-        .out = rows_of(cpu, op->fused ? op[1].out : op->out),
-        .activated = rows_of(cpu, op->activated),
-        .adds = op->fused && op[1].residual,
-        .slabs = op->workspace,
-    };
-    product_run(cpu, product);
-}
-
-const struct cpu_op cpu_product = {compile, workspace_bytes, run};

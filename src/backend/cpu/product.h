@@ -45,6 +45,8 @@ struct product {
 };
 
 void product_run(struct cpu *cpu, struct product product);
+/* Neither may read the other's results. With few rows they take one loop. */
+void product_run_pair(struct cpu *cpu, struct product dense, struct product routed);
 
 size_t product_slab_bytes(const struct weights *weights, int rows);
 size_t product_thread_bytes(const struct weights *weights);

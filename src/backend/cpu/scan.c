@@ -5,13 +5,19 @@
 
 #include "base/chains.h"
 
-enum { PREFETCH_ROWS = 4, WINDOW_TASK_CHANNELS = 2048, MAX_LINKS = 4 };
+enum { PREFETCH_ROWS = 4, MAX_LINKS = 4 };
+
+/* How many of the heads that share a query and a key are done with a span. */
+struct key_readers {
+    alignas(CACHE_LINE) atomic_int done;
+};
 
 struct job {
     const struct cpu *cpu;
     const struct scan *scan;
-    int links;        /* that a head's rows of a span are cut into */
-    int window_tasks; /* for each span */
+    int links; /* that a head's rows of a span are cut into */
+    struct chain *chains;
+    struct key_readers *readers; /* [span][key head] */
 };
 
 /* Rows of a span, up to one after which the state is wanted. Either slot may be NO_STATE. */
@@ -148,6 +154,28 @@ void scan_advance(const struct head_block *b, bool corrects)
                                               wanted + COUNT_OF(wanted) - count, count});
 }
 
+INLINE void fetch_channels(const struct head_block *block, int row, int channel, int count)
+{
+    const struct scan *scan = block->scan;
+    int slot = block->cpu->step->spans[block->span].state_in, turn = turn_of(block->cpu, block->span, row);
+    for (int tap = 0; tap < scan->op->taps; tap++) {
+        prefetch_floats(conv_input(block->cpu, scan, block->span, slot, 0, turn - tap) + channel, count);
+        prefetch_floats(scan->op->conv.values + tap * scan->channels + channel, count);
+    }
+}
+
+/* A head's first convolution reads many short rows that no cache holds, and would wait for each in turn. The state's
+ * first panel arrives meanwhile, and the kernel fetches the others itself. */
+INLINE void fetch_head(const struct head_block *block, int row)
+{
+    const struct scan_op *op = block->scan->op;
+    fetch_channels(block, row, op->query_channel + key_column(block), op->key_size);
+    fetch_channels(block, row, op->key_channel + key_column(block), op->key_size);
+    fetch_channels(block, row, op->value_channel + block->head * op->value_size, op->value_size);
+    for (int i = 0; i < op->key_size * PANEL; i += CACHE_LINE / (int)sizeof(float))
+        __builtin_prefetch(block->from + i, 0, 2);
+}
+
 static void run_rows(struct head_block *block, int first_row, int count)
 {
     for (block->first_row = first_row; block->first_row < first_row + count; block->first_row += SCAN_ROWS) {
@@ -163,6 +191,39 @@ static int link_start(const struct job *job, int span, int link)
     int rows = job->cpu->step->spans[span].row_count;
     int start = link == job->links ? rows : (rows - (rows >> link)) / SCAN_ROWS * SCAN_ROWS;
     return job->cpu->index.first_rows[span] + start;
+}
+
+/* Writes some channels of the window to each slot that the span saves a state in. */
+static void move_window(const struct job *job, int span, int channel, int count)
+{
+    const struct cpu *cpu = job->cpu;
+    const struct scan *scan = job->scan;
+    int from = cpu->step->spans[span].state_in, length = scan->op->taps - 1;
+    size_t bytes = (size_t)count * sizeof(float);
+    struct stretch s = {.end_row = cpu->index.first_rows[span]};
+    for (int first_turn = 0, end_turn; next_stretch(cpu, span, &s) && s.slot != NO_STATE;
+         from = s.slot, first_turn = end_turn) {
+        end_turn = turn_of(cpu, span, s.end_row - 1) + 1;
+        for (int i = 0; i < length; i++) {
+            const float *source = conv_input(cpu, scan, span, from, first_turn, end_turn - length + i) + channel;
+            memcpy(window_row(scan, s.slot, i) + channel, source, bytes);
+            if (s.second_slot != NO_STATE)
+                memcpy(window_row(scan, s.second_slot, i) + channel, source, bytes);
+        }
+    }
+}
+
+/* A window may be overwritten in place, so the channels that several heads read are moved by the last of them. */
+static void move_head_window(const struct job *job, const struct head_block *block)
+{
+    const struct scan_op *op = job->scan->op;
+    int keys = key_column(block);
+    move_window(job, block->span, op->value_channel + block->head * op->value_size, op->value_size);
+    struct key_readers *readers = &job->readers[block->span * op->key_heads + keys / op->key_size];
+    if (atomic_fetch_add(&readers->done, 1) + 1 < op->heads / op->key_heads)
+        return;
+    move_window(job, block->span, op->query_channel + keys, op->key_size);
+    move_window(job, block->span, op->key_channel + keys, op->key_size);
 }
 
 /* A head's rows are cut into links, which threads take in turn (base/chains.h). Between links the state is in a slot.
@@ -186,6 +247,7 @@ static void run_link(void *context, int chain, int link, int thread)
             continue;
         int from = begins ? slot : s.slot;
         block.from = from == NO_STATE ? memset(spare, 0, head_bytes) : state_at(scan, from, block.head);
+        fetch_head(&block, first);
         block.to = s.slot == NO_STATE ? spare : state_at(scan, s.slot, block.head);
         if (first == span_start)
             run_rows(&block, cpu->index.first_replayed[span], cpu->step->spans[span].replay_count);
@@ -193,29 +255,8 @@ static void run_link(void *context, int chain, int link, int thread)
         if (end == s.end_row && s.second_slot != NO_STATE)
             memcpy(state_at(scan, s.second_slot, block.head), block.to, head_bytes);
     }
-}
-
-/* Several heads read the same channels, so windows move on only after all the heads are done. */
-static void window_task(void *context, int task, int thread)
-{
-    (void)thread;
-    const struct job *job = context;
-    const struct cpu *cpu = job->cpu;
-    const struct scan *scan = job->scan;
-    int span = task / job->window_tasks, channel = task % job->window_tasks * WINDOW_TASK_CHANNELS;
-    int from = cpu->step->spans[span].state_in, length = scan->op->taps - 1;
-    size_t bytes = (size_t)MIN(WINDOW_TASK_CHANNELS, scan->channels - channel) * sizeof(float);
-    struct stretch s = {.end_row = cpu->index.first_rows[span]};
-    for (int first_turn = 0, end_turn; next_stretch(cpu, span, &s) && s.slot != NO_STATE;
-         from = s.slot, first_turn = end_turn) {
-        end_turn = turn_of(cpu, span, s.end_row - 1) + 1;
-        for (int i = 0; i < length; i++) {
-            const float *source = conv_input(cpu, scan, span, from, first_turn, end_turn - length + i) + channel;
-            memcpy(window_row(scan, s.slot, i) + channel, source, bytes);
-            if (s.second_slot != NO_STATE)
-                memcpy(window_row(scan, s.second_slot, i) + channel, source, bytes);
-        }
-    }
+    if (link == job->links - 1)
+        move_head_window(job, &block);
 }
 
 /* Records draft rows, and fetches the rows to replay. From there on these take the same way as any others. */
@@ -259,14 +300,24 @@ static struct scan scan_of(const struct cpu *cpu, const struct op *op)
     };
 }
 
+static struct job carve_job(const struct scan_op *op, int spans, struct carver *carver)
+{
+    struct job job = {.chains = carve(carver, (size_t)spans * (size_t)op->heads, sizeof(struct chain))};
+    job.readers = carve(carver, (size_t)spans * (size_t)op->key_heads, sizeof(struct key_readers));
+    return job;
+}
+
 static void run(struct cpu *cpu, const struct op *op)
 {
     struct scan scan = scan_of(cpu, op);
-    struct job job = {cpu, &scan, count_links(cpu), DIVIDE_UP(scan.channels, WINDOW_TASK_CHANNELS)};
+    int spans = cpu->step->span_count;
+    struct job job = carve_job(&op->scan, spans, &(struct carver){.base = op->workspace});
+    job.cpu = cpu, job.scan = &scan, job.links = count_links(cpu);
+    for (int i = 0; i < spans * op->scan.key_heads; i++)
+        atomic_init(&job.readers[i].done, 0);
     if (cpu->index.recorded_rows || cpu->index.replayed_rows)
         pool_for(cpu->pool, cpu->step->row_count + cpu->index.replayed_rows, log_task, &job);
-    chains_run(cpu->pool, op->workspace, cpu->step->span_count * op->scan.heads, job.links, run_link, &job);
-    pool_for(cpu->pool, cpu->step->span_count * job.window_tasks, window_task, &job);
+    chains_run(cpu->pool, job.chains, spans * op->scan.heads, job.links, run_link, &job);
     scan_finish(cpu, op);
 }
 
@@ -296,7 +347,9 @@ static bool compile(struct cpu *cpu, const struct op *op, struct error *err)
 static size_t workspace_bytes(const struct cpu *cpu, const struct op *op, const struct memory_plan *plan)
 {
     (void)cpu;
-    return (size_t)plan->max_spans * (size_t)op->scan.heads * sizeof(struct chain);
+    struct carver measure = {0};
+    carve_job(&op->scan, plan->max_spans, &measure);
+    return measure.used;
 }
 
 const struct cpu_op cpu_scan = {compile, workspace_bytes, run};

@@ -3,8 +3,8 @@
  * A lane owns an output, and a quad of inputs is broadcast to all lanes. A few rows unpack the codes in registers;
  * many rows share a copy of the slab that is expanded to bytes in the L1 cache.
  *
- * A core reads several places at once faster than one, by up to a half on AMD. So while the rows fit one tile, a
- * product's panels are cut into as many as four streams, which take turns slab by slab. */
+ * Some cores read several places at once faster than one. There, while the rows fit one tile, a product's panels are
+ * cut into as many as four streams, which take turns slab by slab. */
 #pragma once
 
 #include "backend/cpu/kernels/coded_slab.h"
@@ -15,6 +15,8 @@ enum {
     MAX_TILE_VECTORS = 4,
     EXPAND_FROM_ROWS = 12,
     STREAMS = 4,
+    WIDE_DOTS = LANES == 16 && !NARROW_SUMS, /* AVX-512 VNNI */
+    STAGE_DISTANCE = 1024,
 };
 
 INLINE bool fills_a_byte(struct layout coding)
@@ -50,6 +52,7 @@ struct slab {
     int blocks;
     struct ahead ahead;
     int ahead_step;
+    enum read_pattern pattern;
 };
 
 INLINE ivec read_plane(struct layout coding, const struct slab *slab, const uint8_t *lines, int plane, int quad, int v)
@@ -77,6 +80,7 @@ struct tile {
     struct layout coding;
     int rows, vectors;
     bool expanded;
+    bool staged; /* see READ_STAGED */
     int first_vector;
 };
 
@@ -88,19 +92,27 @@ struct span {
     int first_column;
     int group; /* in the slab, where a group that is longer than a run counts once for each */
     struct ahead ahead;
+    const uint8_t *lines; /* of the run */
 };
 
 /* A run's prefetches are spread over its quads, since a burst of them stalls the loads behind it. */
 INLINE void prefetch_for_quad(struct tile tile, struct span span, int i)
 {
     int bytes = block_bytes(tile.coding) / block_runs(tile.coding) * tile.vectors / PANEL_VECTORS;
-    int lines = tile.expanded ? 1 : ROUND_UP(DIVIDE_UP(bytes, CACHE_LINE), STREAMS),
+    int lines = tile.expanded ? 1 : ROUND_UP(DIVIDE_UP(bytes, CACHE_LINE), tile.staged ? 1 : STREAMS),
         quads = run_columns(tile.coding) / 4;
-    UNROLLED (line, lines)
-        if (line * quads * plane_count(tile.coding) / lines == span.plane * quads + span.first_quad + i)
+    UNROLLED (line, lines) {
+        if (line * quads * plane_count(tile.coding) / lines != span.plane * quads + span.first_quad + i)
+            continue;
+        if (tile.staged) {
+            prefetch(span.ahead.first + line * CACHE_LINE, CACHE_LINE);
+            __builtin_prefetch(span.lines + STAGE_DISTANCE + line * CACHE_LINE);
+        } else {
             prefetch(span.ahead.first + line % 2 * span.ahead.near_gap + line / 2 % 2 * span.ahead.far_gap +
                          line / STREAMS * CACHE_LINE,
                      CACHE_LINE);
+        }
+    }
 }
 
 INLINE ivec span_codes(struct tile tile, const struct slab *slab, struct span span, int i, int v)
@@ -108,8 +120,7 @@ INLINE ivec span_codes(struct tile tile, const struct slab *slab, struct span sp
     int vector = tile.first_vector + v;
     if (tile.expanded)
         return slab->expanded[span.plane][span.run * (run_columns(tile.coding) / 4) + span.first_quad + i][vector];
-    return read_plane(tile.coding, slab, run_lines(tile.coding, slab->bytes, span.run), span.plane, span.first_quad + i,
-                      vector);
+    return read_plane(tile.coding, slab, span.lines, span.plane, span.first_quad + i, vector);
 }
 
 INLINE const int8_t *span_inputs(const struct input_slab *input, struct span span, int i)
@@ -189,13 +200,47 @@ INLINE ivec widen(struct tile tile, const struct slab *slab, struct span span, i
     return ivec_dot_halves(total, partial, factor);
 }
 
+INLINE bool splits_nibbles(struct tile tile)
+{
+    return WIDE_DOTS && tile.rows == 1 && tile.coding.bits == 4 && tile.coding.has_min && tile.coding.block == SLAB;
+}
+
+/* One row spends more on unpacking than on products. So high nibbles stay where they are, in a sum of their own that is
+ * 16 times too large. Each true sum has 16 products, so it fits int16, and one instruction scales and adds it. */
+INLINE void add_nibbles(struct tile tile, const struct slab *slab, const struct input_slab *input, struct span span,
+                        tile_sums totals)
+{
+    ivec sums[2][MAX_TILE_VECTORS] = {0};
+    UNROLLED (i, RUN / 4) {
+        prefetch_for_quad(tile, span, i);
+        ivec inputs = ivec_load_splat(span_inputs(input, span, i));
+        UNROLLED (v, tile.vectors) {
+            ivec codes = load_line(span.lines, i / 2, tile.first_vector + v) & each_byte(i % 2 ? 0xf0 : 0x0f);
+            sums[i % 2][v] = ivec_dot_bytes(sums[i % 2][v], codes, inputs);
+        }
+    }
+    UNROLLED (v, tile.vectors) {
+        ivec sub_scale = slab->scales.sub_scales[span.group][tile.first_vector + v];
+        totals[0][v] = ivec_dot_halves(totals[0][v], sums[0][v], sub_scale);
+        totals[0][v] = ivec_dot_halves(totals[0][v], sums[1][v] >> 4, sub_scale);
+    }
+}
+
 INLINE void add_span(struct tile tile, const struct slab *slab, const struct input_slab *input, int run, int plane,
                      int first_quad, struct ahead ahead, tile_sums totals)
 {
     int columns = run_columns(tile.coding), group = MIN(tile.coding.group, RUN);
-    struct span span = {
-        run,  plane, first_quad, run * columns + first_quad * 4, run * (columns / group) + first_quad * 4 / group,
-        ahead};
+    struct span span = {run,
+                        plane,
+                        first_quad,
+                        run * columns + first_quad * 4,
+                        run * (columns / group) + first_quad * 4 / group,
+                        ahead,
+                        run_lines(tile.coding, slab->bytes, run)};
+    if (splits_nibbles(tile)) {
+        add_nibbles(tile, slab, input, span, totals);
+        return;
+    }
     tile_sums partials;
     sum_span(tile, slab, input, span, partials);
     UNROLLED (r, tile.rows)
@@ -235,7 +280,7 @@ INLINE void multiply_rows(struct layout coding, int rows, bool expanded, struct 
 {
 #pragma GCC unroll 1
     for (int first = 0; first < PANEL_VECTORS; first += tile_vectors(rows))
-        multiply_tile((struct tile){coding, rows, tile_vectors(rows), expanded, first}, slab, input, sums);
+        multiply_tile((struct tile){coding, rows, tile_vectors(rows), expanded, false, first}, slab, input, sums);
 }
 
 INLINE void multiply_slab(struct layout coding, int rows, struct slab *slab, const struct input_slab *input,
@@ -243,6 +288,10 @@ INLINE void multiply_slab(struct layout coding, int rows, struct slab *slab, con
 {
     bool expanded = rows >= EXPAND_FROM_ROWS;
     read_scales(coding, NARROW_SUMS, slab->bytes, slab->blocks, &slab->scales);
+    if (WIDE_DOTS && rows == 1 && slab->pattern == READ_STAGED) {
+        multiply_tile((struct tile){coding, 1, PANEL_VECTORS, .staged = true}, slab, input, sums);
+        return;
+    }
     if (expanded)
         expand(coding, slab);
     for (; rows >= TILE_ROWS; rows -= TILE_ROWS, input += TILE_ROWS, sums += TILE_ROWS * PANEL) {
@@ -280,15 +329,17 @@ INLINE void multiply_streams(struct layout coding, const struct coded_product *p
     slab->ahead_step = DIVIDE_UP(step, streams);
     slab->ahead.near_gap = streams == STREAMS ? 2 * gap : (size_t)step / STREAMS;
     slab->ahead.far_gap = streams > 1 ? gap : (size_t)step / 2;
+    /* One stream stays whole slabs ahead, so that its prefetches leave the panels exactly at their end. */
+    size_t distance = streams == 1 ? ROUND_UP(PREFETCH_DISTANCE, stored_slab) : (size_t)(PREFETCH_DISTANCE / streams);
+    const uint8_t *next = streams == 1 && p->next ? p->next : p->panel + (size_t)streams * gap;
     memset(p->sums, 0, (size_t)(streams * length * p->rows) * PANEL * sizeof(float));
     for (int turn = 0; turn < length; turn++) {
         for (int i = 0; i < slabs; i++) {
             size_t at = (size_t)turn * panel_bytes + (size_t)i * stored_slab;
             /* The distance is from the slab's end, since small blocks' scales are all read first. Past their own ends,
              * the streams go on to where those of a next product would begin. */
-            size_t ahead = at + stored_slab + (size_t)(PREFETCH_DISTANCE / streams);
-            const uint8_t *first_ahead = slab->ahead.first =
-                p->panel + ahead + (ahead < gap ? 0 : (size_t)(streams - 1) * gap);
+            size_t ahead = at + stored_slab + distance;
+            const uint8_t *first_ahead = slab->ahead.first = ahead < gap ? p->panel + ahead : next + (ahead - gap);
             slab->blocks = coding.block == SLAB ? 1 : MIN(SLAB, p->columns - i * SLAB) / coding.block;
 #pragma GCC unroll 1
             for (int stream = 0, panel = turn; stream < streams; stream++, panel += length) {
@@ -310,7 +361,9 @@ INLINE void multiply_panels(enum layout_id layout, const struct coded_product *p
 {
     struct slab slab;
     read_table(layout, slab.table);
-    for (int done = 0, streams = p->rows <= TILE_ROWS ? STREAMS : 1; done < p->panels; streams /= 2) {
+    slab.pattern = p->pattern;
+    int streams = p->rows <= TILE_ROWS && p->pattern == READ_STREAMS ? STREAMS : 1;
+    for (int done = 0; done < p->panels; streams /= 2) {
         struct coded_product rest = one_panel(coding_of(layout), *p, done);
         int length = (p->panels - done) / streams;
         if (length)

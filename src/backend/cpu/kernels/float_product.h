@@ -200,14 +200,15 @@ INLINE void take_turn(const struct float_product *p, int panel, int first, int c
     multiply_float_panel(&turn);
 }
 
-/* As in coded_product.h, few rows read the panels as several streams, which take turns. Each has `length` panels. */
+/* As in coded_product.h, few rows may read the panels as several streams, which take turns. Each has `length` panels.
+ */
 static void multiply_floats(const struct float_product *p)
 {
     if (!p->more_panels) {
         multiply_float_panel(p);
         return;
     }
-    int streams = p->rows <= STREAMED_ROWS && !p->compact ? FLOAT_STREAMS : 1;
+    int streams = p->rows <= STREAMED_ROWS && !p->compact && p->pattern == READ_STREAMS ? FLOAT_STREAMS : 1;
     for (int done = 0, length; done <= p->more_panels; done += streams * length, streams /= 2) {
         int width = streams > 1 ? TURN_BYTES / (PANEL * float_size(p->layout)) : p->columns;
         length = (1 + p->more_panels - done) / streams;

@@ -11,12 +11,13 @@ INLINE int strip_offset(const struct state_scan *scan, int column)
     return column / PANEL * scan->key_size * PANEL + column % PANEL;
 }
 
-/* A strip's first passes fetch a strip's worth of the next panel, which may be the next head's. Each takes an equal
- * part, so that memory is never idle. */
+/* A strip's first passes fetch a strip's worth of the next panel. Each takes an equal part, so that memory is never
+ * idle. The last panel names itself, since the head after it may be another thread's. */
 INLINE void fetch_state(const struct state_scan *scan, int column, int pass, int passes, int k)
 {
     int line_floats = CACHE_LINE / (int)sizeof(float), floats = STRIP / passes;
-    const float *ahead = scan->from + (column + PANEL + pass * floats) * scan->key_size;
+    int next = column + PANEL < scan->value_size ? column + PANEL : column;
+    const float *ahead = scan->from + (next + pass * floats) * scan->key_size;
     if (k * floats % line_floats == 0)
         prefetch(ahead + k * floats, floats * (int)sizeof(float));
 }
