@@ -89,6 +89,7 @@ def main() -> None:
     parser.add_argument("--agents", type=int, help="how many run at once (default: one, and then all)")
     parser.add_argument("--reply-tokens", type=int, default=200)
     options = parser.parse_args()
+    options.build = options.build.resolve()
 
     sessions = (read_trace(trace, options.build, options.model)[:SESSION_REQUESTS] for trace in options.traces)
     tasks = [[as_timed(request, options.reply_tokens) for request in session] for session in sessions]
