@@ -70,7 +70,7 @@ __global__ void __launch_bounds__(32 * MAX_STRIP_WARPS)
     load_input(input, args, first_block + warp);
     if (warp == blocks - 1)
         warm_weights(warm);
-    // Each warp has its own place, since racecheck cannot follow one that passes down a line of barriers.
+    // Each warp but the last leaves its sums in a place of its own.
     float4 *handed = reinterpret_cast<float4 *>(dynamic_shared_memory()) + threadIdx.x;
     float sums[4] = {};
     if (warp > 0) {
