@@ -7,7 +7,7 @@ import re
 import subprocess
 from pathlib import Path
 
-LONG = 32768
+LONG = 100_000
 
 
 def output_of(*command: object) -> str:
@@ -35,10 +35,10 @@ def report(build: Path, model: Path, kernels: list[str], long: bool) -> None:
         "A step of 8 rows against 1": f"{figure(r'([0-9.]+) ms', steps, 1) / figure(r'([0-9.]+) ms', steps):.2f} times",
     }
     if long:
-        (deep,) = bench(build, model, kernels, "decode_tps", "--prompt", 0, "--depth", LONG)
-        (whole,) = bench(build, model, kernels, "prefill_tps", "--prompt", LONG, "--generate", 0)
+        (deep,) = bench(build, model, kernels, "decode_tps", "--prompt", 0, "--depth", LONG, "--repeat", 3)
+        (late,) = bench(build, model, kernels, "prefill_tps", "--prompt", 2048, "--generate", 0, "--depth", LONG)
         rows[f"Decode at depth {LONG:,}"] = f"{deep:,.0f} tokens/s, {deep / one:.0%} of depth 0"
-        rows[f"Prefill of {LONG:,} tokens"] = f"{whole:,.0f} tokens/s, {whole / prefill:.0%} of 2,048"
+        rows[f"Prefill at depth {LONG:,}"] = f"{late:,.0f} tokens/s, {late / prefill:.0%} of depth 0"
     print(steps.splitlines()[0])
     print("\n".join(f"| {name} | {value} |" for name, value in rows.items()), flush=True)
 
@@ -48,7 +48,7 @@ def main() -> None:
     parser.add_argument("build", type=Path, help="a build with ROTON_TESTS on")
     parser.add_argument("models", type=Path, nargs="+", help="such as random_gguf.py writes")
     parser.add_argument("--kernels", help="force a GPU path")
-    parser.add_argument("--long", action="store_true", help=f"also measure at {LONG:,} tokens")
+    parser.add_argument("--long", action="store_true", help=f"also measure at depth {LONG:,}")
     args = parser.parse_args()
     for model in args.models:
         report(args.build.resolve(), model, ["--kernels", args.kernels] if args.kernels else [], args.long)
