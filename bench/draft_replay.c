@@ -3,6 +3,7 @@
  * Every decode step runs in full, and then its tokens are replaced by the script's. So a model of noise costs what a
  * real one does, and drafts fare as they would on a real reply. Prompts are not computed, since nothing depends on
  * them. A model's own drafter is scripted too, so that it is always right: that measures its cost, and not its gain.
+ * Or a script has `ranks`, from draft_trees.py, and the drafter is right where the recorded one was.
  *
  * The two engines take turns, the one that is behind going next. So both meet the same changes in a machine's speed. */
 #include <pthread.h>
@@ -24,6 +25,8 @@ enum { PLAIN, DRAFTING, PLAYERS };
 struct script {
     int32_t tokens[CONTEXT];
     int prompt, length;
+    uint8_t ranks[CONTEXT]
+                 [MAX_QUEUED_STEPS]; /* of the right token, by the position where a draft starts and its depth */
 };
 
 /* One playing of a workload. */
@@ -43,6 +46,7 @@ struct player {
     struct step *steps[MAX_QUEUED_STEPS + 1]; /* those that have been encoded together */
     int encoded, awaited;
     bool skipping, drafting;
+    int depth; /* of the next drafting step */
     struct run run;
 };
 
@@ -93,6 +97,16 @@ static void end_cycle(struct run *run)
     run->last_cycle = now;
 }
 
+static void follow_script(struct step_output *output, int position, int depth)
+{
+    const struct script *script = &scripts[output->sample.sampling.seed];
+    int32_t right = script->tokens[position + 1];
+    int rank = depth < 0 ? 0 : script->ranks[position - depth][depth];
+    output->result.chosen.token = rank ? !right : right;
+    for (int i = 0; i < output->sample.runners_up; i++)
+        output->result.top[i].token = rank == 1 + i ? right : !right;
+}
+
 static bool scripted_await(struct backend *backend, struct error *err)
 {
     struct player *player = player_of(backend);
@@ -103,14 +117,15 @@ static bool scripted_await(struct backend *backend, struct error *err)
         player->encoded = player->awaited = 0;
     if (!step->queued && !player->drafting && !player->skipping)
         end_cycle(&player->run);
+    bool guesses = step->queued || player->drafting;
     const struct step_span *span = step->spans;
     int first_row = 0;
     for (struct step_output *output = step->outputs; output < step->outputs + step->output_count; output++) {
         while (output->row >= first_row + span->row_count)
             first_row += span++->row_count;
-        int position = span->position + output->row - first_row;
-        output->result.chosen.token = scripts[output->sample.sampling.seed].tokens[position + 1];
+        follow_script(output, span->position + output->row - first_row, guesses ? player->depth : -1);
     }
+    player->depth = guesses ? player->depth + 1 : 0;
     return true;
 }
 
@@ -119,6 +134,20 @@ static void append_ids(struct script *script, struct json_object *ids, size_t mo
     size_t count = json_object_is_type(ids, json_type_array) ? MIN(json_object_array_length(ids), most) : 0;
     for (size_t i = 0; i < count && script->length < CONTEXT; i++)
         script->tokens[script->length++] = json_object_get_int(json_object_array_get_idx(ids, i));
+}
+
+static void read_ranks(struct script *script, struct json_object *paths)
+{
+    memset(script->ranks, 0, sizeof script->ranks);
+    size_t count = json_object_is_type(paths, json_type_array) ? json_object_array_length(paths) : 0;
+    for (size_t i = 0; i < MIN(count, (size_t)(script->length - script->prompt)); i++) {
+        struct json_object *path = json_object_array_get_idx(paths, i);
+        size_t known = json_object_is_type(path, json_type_array) ? json_object_array_length(path) : 0;
+        for (size_t depth = 0; depth < MAX_QUEUED_STEPS; depth++)
+            script->ranks[(size_t)script->prompt + i][depth] =
+                depth < known ? (uint8_t)MIN(json_object_get_int(json_object_array_get_idx(path, depth)), UINT8_MAX)
+                              : UINT8_MAX;
+    }
 }
 
 static bool read_scripts(const struct bench *bench, struct json_object *list, struct error *err)
@@ -132,6 +161,7 @@ static bool read_scripts(const struct bench *bench, struct json_object *list, st
         append_ids(&scripts[i], json_get(item, "reply"), (size_t)bench->generate + UNTIMED + 1);
         if (scripts[i].length <= scripts[i].prompt + UNTIMED + 1)
             return failure(err, "a script is missing, or its reply is too short");
+        read_ranks(&scripts[i], json_get(item, "ranks"));
     }
     return true;
 }
@@ -312,11 +342,13 @@ int main(int argc, char **argv)
         .requests = 1, .generate = 256, .mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
     const char *only = NULL;
     int unused;
+    bool chains = false;
     const struct flag flags[] = {
         {"workload", FLAG_TEXT, &only, "NAME", "play this one alone", 0, 0},
         {"requests", FLAG_INT, &bench.requests, "N", "scripts played at once", 1, MAX_REQUESTS},
         {"first", FLAG_INT, &bench.first, "N", "the first script to play", 0, MAX_REQUESTS},
         {"generate", FLAG_INT, &bench.generate, "N", "the most tokens of a reply", 2, CONTEXT},
+        {"chains", FLAG_SWITCH, &chains, NULL, "draft no trees", 0, 0},
         {"plain-tokens", FLAG_INT, &unused, "N", "has no effect: plain decoding is timed in full", 2, CONTEXT},
         {0},
     };
@@ -326,8 +358,10 @@ int main(int argc, char **argv)
     struct json_object *workloads = NULL;
     if (arguments_parse(&arguments, &command, argc - 1, argv + 1, &err))
         workloads = json_read_file(arguments.operands[1], &err);
-    bool measured = workloads && load_players(&bench, arguments.operands[0], model, &err) &&
-                    compare_all(&bench, workloads, only, &err);
+    bool loaded = workloads && load_players(&bench, arguments.operands[0], model, &err);
+    if (loaded && chains)
+        bench.players[DRAFTING].model->backend->can.leaves = false;
+    bool measured = loaded && compare_all(&bench, workloads, only, &err);
     for (int i = 0; i < PLAYERS; i++)
         model_free(bench.players[i].model);
     json_object_put(workloads);

@@ -50,6 +50,7 @@ struct memory_plan {
     int max_rows, max_spans, max_outputs;
     int context; /* no position reaches this */
     int pages, states, log_rows;
+    int leaves; /* the most in a step. The last so many pages, and of any log rows, are theirs */
 };
 
 /* A step that streams weights to a GPU has a high fixed cost, so it should be large. */
@@ -67,6 +68,7 @@ struct capabilities {
     bool unified;           /* a GPU whose memory is the host's */
     bool reads_main_memory; /* it keeps offloaded weights itself, and its kernels read them over the bus */
     bool overlaps;          /* it takes steps that are `queued`, or whose sampling comes late (step.h) */
+    bool leaves;            /* it takes the leaves of draft trees, and samples runners-up for them */
     int step_rows;          /* that make a step efficient */
 };
 
@@ -91,6 +93,8 @@ struct backend_ops {
     void (*encode)(struct backend *backend, struct step *step, enum program_id program);
     bool (*submit)(struct backend *backend, struct error *err);
     bool (*await)(struct backend *backend, struct error *err);
+    /* Before the next is encoded: puts a leaf's keys and log row in the place of the draft that it stood in for. */
+    void (*keep_leaf)(struct backend *backend, const struct step *step, int span);
 
     /* Bytes move in the back end's own order, which is part of `arithmetic`. A device fault shows in the next await. */
     void (*copy_slot)(struct backend *backend, enum slot_kind kind, int to, int from);

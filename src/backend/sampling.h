@@ -8,6 +8,9 @@
  *     ones is under top_p of what top-k kept; min-p keeps exp(scaled) >= min_p. The highest is always kept.
  *  4. The kept token with the highest scaled - log(-log(sample_uniform(seed, position, token))) wins.
  *
+ * Runners-up are the other tokens in the order of step 2 or 4, of those with any mass that top-k keeps. Where there are
+ * too few, the winner stands in.
+ *
  * Log-probabilities are those of the model's own logits, before step 1, with masses summed as integers too. */
 #pragma once
 
@@ -21,7 +24,7 @@
 #define SHARED_INLINE static inline
 #endif
 
-enum { SAMPLE_MASS_BITS = 40, MAX_TOP_LOGPROBS = 20 };
+enum { SAMPLE_MASS_BITS = 40, MAX_TOP_LOGPROBS = 20, MAX_RUNNERS_UP = 3 };
 
 struct sampling {
     float temperature;
@@ -44,6 +47,7 @@ struct sample_request {
     const uint32_t *allowed; /* NULL, or bit (token % 32) of word (token / 32) over the whole vocabulary */
     bool logprobs;
     int top_logprobs; /* up to MAX_TOP_LOGPROBS */
+    int runners_up;   /* the tokens that `top` is to get, in place of log-probabilities, if the back end takes leaves */
 };
 
 struct token_logprob {

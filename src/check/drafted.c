@@ -5,11 +5,11 @@
 #include "check/check.h"
 #include "engine/sequence.h"
 
-enum { PROMPT = 50, REPLY = 32, TOP = 2, FAVOURITES = 3, FIRST_TEXT = 10, SCRIPTED_DEPTH = 5 };
+enum { PROMPT = 50, REPLY = 32, TOP = 2, FAVOURITES = 3, FIRST_TEXT = 10, SCRIPTED_DEPTH = 5, TREE_DEPTH = 3 };
 enum { GREEDY, SAMPLED, REQUESTS };
 
 /* A drafter that knows the true replies and errs on purpose: at its first token, next time at its second, and so on
- * until a whole draft is right. */
+ * until a whole draft is right. Each runner-up in turn is the right token. */
 struct scripted {
     struct drafter drafter;
     int32_t replies[REQUESTS][REPLY];
@@ -25,11 +25,11 @@ struct session {
     struct error *err;
 };
 
-static int estimate_certain(struct drafter *drafter, struct sequence *sequence, float chances[MAX_DRAFTS])
+static int estimate_likely(struct drafter *drafter, struct sequence *sequence, float chances[MAX_DRAFTS])
 {
     (void)drafter, (void)sequence;
     for (int i = 0; i < MAX_DRAFTS; i++)
-        chances[i] = 1;
+        chances[i] = 0.9f;
     return MAX_DRAFTS;
 }
 
@@ -41,8 +41,12 @@ static bool draft_from_script(struct drafter *drafter, struct sequence *const *s
     for (int s = 0; s < count; s++) {
         const int32_t *rest =
             script->replies[sequences[s]->sample.sampling.seed] + sequences[s]->report.generated_tokens;
-        for (int i = 0; i < sequences[s]->draft.count; i++)
-            sequences[s]->draft.tokens[i] = (rest[i] + (i == wrong)) % script->vocabulary;
+        struct draft *draft = &sequences[s]->draft;
+        for (int i = 0; i < draft->count; i++) {
+            draft->tokens[i] = (rest[i] + (i == wrong)) % script->vocabulary;
+            for (int rank = 0; rank < MAX_RUNNERS_UP; rank++)
+                draft->runners_up[i][rank] = (rest[i] + (rank + wrong) % MAX_RUNNERS_UP) % script->vocabulary;
+        }
     }
     return true;
 }
@@ -109,18 +113,21 @@ bool check_drafts(struct model *model, struct ledger *ledger, struct error *err)
     if (model->backend->slot_bytes[SLOT_STATE] && !model->backend->log_row_bytes)
         return true; /* the engine never drafts there */
     struct session session = {.model = model, .ledger = ledger, .err = err};
-    session.script =
-        (struct scripted){{.estimate = estimate_certain, .draft = draft_from_script}, .vocabulary = model->vocabulary};
+    session.script = (struct scripted){{.estimate = estimate_likely, .draft = draft_from_script, .ranks = true},
+                                       .vocabulary = model->vocabulary};
     random_fill(&(struct random){5}, session.prompt, PROMPT, model->vocabulary);
     for (int i = 0; i < FAVOURITES; i++)
         session.biases[i] = (struct logit_bias){session.prompt[i], 100};
-    struct draft_options scripted = {DRAFT_OFF, SCRIPTED_DEPTH, &session.script.drafter};
+    struct draft_options scripted = {DRAFT_OFF, SCRIPTED_DEPTH, .other = &session.script.drafter};
+    int leaves = model->backend->can.leaves ? MAX_STEP_LEAVES : 0;
+    struct draft_options tree = {DRAFT_OFF, TREE_DEPTH, &session.script.drafter, leaves};
     return run(&session, (struct draft_options){.method = DRAFT_OFF}, false, NULL) &&
            run(&session, scripted, false, "with drafts that go wrong at each place") &&
            run(&session, scripted, true, "the same, beside another request") &&
+           (!leaves || run(&session, tree, false, "with a tree of drafts")) &&
            run(&session, (struct draft_options){.method = DRAFT_LOOKUP, .depth = 3}, true, "with drafts by lookup") &&
            (!model_drafts_stepwise(model) ||
-            run(&session, (struct draft_options){.method = DRAFT_MTP, .depth = 2}, true,
+            run(&session, (struct draft_options){.method = DRAFT_MTP, .depth = 2, .leaves = leaves / 2}, true,
                 model->draft_model ? "with the draft model" : "with the model's own drafts")) &&
            (!model->blocks ||
             run(&session, (struct draft_options){.method = DRAFT_BLOCKS, .depth = 5}, true, "with the block drafter"));

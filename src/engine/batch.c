@@ -19,8 +19,9 @@ enum { TILED_ROWS = 128 }; /* from here on, a step's rows are rounded to fill th
 
 struct scheduled {
     struct sequence *sequence;
-    int rows;
-    struct step_output *sampled; /* the outputs for its next token and its drafts, or NULL */
+    int rows;                       /* without leaves */
+    struct sampled_outputs sampled; /* for its next token and its drafts; NULL if it wants none */
+    int first_leaf;                 /* among the step's spans */
 };
 
 struct batch {
@@ -80,7 +81,7 @@ static void gather(struct batch *batch, bool decodes)
     TAILQ_FOREACH (sequence, &batch->scheduler->sequences, link)
         if (sequence->phase == SEQUENCE_RUNNING && !sequence->held && sequence_is_decoding(sequence) == decodes &&
             sequence_rows_ready(sequence))
-            batch->items[batch->item_count++] = (struct scheduled){sequence, decodes, NULL};
+            batch->items[batch->item_count++] = (struct scheduled){sequence, .rows = decodes};
 }
 
 static int rows_unplanned(const struct scheduled *item)
@@ -197,7 +198,7 @@ static void add_drafts(struct batch *batch, double max_cost)
     batch->draft_rows = 0;
     for (int i = 0; i < batch->decode_count; i++) {
         batch->items[i].rows += batch->decodes[i]->draft.count;
-        batch->draft_rows += batch->decodes[i]->draft.count;
+        batch->draft_rows += batch->decodes[i]->draft.count + batch->decodes[i]->draft.leaf_count;
     }
     batch->rows += batch->draft_rows;
     batch->budgeted.drafts = batch->draft_rows > 0;
@@ -261,7 +262,7 @@ static bool wants_token(struct scheduled item)
     return item.sequence->length < item.sequence->max_length && item.rows >= sequence_rows_left(item.sequence);
 }
 
-/* Returns its `sampled`. */
+/* Returns the outputs of its next token and its drafts, or NULL. */
 static struct step_output *add_span(struct batch *batch, struct scheduled item)
 {
     struct step *step = &batch->step;
@@ -274,6 +275,7 @@ static struct step_output *add_span(struct batch *batch, struct scheduled item)
         rows[i].token = i < known ? sequence->tokens[sequence_position(sequence) + i] : draft->tokens[i - known];
         rows[i].role = i < known ? role : ROW_DRAFT;
         rows[i].guess = i < known ? NULL : draft->guesses[i - known];
+        rows[i].guess_rank = 0;
     }
     images_embed(&sequence->images, sequence_position(sequence), rows, item.rows);
 
@@ -292,6 +294,23 @@ static struct step_output *add_span(struct batch *batch, struct scheduled item)
     return sampled;
 }
 
+static void add_leaves(struct step *step, struct scheduled *item, int trunk)
+{
+    const struct draft *draft = &item->sequence->draft;
+    item->sampled.leaves = step->outputs + step->output_count;
+    item->first_leaf = step->span_count;
+    for (int i = 0; i < draft->leaf_count; i++, step->leaf_count++) {
+        struct draft_leaf leaf = draft->leaves[i];
+        int position = item->sequence->length + leaf.depth;
+        step->spans[step->span_count++] = (struct step_span){
+            1, position, .rope_positions = sequence_rope_positions(item->sequence, position), .trunk = trunk};
+        step->outputs[step->output_count++] = (struct step_output){.row = step->row_count};
+        step->rows[step->row_count++] =
+            (struct step_row){draft_leaf_token(draft, i), ROW_DRAFT, NO_STATE, .guess = draft->guesses[leaf.depth],
+                              .guess_rank = 1 + leaf.rank};
+    }
+}
+
 /* A mask can take as long as a small model's step, and the penalties after a queued draft are not known yet. */
 static bool samples_late(const struct sequence *sequence)
 {
@@ -303,9 +322,12 @@ static void build_step(struct batch *batch)
     struct step *step = &batch->step;
     *step = (struct step){.rows = step->rows, .spans = step->spans, .outputs = step->outputs};
     for (struct scheduled *item = batch->items; item < batch->items + batch->item_count; item++) {
-        item->sampled = add_span(batch, *item);
-        step->samples_late |= batch->model->backend->can.overlaps && item->sampled && samples_late(item->sequence);
+        item->sampled.trunk = add_span(batch, *item);
+        step->samples_late |=
+            batch->model->backend->can.overlaps && item->sampled.trunk && samples_late(item->sequence);
     }
+    for (int i = 0; i < batch->item_count; i++)
+        add_leaves(step, &batch->items[i], i);
 }
 
 static void prepare_sampling(struct batch *batch)
@@ -316,7 +338,7 @@ static void prepare_sampling(struct batch *batch)
     struct logit_edit *edit_room = batch->edits =
         xgrow(batch->edits, &batch->edit_capacity, edit_count, sizeof *edit_room);
     for (int i = 0; i < batch->item_count; i++) {
-        if (batch->items[i].sampled)
+        if (batch->items[i].sampled.trunk)
             verify_prepare(batch->items[i].sequence, batch->items[i].sampled, edit_room);
         edit_room += verify_edit_room(batch->items[i].sequence);
     }
@@ -332,11 +354,12 @@ static void drop_empty_items(struct batch *batch)
 }
 
 /* Returns whether the sequence goes on. */
-static bool finish_span(struct scheduler *scheduler, struct scheduled item, const struct step_output **outputs)
+static bool finish_span(struct batch *batch, struct scheduled item, const struct step_output **outputs)
 {
     struct sequence *sequence = item.sequence;
+    struct scheduler *scheduler = batch->scheduler;
     struct engine_stats *stats = &scheduler->stats;
-    int drafts = sequence->draft.count, kept = 0;
+    int drafts = sequence->draft.count;
     if (!sequence_is_decoding(sequence)) {
         *(sequence_is_idle(sequence) ? &stats->idle_tokens : &stats->computed_tokens) += (uint64_t)item.rows;
         scheduler->admission_due = true; /* others may be waiting for this prefix */
@@ -344,20 +367,22 @@ static bool finish_span(struct scheduler *scheduler, struct scheduled item, cons
     int scored = scored_rows(item);
     scores_accept(&sequence->scores, scored, *outputs);
     *outputs += scored;
-    bool goes_on = item.rows < sequence_rows_left(sequence);
+    struct verdict verdict = {.leaf = NO_LEAF, .goes_on = item.rows < sequence_rows_left(sequence)};
     sequence->report.end = GENERATION_LENGTH; /* should it end here with no token */
     if (wants_token(item)) {
-        goes_on = verify_accept(sequence, *outputs, &kept);
+        verdict = verify_accept(sequence, item.sampled);
         *outputs += 1 + drafts;
-        stats->generated_tokens += 1 + (uint64_t)kept;
-        stats->drafted_tokens += (uint64_t)drafts;
-        stats->accepted_tokens += (uint64_t)kept;
+        stats->generated_tokens += 1 + (uint64_t)verdict.kept;
+        stats->drafted_tokens += (uint64_t)(drafts + sequence->draft.leaf_count);
+        stats->accepted_tokens += (uint64_t)verdict.kept;
     }
+    if (verdict.leaf != NO_LEAF)
+        batch->model->backend->ops->keep_leaf(batch->model->backend, &batch->step, item.first_leaf + verdict.leaf);
     sequence->replay = sequence->draft.record;
-    sequence->replay_count = sequence->view->state_out == NO_STATE ? 0 : kept;
-    page_table_commit(sequence->page_table, sequence->keys + sequence_position(sequence), item.rows - drafts + kept,
-                      sequence->replay_count);
-    return goes_on;
+    sequence->replay_count = sequence->view->state_out == NO_STATE ? 0 : verdict.kept;
+    page_table_commit(sequence->page_table, sequence->keys + sequence_position(sequence),
+                      item.rows - drafts + verdict.kept, sequence->replay_count);
+    return verdict.goes_on;
 }
 
 /* Ending a sequence copies its state, which is slow, so all sequences get their tokens first. */
@@ -366,7 +391,7 @@ static void finish_step(struct batch *batch)
     const struct step_output *outputs = batch->step.outputs;
     int ended = 0;
     for (int i = 0; i < batch->item_count; i++)
-        if (!finish_span(batch->scheduler, batch->items[i], &outputs))
+        if (!finish_span(batch, batch->items[i], &outputs))
             batch->items[ended++] = batch->items[i];
     for (int i = 0; i < ended; i++)
         scheduler_end(batch->scheduler, batch->items[i].sequence, batch->items[i].sequence->report.end);

@@ -1,6 +1,8 @@
 #include "engine/controller.h"
 
+#include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/alloc.h"
 
@@ -17,6 +19,12 @@ static int size_class(int count)
     while (index + 1 < SIZE_CLASSES && count > 1 << index)
         index++;
     return index;
+}
+
+/* A GPU rounds a step's rows up to a power of two, so there one sequence's 7 drafts cost as much as its 4. */
+static int row_class(const struct controller *controller, int rows)
+{
+    return size_class(rows + controller->gpu);
 }
 
 /* Deliberately low, since a cost is measured only when drafts are tried. */
@@ -37,7 +45,7 @@ struct controller controller_for(bool gpu)
 
 static double rows_cost(const struct controller *controller, int decodes, int rows)
 {
-    return (double)rows * controller->row_costs[size_class(decodes)][size_class(rows)];
+    return (double)rows * controller->row_costs[size_class(decodes)][row_class(controller, rows)];
 }
 
 double controller_replay_cost(const struct controller *controller, int decodes, double tokens)
@@ -76,7 +84,79 @@ static struct draft_estimate *likeliest(struct draft_estimate *estimates, int de
     return best;
 }
 
-/* Adds draft tokens in order of their chance of acceptance, then keeps as many as gave the highest expected speed. */
+/* Adds the likeliest leaf that there is room for, and returns whose it is. Or NULL. */
+static struct draft_estimate *add_leaf(struct draft_estimate *estimates, int decodes, double *chance)
+{
+    struct draft_estimate *best = NULL;
+    uint8_t *width = NULL;
+    for (struct draft_estimate *estimate = estimates; estimate < estimates + decodes; estimate++) {
+        int depths = estimate->taken + estimate->leaves < estimate->tree_rows ? estimate->taken : 0;
+        double reached = 1;
+        for (int depth = 0; depth < depths; reached *= estimate->chances[depth++]) {
+            int rank = estimate->widths[depth];
+            double own =
+                rank < MAX_RUNNERS_UP ? reached * (1 - estimate->chances[depth]) * estimate->runners_up[rank] : -1;
+            if (own >= 0 && (!best || own > *chance))
+                best = estimate, width = &estimate->widths[depth], *chance = own;
+        }
+    }
+    if (best)
+        best->leaves++, ++*width;
+    return best;
+}
+
+void controller_add_leaves(struct draft_estimate *estimates, int decodes, int leaves)
+{
+    for (double chance = 0; leaves > 0 && add_leaf(estimates, decodes, &chance);)
+        leaves--;
+}
+
+static void drop_leaves(struct draft_estimate *estimates, int decodes)
+{
+    for (struct draft_estimate *estimate = estimates; estimate < estimates + decodes; estimate++) {
+        memset(estimate->widths, 0, sizeof estimate->widths);
+        estimate->leaves = 0;
+    }
+}
+
+/* The drafts of a whole step, as they might be. */
+struct option {
+    int trunk_rows, leaves;
+    double tokens, drafting, leaf_cost;
+};
+
+struct search {
+    const struct controller *controller;
+    struct draft_estimate *estimates;
+    int decodes;
+    double max_cost;
+    struct option best;
+    double best_speed, best_cost;
+};
+
+static void consider(struct search *s, struct option option)
+{
+    double cost = rows_cost(s->controller, s->decodes, option.trunk_rows + option.leaves) + option.leaf_cost;
+    double replaying = controller_replay_cost(s->controller, s->decodes, option.tokens - s->decodes);
+    double speed = option.tokens / (1 + cost + option.drafting + replaying);
+    if (speed > s->best_speed && cost + option.drafting <= s->max_cost)
+        s->best = option, s->best_speed = speed, s->best_cost = cost;
+}
+
+static void consider_leaves(struct search *s, struct option option, int most)
+{
+    double chance = 0;
+    for (struct draft_estimate *estimate;
+         option.leaves < most && (estimate = add_leaf(s->estimates, s->decodes, &chance));) {
+        option.leaves++, option.tokens += chance, option.leaf_cost += estimate->leaf_cost;
+        consider(s, option);
+    }
+    if (option.leaves)
+        drop_leaves(s->estimates, s->decodes);
+}
+
+/* Adds draft tokens in order of their chance of acceptance, and at each length tries leaves likewise. Then it keeps
+ * what gave the highest expected speed. Leaves are unlikely tokens, so they are tried only while a step is small. */
 double controller_choose(const struct controller *controller, struct draft_estimate *estimates, int decodes,
                          int max_rows, double max_cost)
 {
@@ -84,27 +164,26 @@ double controller_choose(const struct controller *controller, struct draft_estim
         estimate->taken = 0;
         estimate->next_chance = estimate->count ? estimate->chances[0] : 0;
     }
+    drop_leaves(estimates, decodes);
+    struct search s = {controller, estimates, decodes, max_cost, .best_speed = decodes * MIN_SPEED_UP};
     struct draft_estimate *order[MAX_STEP_DRAFTS];
-    double tokens = decodes, drafting = 0, best_speed = decodes * MIN_SPEED_UP, best_cost = 0, chance;
-    int rows = 0, best_rows = 0;
+    struct option chain = {.tokens = decodes};
+    int tree_rows = isinf(max_cost) ? MIN(max_rows, MAX_TREE_ROWS - decodes) : 0;
+    double chance;
     for (struct draft_estimate *estimate;
-         rows < MIN(max_rows, MAX_STEP_DRAFTS) && (estimate = likeliest(estimates, decodes, &chance));) {
-        order[rows++] = estimate;
+         chain.trunk_rows < MIN(max_rows, MAX_STEP_DRAFTS) && (estimate = likeliest(estimates, decodes, &chance));) {
+        order[chain.trunk_rows++] = estimate;
         estimate->taken++;
         estimate->next_chance = estimate->taken < estimate->count ? chance * estimate->chances[estimate->taken] : 0;
-        tokens += chance;
-        drafting = MAX(drafting, drafting_cost(estimate, estimate->taken));
-        double cost = rows_cost(controller, decodes, rows);
-        double speed = tokens / (1 + cost + drafting + controller_replay_cost(controller, decodes, tokens - decodes));
-        if (speed > best_speed && cost + drafting <= max_cost) {
-            best_speed = speed;
-            best_rows = rows;
-            best_cost = cost;
-        }
+        chain.tokens += chance;
+        chain.drafting = MAX(chain.drafting, drafting_cost(estimate, estimate->taken));
+        consider(&s, chain);
+        consider_leaves(&s, chain, MIN(controller->max_leaves, tree_rows - chain.trunk_rows));
     }
-    while (rows > best_rows)
-        order[--rows]->taken--;
-    return best_cost;
+    while (chain.trunk_rows > s.best.trunk_rows)
+        order[--chain.trunk_rows]->taken--;
+    controller_add_leaves(estimates, decodes, s.best.leaves);
+    return s.best_cost;
 }
 
 /* Or -1. Of two, the smaller. */
@@ -138,12 +217,12 @@ void controller_learn(struct controller *controller, int decodes, int replayed, 
         return;
     }
     /* Caps the measurement against noise: a draft row costs little more than a decode row at worst. */
-    float *known = &row_costs[size_class(rows)];
+    float *known = &row_costs[row_class(controller, rows)];
     double measured = MIN(MIN((cost - 1) / rows, 4 * *known + 0.01), 1.25 / decodes);
     bool *classes = controller->measured[size_class(decodes)];
     float rate = !controller->gpu && nearest_measured(classes, 0) < 0 ? FIRST_LEARNING_RATE : LEARNING_RATE;
     *known = (float)MAX(*known + (measured - *known) * rate, MIN_ROW_COST);
-    classes[size_class(rows)] = true;
+    classes[row_class(controller, rows)] = true;
     for (int i = 0; i < SIZE_CLASSES; i++)
         row_costs[i] = row_costs[nearest_measured(classes, i)];
 }

@@ -2,6 +2,7 @@
  * draft token is accepted when it equals the token that the model then samples. Engine thread only. */
 #pragma once
 
+#include "backend/sampling.h"
 #include "base/error.h"
 
 enum { MAX_DRAFTS = 16, MAX_STEP_DRAFTS = 64 }; /* for one sequence, and for a whole step */
@@ -23,6 +24,7 @@ struct drafter {
     double seconds_per_token; /* of each draft position, for all sequences together */
     double seconds_per_block; /* of a whole draft, for a drafter that makes it in one pass */
     int block_rows;           /* the KV cache positions that it writes, however short the draft */
+    bool ranks;               /* it fills in `draft.runners_up` too, where the draft is `ranked` */
 };
 
 /* A moving average of a duration, which one slow measurement cannot spoil. */

@@ -20,6 +20,7 @@ struct draft_options {
     enum draft_method method;
     int depth;             /* a fixed number of draft tokens, for measuring; 0 lets the controller choose */
     struct drafter *other; /* one more drafter, for checks; or NULL */
+    int leaves;            /* with `depth`, a fixed number of leaves in a step, which otherwise has none */
 };
 
 /* Whether to load the model with its own drafter. */

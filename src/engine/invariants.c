@@ -20,7 +20,7 @@ static bool has_own_log_rows(const struct scheduler *scheduler, const struct seq
     for (const struct sequence *other = sequence; (other = TAILQ_NEXT(other, link));)
         if (other->replay_count && other->replay < end && sequence->replay < other->replay + other->replay_count)
             return false;
-    return sequence->phase == SEQUENCE_RUNNING && end <= scheduler->plan->memory.log_rows;
+    return sequence->phase == SEQUENCE_RUNNING && end <= scheduler->plan->drafts.log_rows;
 }
 
 static const char *broken_for_sequence(const struct scheduler *scheduler, const struct sequence *sequence)

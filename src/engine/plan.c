@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "base/system.h"
+#include "engine/drafter.h"
 #include "vision/vision.h"
 
 enum {
@@ -126,7 +127,10 @@ static bool plan_pools(const struct backend *backend, const struct engine_option
 
     struct memory_plan *memory = &plan->memory;
     memory->states = state_bytes ? plan->parallel + plan->cache.device_cached[SLOT_STATE] : 0;
-    memory->pages = slots_in(minus(room, memory->states * state_bytes), page_bytes, (int)MIN(useful_pages, MAX_PAGES));
+    int fitting = slots_in(minus(room, memory->states * state_bytes), page_bytes, MAX_PAGES);
+    if (!options->drafts.leaves) /* then the context comes first */
+        memory->leaves = MIN(memory->leaves, MAX(fitting - needed_pages, 0));
+    memory->pages = (int)MIN(minus(fitting, memory->leaves), useful_pages);
     if (memory->pages < needed_pages)
         return failure(
             err,
@@ -136,11 +140,12 @@ static bool plan_pools(const struct backend *backend, const struct engine_option
             mebibytes(needed_pages * page_bytes + memory->states * state_bytes),
             backend->can.host_memory ? "main" : "GPU", mebibytes(room));
     memory->context = MIN(memory->context, (memory->pages - 1) * PAGE_TOKENS);
-    memory->max_spans = plan->parallel;
+    memory->max_spans = plan->parallel + memory->leaves;
     memory->max_outputs = outputs_for(backend, plan);
     plan->cache.device_slots[SLOT_PAGE] = memory->pages;
     plan->cache.device_slots[SLOT_STATE] = memory->states;
     plan->cache.device_cached[SLOT_PAGE] = MIN(plan->cache.device_cached[SLOT_PAGE], memory->pages);
+    memory->pages += memory->leaves;
     return true;
 }
 
@@ -150,6 +155,26 @@ static int checkpoint_interval(const struct backend *backend)
 {
     size_t pages = DIVIDE_UP(backend->slot_bytes[SLOT_STATE], backend->slot_bytes[SLOT_PAGE]);
     return pages ? MAX((int)pages * PAGE_TOKENS / 2, MIN_CHECKPOINT_INTERVAL) : 0;
+}
+
+/* Rows cost too much on a CPU for the controller to try leaves there. */
+static bool plan_leaves(const struct model *model, struct draft_options options, size_t free_bytes,
+                        struct engine_plan *plan, struct error *err)
+{
+    const struct backend *backend = model->backend;
+    bool ranks = plan->drafts.mtp || (options.other && options.other->ranks);
+    if (options.leaves && !(options.depth && ranks))
+        return failure_as(err, ERROR_INVALID, "--draft-leaves needs --draft-depth, and MTP or a draft model");
+    if (options.leaves && !backend->can.leaves)
+        return failure_as(err, ERROR_INVALID,
+                          "--draft-leaves needs the CPU or CUDA, and no sparse attention or n-grams");
+    if (options.depth)
+        plan->memory.leaves = options.leaves;
+    else if (ranks && backend->can.leaves && !backend->can.host_memory)
+        plan->memory.leaves = slots_in(free_bytes / 64, backend->slot_bytes[SLOT_PAGE], MAX_STEP_LEAVES);
+    plan->memory.max_spans += plan->memory.leaves;
+    plan->memory.log_rows += plan->memory.log_rows ? plan->memory.leaves : 0;
+    return true;
 }
 
 /* There are log rows for two steps, since a step replays the last one's while it records its own. */
@@ -165,7 +190,7 @@ static bool plan_drafts(const struct model *model, struct draft_options options,
     if (backend->slot_bytes[SLOT_STATE])
         rows = slots_in(free_bytes / 16, 2 * backend->log_row_bytes, rows);
     if (!rows || (options.method == DRAFT_OFF && !options.other))
-        return true;
+        return plan_leaves(model, options, free_bytes, plan, err);
     plan->drafts = (struct draft_plan){
         .lookup = options.method == DRAFT_AUTO || options.method == DRAFT_LOOKUP,
         .mtp = drafts_want_mtp(options) && model_drafts_stepwise(model),
@@ -173,9 +198,10 @@ static bool plan_drafts(const struct model *model, struct draft_options options,
         .other = options.other,
         .depth = options.depth,
         .max_rows = rows,
+        .log_rows = backend->slot_bytes[SLOT_STATE] ? 2 * rows : 0,
     };
-    plan->memory.log_rows = backend->slot_bytes[SLOT_STATE] ? 2 * rows : 0;
-    return true;
+    plan->memory.log_rows = plan->drafts.log_rows;
+    return plan_leaves(model, options, free_bytes, plan, err);
 }
 
 static int queue_length(const struct engine_options *options, int parallel)

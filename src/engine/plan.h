@@ -9,7 +9,8 @@ struct draft_plan {
     bool lookup, mtp, blocks;
     struct drafter *other;
     int depth;
-    int max_rows; /* draft rows in one step */
+    int max_rows; /* draft rows in one step, leaves included */
+    int log_rows; /* for those that are not leaves */
 };
 
 struct engine_plan {

@@ -17,14 +17,26 @@ enum sequence_phase {
     SEQUENCE_RUNNING,
 };
 
-/* The draft tokens that the next step verifies. */
+/* The draft tokens that the next step verifies: a trunk, in which each follows the last, and any leaves. A leaf is a
+ * runner-up for one of those tokens, and nothing follows it. */
 struct draft {
     struct drafter *drafter;
     int32_t tokens[MAX_DRAFTS];
     const struct step_output *guesses[MAX_DRAFTS]; /* NULL, or as a row's `guess` until `tokens` are collected */
     int count;
     int record; /* the first log row that receives their inputs */
+    bool ranked;
+    int32_t runners_up[MAX_DRAFTS][MAX_RUNNERS_UP];
+    struct draft_leaf {
+        int depth, rank; /* its place in `runners_up` */
+    } leaves[MAX_STEP_LEAVES];
+    int leaf_count;
 };
+
+static inline int32_t draft_leaf_token(const struct draft *draft, int leaf)
+{
+    return draft->runners_up[draft->leaves[leaf].depth][draft->leaves[leaf].rank];
+}
 
 struct sequence {
     uint64_t id;
@@ -51,7 +63,8 @@ struct sequence {
     int replay, replay_count; /* the log rows of accepted drafts that its recurrent state does not include yet */
     struct lookup lookup;
     struct draft_acceptance acceptance;
-    uint32_t *draft_mask; /* room for a copy of a mask */
+    struct acceptance runners_up[MAX_RUNNERS_UP]; /* how often each was right, where a draft was wrong */
+    uint32_t *draft_mask;                         /* room for a copy of a mask */
     size_t mask_bytes;
 
     double arrival;

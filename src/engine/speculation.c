@@ -13,6 +13,7 @@ enum { MAX_DRAFTERS = 3 };
 struct speculation {
     const struct scheduler *scheduler;
     const struct engine_plan *plan;
+    const struct backend *backend;
     struct drafter *drafters[MAX_DRAFTERS];
     int drafter_count;
     struct controller controller;
@@ -29,11 +30,13 @@ struct speculation *speculation_new(struct model *model, const struct scheduler 
     *s = (struct speculation){
         .scheduler = scheduler,
         .plan = plan,
+        .backend = model->backend,
         .controller = controller_for(!model->backend->can.host_memory),
         .estimates = xcalloc(plan->parallel, sizeof *s->estimates),
         .group = xcalloc(plan->parallel, sizeof *s->group),
-        .log_rows_taken = xcalloc(plan->memory.log_rows, sizeof(bool)),
+        .log_rows_taken = xcalloc(plan->drafts.log_rows, sizeof(bool)),
     };
+    s->controller.max_leaves = plan->memory.leaves;
     if (plan->drafts.lookup)
         s->drafters[s->drafter_count++] = lookup_drafter();
     if (plan->drafts.mtp)
@@ -56,6 +59,25 @@ void speculation_free(struct speculation *s)
     free(s);
 }
 
+/* The drafts of a trunk share their reading of the keys and values, and each leaf reads them again. */
+static double leaf_cost(const struct speculation *s, const struct sequence *sequence)
+{
+    double keys = (double)s->backend->slot_bytes[SLOT_PAGE] * sequence->length / PAGE_TOKENS;
+    return keys / (keys + (double)s->backend->weight_bytes);
+}
+
+static void estimate_leaves(const struct speculation *s, const struct sequence *sequence,
+                            struct draft_estimate *estimate)
+{
+    static const float priors[MAX_RUNNERS_UP] = {0.4f, 0.15f, 0.08f};
+    if (!s->plan->memory.leaves || !estimate->drafter || !estimate->drafter->ranks)
+        return;
+    estimate->tree_rows = MAX_TREE_ROWS - 1 - sequence->replay_count;
+    estimate->leaf_cost = leaf_cost(s, sequence);
+    for (int rank = 0; rank < MAX_RUNNERS_UP; rank++)
+        estimate->runners_up[rank] = acceptance_chance(sequence->runners_up[rank], priors[rank]);
+}
+
 static struct draft_estimate best_estimate(const struct speculation *s, struct sequence *sequence, int decodes,
                                            double plain_seconds)
 {
@@ -74,6 +96,7 @@ static struct draft_estimate best_estimate(const struct speculation *s, struct s
             best_speed_up = speed_up;
         }
     }
+    estimate_leaves(s, sequence, &best);
     return best;
 }
 
@@ -82,12 +105,13 @@ static void take_fixed_depth(struct speculation *s, int decodes)
     int left = s->plan->drafts.max_rows;
     for (struct draft_estimate *estimate = s->estimates; estimate < s->estimates + decodes; left -= estimate++->taken)
         estimate->taken = MIN(MIN(estimate->count, s->plan->drafts.depth), left);
+    controller_add_leaves(s->estimates, decodes, MIN(s->plan->memory.leaves, left));
 }
 
 /* Marks the log rows that still wait to be replayed. A held sequence keeps its own until it runs or is preempted. */
 static void mark_log_rows_to_replay(struct speculation *s)
 {
-    memset(s->log_rows_taken, 0, s->plan->memory.log_rows * sizeof(bool));
+    memset(s->log_rows_taken, 0, s->plan->drafts.log_rows * sizeof(bool));
     const struct sequence *sequence;
     TAILQ_FOREACH (sequence, &s->scheduler->sequences, link)
         memset(s->log_rows_taken + sequence->replay, true, sequence->replay_count * sizeof(bool));
@@ -97,7 +121,7 @@ static void mark_log_rows_to_replay(struct speculation *s)
 static void take_log_rows(struct speculation *s, struct draft *draft)
 {
     int longest = 0;
-    for (int row = 0, run = 0; row < s->plan->memory.log_rows && longest < draft->count; row++) {
+    for (int row = 0, run = 0; row < s->plan->drafts.log_rows && longest < draft->count; row++) {
         run = s->log_rows_taken[row] ? 0 : run + 1;
         if (run > longest) {
             longest = run;
@@ -106,6 +130,15 @@ static void take_log_rows(struct speculation *s, struct draft *draft)
     }
     draft->count = longest;
     memset(s->log_rows_taken + draft->record, true, longest * sizeof(bool));
+}
+
+/* Runners-up are asked for even with no leaves, to learn how often they would be right. */
+static void take_leaves(struct draft *draft, const struct draft_estimate *estimate)
+{
+    draft->ranked = estimate->tree_rows > 0;
+    for (int depth = 0; depth < draft->count; depth++)
+        for (int rank = 0; rank < estimate->widths[depth]; rank++)
+            draft->leaves[draft->leaf_count++] = (struct draft_leaf){depth, rank};
 }
 
 double speculation_plan(struct speculation *s, struct sequence *const *decodes, int count, double plain_seconds,
@@ -125,8 +158,9 @@ double speculation_plan(struct speculation *s, struct sequence *const *decodes, 
     mark_log_rows_to_replay(s);
     for (int i = 0; i < count; i++) {
         decodes[i]->draft = (struct draft){.drafter = s->estimates[i].drafter, .count = s->estimates[i].taken};
-        if (s->plan->memory.log_rows)
+        if (s->plan->drafts.log_rows)
             take_log_rows(s, &decodes[i]->draft);
+        take_leaves(&decodes[i]->draft, &s->estimates[i]);
     }
     return cost * plain_seconds;
 }
@@ -156,8 +190,11 @@ bool speculation_collect(struct speculation *s, double *seconds, struct error *e
 double speculation_learn(struct speculation *s, struct sequence *const *decodes, int count, double cost)
 {
     int replayed = 0, rows = 0;
-    for (int i = 0; i < count; i++)
-        replayed += decodes[i]->replay_count, rows += decodes[i]->draft.count;
+    for (int i = 0; i < count; i++) {
+        const struct draft *draft = &decodes[i]->draft;
+        replayed += decodes[i]->replay_count, rows += draft->count + draft->leaf_count;
+        cost -= draft->leaf_count * s->estimates[i].leaf_cost;
+    }
     double replay_cost = controller_replay_cost(&s->controller, count, replayed);
     controller_learn(&s->controller, count, replayed, rows, cost);
     return replay_cost;

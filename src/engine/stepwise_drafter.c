@@ -48,6 +48,7 @@ static void add_span(struct stepwise *d, const struct sequence *sequence, int in
     span->state_out = NO_STATE;
     struct step_output *output = &step->outputs[step->output_count++];
     *output = (struct step_output){.row = step->row_count - 1, .sample.sampling = sequence->sample.sampling};
+    output->sample.runners_up = sequence->draft.ranked ? MAX_RUNNERS_UP : 0;
     if (d->model->draft_model)
         return;
     size_t offset = (size_t)index * (size_t)d->model->hidden;
@@ -70,6 +71,9 @@ static void pass_on(struct stepwise *d, int depth, bool finished)
         if (depth >= draft->count)
             continue;
         draft->tokens[depth] = finished ? MIN(output->result.chosen.token, last_token(d)) : last_token(d);
+        for (int rank = 0; rank < output->sample.runners_up; rank++)
+            draft->runners_up[depth][rank] =
+                finished ? MIN(output->result.top[rank].token, last_token(d)) : last_token(d);
         draft->guesses[depth] = finished ? NULL : output;
         output++;
     }
@@ -145,7 +149,12 @@ struct drafter *stepwise_drafter_new(struct model *model, int max_streams)
 {
     struct stepwise *d = xcalloc(1, sizeof *d);
     *d = (struct stepwise){
-        .drafter = {.estimate = estimate, .draft = draft, .learn = learn, .close = close_drafter, .collect = collect},
+        .drafter = {.estimate = estimate,
+                    .draft = draft,
+                    .learn = learn,
+                    .close = close_drafter,
+                    .collect = collect,
+                    .ranks = true},
         .model = model,
         .drafts = xcalloc(max_streams, sizeof(struct draft *)),
     };

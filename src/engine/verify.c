@@ -11,7 +11,7 @@ static const uint32_t *allowed_now(const struct sequence *sequence)
 
 size_t verify_edit_room(const struct sequence *sequence)
 {
-    size_t drafts = (size_t)sequence->draft.count;
+    size_t drafts = (size_t)sequence->draft.count + (size_t)sequence->draft.leaf_count;
     return edits_follow_reply(&sequence->edits) ? drafts * ((size_t)sequence->edits.count + drafts) : 0;
 }
 
@@ -36,23 +36,36 @@ static bool assumed_mask_was_right(const struct sequence *sequence, const struct
     return used && !memcmp(used, allowed, sequence->mask_bytes);
 }
 
-void verify_prepare(struct sequence *sequence, struct step_output *outputs, struct logit_edit *edit_room)
+/* For the row that follows these tokens. Moves `edit_room` on. */
+static struct sample_request request_after(const struct sequence *sequence, struct sample_request sample,
+                                           const int32_t *tokens, int count, struct logit_edit **edit_room)
 {
-    const struct edits *edits = &sequence->edits;
+    if (edits_follow_reply(&sequence->edits)) {
+        sample.edits = *edit_room;
+        sample.edit_count = edits_after(&sequence->edits, tokens, count, *edit_room);
+        *edit_room += sample.edit_count;
+    }
+    return sample;
+}
+
+void verify_prepare(struct sequence *sequence, struct sampled_outputs outputs, struct logit_edit *edit_room)
+{
+    const struct draft *draft = &sequence->draft;
     struct sample_request sample = sequence->sample;
-    sample.edits = edits->items;
-    sample.edit_count = edits->count;
+    sample.edits = sequence->edits.items;
+    sample.edit_count = sequence->edits.count;
     sample.allowed = allowed_now(sequence);
-    outputs[0].sample = sample;
-    if (sequence->draft.count)
+    outputs.trunk[0].sample = sample;
+    if (draft->count)
         sample.allowed = assumed_mask(sequence, &sample);
-    for (int i = 1; i <= sequence->draft.count; i++) {
-        if (edits_follow_reply(edits)) {
-            sample.edits = edit_room;
-            sample.edit_count = edits_after(edits, sequence->draft.tokens, i, edit_room);
-            edit_room += sample.edit_count;
-        }
-        outputs[i].sample = sample;
+    for (int i = 1; i <= draft->count; i++)
+        outputs.trunk[i].sample = request_after(sequence, sample, draft->tokens, i, &edit_room);
+    for (int leaf = 0; leaf < draft->leaf_count; leaf++) {
+        int32_t path[MAX_DRAFTS];
+        int depth = draft->leaves[leaf].depth;
+        memcpy(path, draft->tokens, sizeof path);
+        path[depth] = draft_leaf_token(draft, leaf);
+        outputs.leaves[leaf].sample = request_after(sequence, sample, path, depth + 1, &edit_room);
     }
 }
 
@@ -69,18 +82,34 @@ static bool accept(struct sequence *sequence, const struct sample_result *result
     return wanted && sequence->length < sequence->max_length;
 }
 
-bool verify_accept(struct sequence *sequence, const struct step_output *outputs, int *kept)
+/* The trunk was wrong at this depth. Returns the leaf that has the right token, if any does. */
+static int find_leaf(struct sequence *sequence, int depth, int32_t token)
+{
+    const struct draft *draft = &sequence->draft;
+    for (int rank = 0; draft->ranked && rank < MAX_RUNNERS_UP; rank++)
+        acceptance_add(&sequence->runners_up[rank], draft->runners_up[depth][rank] == token);
+    for (int leaf = 0; leaf < draft->leaf_count; leaf++)
+        if (draft->leaves[leaf].depth == depth && draft_leaf_token(draft, leaf) == token)
+            return leaf;
+    return NO_LEAF;
+}
+
+struct verdict verify_accept(struct sequence *sequence, struct sampled_outputs outputs)
 {
     struct draft *draft = &sequence->draft;
-    bool goes_on, rejected = false;
-    for (*kept = 0; (goes_on = accept(sequence, &outputs[*kept].result)) && *kept < draft->count; ++*kept) {
-        rejected = outputs[*kept].result.chosen.token != draft->tokens[*kept];
-        if (rejected || !assumed_mask_was_right(sequence, &outputs[*kept + 1]))
+    struct verdict v = {.leaf = NO_LEAF};
+    bool rejected = false;
+    for (; (v.goes_on = accept(sequence, &outputs.trunk[v.kept].result)) && v.kept < draft->count; v.kept++) {
+        rejected = outputs.trunk[v.kept].result.chosen.token != draft->tokens[v.kept];
+        if (rejected || !assumed_mask_was_right(sequence, &outputs.trunk[v.kept + 1]))
             break;
     }
     if (draft->count && draft->drafter->learn)
-        draft->drafter->learn(draft->drafter, sequence, *kept, rejected);
-    sequence->report.drafted_tokens += draft->count;
-    sequence->report.accepted_tokens += *kept;
-    return goes_on;
+        draft->drafter->learn(draft->drafter, sequence, v.kept, rejected);
+    int leaf = rejected ? find_leaf(sequence, v.kept, outputs.trunk[v.kept].result.chosen.token) : NO_LEAF;
+    if (leaf != NO_LEAF && assumed_mask_was_right(sequence, &outputs.leaves[leaf]))
+        v = (struct verdict){v.kept + 1, leaf, accept(sequence, &outputs.leaves[leaf].result)};
+    sequence->report.drafted_tokens += draft->count + draft->leaf_count;
+    sequence->report.accepted_tokens += v.kept;
+    return v;
 }

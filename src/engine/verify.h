@@ -4,12 +4,24 @@
 
 #include "engine/sequence.h"
 
+enum { NO_LEAF = -1 };
+
+struct sampled_outputs {
+    struct step_output *trunk; /* 1 + draft.count of them */
+    struct step_output *leaves;
+};
+
+struct verdict {
+    int kept;     /* the drafts accepted, with any leaf */
+    int leaf;     /* that was the last of those, or NO_LEAF */
+    bool goes_on; /* otherwise the generation is over, and its report says why */
+};
+
 /* The logit edits that verify_prepare needs room for. */
 size_t verify_edit_room(const struct sequence *sequence);
 
-/* Sets the `sample` of its 1 + draft.count outputs. */
-void verify_prepare(struct sequence *sequence, struct step_output *outputs, struct logit_edit *edit_room);
+/* Sets each output's `sample`. */
+void verify_prepare(struct sequence *sequence, struct sampled_outputs outputs, struct logit_edit *edit_room);
 
-/* Passes to on_token each token that decoding without drafts would have given, and sets `kept` to the number of drafts
- * accepted. False when the generation is over; its report then says why. */
-bool verify_accept(struct sequence *sequence, const struct step_output *outputs, int *kept);
+/* Passes to on_token each token that decoding without drafts would have given. */
+struct verdict verify_accept(struct sequence *sequence, struct sampled_outputs outputs);

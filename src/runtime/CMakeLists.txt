@@ -1,5 +1,6 @@
 target_sources(roton_core PRIVATE
   devices.c
+  leaves.c
   load.c
   moves.c
   pipeline.c

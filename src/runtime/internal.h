@@ -9,7 +9,7 @@ struct member {
     struct device *device;
     bool runs_ops; /* otherwise it only holds offloaded weights */
     size_t slot_bytes[2], log_row_bytes;
-    uint8_t *slots[2];
+    uint8_t *slots[2], *log;
     struct windows windows;
 };
 
@@ -23,6 +23,7 @@ struct runtime {
     bool has_windows[PROGRAM_COUNT]; /* it uses a pool of a sliding window */
     int part_rows;                   /* a longer step is cut, so that cards overlap; 0 if they cannot */
     int *holders;                    /* of each value: the device that last wrote or received it */
+    int32_t *leaf_tables;            /* a page table for each leaf */
     struct step *step;               /* the last one encoded */
     enum program_id program;
     bool running;  /* a step was submitted to the main device, and has yet to be awaited */
@@ -43,6 +44,12 @@ void runtime_carry_inputs(struct runtime *runtime, struct program stretch, int r
 /* For the model's own program. The second runs the whole of the encoded step. */
 int pipeline_part_rows(const struct graph *graph);
 bool pipeline_run(struct runtime *runtime, struct error *err);
+
+/* The third fills in a step's leaves, and the last is the back end's `keep_leaf`. */
+bool leaves_can_run(const struct runtime *runtime);
+void leaves_reserve(struct runtime *runtime, const struct memory_plan *plan);
+void leaves_map(struct runtime *runtime, struct step *step);
+void leaves_keep(struct backend *backend, const struct step *step, int span);
 
 /* Loads and compiles the graph, and describes the back end. */
 bool runtime_load(struct runtime *runtime, struct error *err);

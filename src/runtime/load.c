@@ -152,6 +152,7 @@ bool runtime_load(struct runtime *runtime, struct error *err)
     slots_measure(runtime);
     runtime->part_rows = pipeline_part_rows(&runtime->graph);
     describe(&runtime->backend, &runtime->graph);
+    runtime->backend.can.leaves = leaves_can_run(runtime);
     /* Otherwise the host takes part in each step, which is over by the time that it has been submitted. */
     runtime->backend.can.overlaps &=
         runtime->member_count == 1 && !runtime->split[PROGRAM_STEP] && !runtime->split[PROGRAM_DRAFT];

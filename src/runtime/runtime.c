@@ -19,6 +19,7 @@ static void close_runtime(struct backend *backend)
     }
     graph_free(&runtime->graph);
     free(runtime->holders);
+    free(runtime->leaf_tables);
     free(runtime);
 }
 
@@ -45,6 +46,7 @@ static void encode(struct backend *backend, struct step *step, enum program_id p
     assert(step->row_count <= plan->max_rows && step->span_count <= plan->max_spans &&
            step->output_count <= plan->max_outputs);
     assert(backend->can.overlaps || !(step->queued || step->samples_late));
+    leaves_map(runtime, step);
     runtime->step = step;
     runtime->program = program;
     if (!runtime->split[program])
@@ -105,7 +107,9 @@ static bool is_look_up(const struct graph *graph, struct program stretch)
 /* Each stretch needs the one before, so the whole step runs here. */
 static bool run_stretches(struct runtime *runtime, struct error *err)
 {
-    if (runtime->program == PROGRAM_STEP && runtime->part_rows && runtime->step->row_count > runtime->part_rows)
+    const struct step *step = runtime->step;
+    if (runtime->program == PROGRAM_STEP && runtime->part_rows && step->row_count > runtime->part_rows &&
+        !step->leaf_count)
         return pipeline_run(runtime, err);
     struct program program = runtime->graph.programs[runtime->program];
     for (struct program stretch = {.end = program.first}; stretch.end < program.end;) {
@@ -173,6 +177,7 @@ static const struct backend_ops operations = {
     .encode = encode,
     .submit = submit,
     .await = await,
+    .keep_leaf = leaves_keep,
     .copy_slot = slots_copy,
     .read_slot = slots_read,
     .write_slot = slots_write,

@@ -127,6 +127,7 @@ static bool reserve_member(struct member *member, const struct memory_plan *plan
     lay_out_scratch(device, plan, memory);
     member->slots[SLOT_PAGE] = memory + pages;
     member->slots[SLOT_STATE] = memory + states;
+    member->log = memory + log;
     lay_out_pools(device->graph, device->index, POOL_KV, memory + pages, page_bytes);
     lay_out_pools(device->graph, device->index, POOL_RECURRENT, memory + states, state_bytes);
     lay_out_pools(device->graph, device->index, POOL_WINDOW_KV, memory + states, member->windows.page_bytes);
@@ -144,6 +145,7 @@ bool slots_reserve(struct backend *backend, const struct memory_plan *plan, stru
             return false;
         }
     }
+    leaves_reserve(runtime, plan);
     return true;
 }
 

@@ -69,8 +69,11 @@ void windows_map(struct windows *windows, struct step *step)
         assert(span->state_in != NO_STATE || span->position == 0);
         int32_t *table = table_of(windows, i);
         int own = span->position / PAGE_TOKENS;
-        for (int page = window_first_page(windows->window, own); page <= last_page(span); page++)
-            table[page] = page < own || writes_in_ring(span) ? ring_page(windows, span->state_in, page) : spare++;
+        for (int page = window_first_page(windows->window, own); page < own; page++)
+            table[page] =
+                i < first_leaf(step) ? ring_page(windows, span->state_in, page) : table_of(windows, span->trunk)[page];
+        for (int page = own; page <= last_page(span); page++)
+            table[page] = writes_in_ring(span) ? ring_page(windows, span->state_in, page) : spare++;
         span->window_pages = table;
     }
 }
@@ -87,7 +90,7 @@ static void copy_page(const struct windows *windows, int32_t to, int32_t from)
 void windows_before_step(struct windows *windows, struct step *step)
 {
     windows_map(windows, step);
-    for (int i = 0; windows->window && i < step->span_count; i++) {
+    for (int i = 0; windows->window && i < first_leaf(step); i++) {
         const struct step_span *span = &step->spans[i];
         int own = span->position / PAGE_TOKENS;
         if (span->position % PAGE_TOKENS)
@@ -119,4 +122,12 @@ void windows_after_step(const struct windows *windows, const struct step *step)
                 save_window(windows, table_of(windows, i), span->state_out, position + 1, last_page(span));
         }
     }
+}
+
+void windows_keep_leaf(const struct windows *windows, const struct step *step, int span)
+{
+    const struct step_span *leaf = &step->spans[span];
+    int own = leaf->position / PAGE_TOKENS;
+    if (windows->window)
+        copy_page(windows, ring_page(windows, leaf->state_in, own), table_of(windows, span)[own]);
 }

@@ -38,3 +38,6 @@ void windows_map(struct windows *windows, struct step *step);
 /* The copies that go before the step's ops, and after them. */
 void windows_before_step(struct windows *windows, struct step *step);
 void windows_after_step(const struct windows *windows, const struct step *step);
+
+/* Gives the trunk's `state_out` the leaf's page. */
+void windows_keep_leaf(const struct windows *windows, const struct step *step, int span);

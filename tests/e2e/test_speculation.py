@@ -56,6 +56,21 @@ def test_replies_equal_plain_decoding(roton, parrot, plain, method, depth):
     assert "drafts accepted" in log
 
 
+@pytest.mark.parametrize(("depth", "leaves"), [(1, 3), (3, 8)])
+def test_a_tree_gives_the_same_replies_in_fewer_steps(roton, parrot, plain, depth, leaves):
+    chain = [parrot / "parrot-Q4_K_M.gguf", "--draft", "mtp", "--draft-depth", depth]
+    choices, metrics, _ = replies(roton, *chain, "--draft-leaves", leaves)
+    assert choices == plain
+    assert metrics["roton_accepted_tokens_total"] > replies(roton, *chain)[1]["roton_accepted_tokens_total"]
+
+
+@pytest.mark.parametrize("options", [["--draft", "mtp"], ["--draft", "lookup", "--draft-depth", 2]])
+def test_leaves_that_cannot_be_drafted_are_refused(roton, tmp_path, options):
+    model = checkpoints.write_folder(tmp_path, edit=add_predictor)
+    result = run(roton, "run", model, "Hi", *options, "--draft-leaves", 2)
+    assert result.returncode == 2 and "--draft-leaves needs --draft-depth, and MTP" in result.stderr
+
+
 def add_predictor(_, tensors):
     """A copy of the last block, which has attention."""
     hidden, block = checkpoints.QWEN35.hidden, f"layers.{checkpoints.QWEN35.blocks - 1}."
@@ -149,6 +164,21 @@ def test_a_draft_model_runs_on_the_gpu(roton_emulated, tmp_path):
     with Server(roton_emulated, model, "--context", 256, "--draft", model, "--draft-depth", 2) as gpu:
         gpu.chat("Hi", max_tokens=7, ignore_eos=True, temperature=1, seed=1, n=2)
         assert gpu.metrics()["roton_accepted_tokens_total"] == gpu.metrics()["roton_drafted_tokens_total"] > 1
+
+
+def test_a_tree_runs_on_the_gpu(roton_emulated, tmp_path):
+    """At this temperature the random numbers decide much, so another model of noise has the right token near its top.
+    The device passes the runners-up on, so the reply is the same only if each leaf ran with the token that it stood for."""
+    shape = replace(checkpoints.LLAMA, blocks=1)
+    model = checkpoints.write_gguf(tmp_path / "model.gguf", shape, "Q8_0")
+    chain = ["--draft", checkpoints.write_gguf(tmp_path / "drafter.gguf", shape, "Q8_0", seed=1), "--draft-depth", 2]
+    choices, accepted = [], []
+    for options in chain, [*chain, "--draft-leaves", 6]:
+        with Server(roton_emulated, model, "--context", 256, *options) as gpu:
+            settings = {"temperature": 2, "top_k": 0, "top_p": 1, "seed": 1, "presence_penalty": 1}
+            choices.append(gpu.chat("Hi", max_tokens=12, ignore_eos=True, logprobs=True, **settings)["choices"])
+            accepted.append(gpu.metrics()["roton_accepted_tokens_total"])
+    assert choices[0] == choices[1] and accepted[1] > accepted[0]
 
 
 def test_a_draft_model_with_other_tokens_is_refused(roton, tmp_path):

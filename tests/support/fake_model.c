@@ -22,6 +22,7 @@ struct fake {
         int position;
         bool recording; /* in this step */
     } * log;
+    uint64_t leaf_keys[MAX_STEP_LEAVES];
     struct step *step;
     bool running;
     struct started_copy {
@@ -92,7 +93,7 @@ struct sample_result fake_sample(const float *logits, const struct sample_reques
 static uint64_t *slot_words(struct fake *fake, enum slot_kind kind, int slot)
 {
     assert(fake->backend.slot_bytes[kind]);
-    assert(slot >= 0 && slot < (kind == SLOT_PAGE ? fake->plan.pages : fake->plan.states));
+    assert(slot >= 0 && slot < (kind == SLOT_PAGE ? fake->plan.pages - fake->plan.leaves : fake->plan.states));
     return fake->pools[kind] + (size_t)slot * (kind == SLOT_PAGE ? PAGE_WORDS : STATE_WORDS);
 }
 
@@ -158,6 +159,45 @@ static void run_span(struct fake *fake, const struct step_span *span, int first_
         store_state(fake, step->rows[first_row + i].checkpoint, stream.state);
 }
 
+/* The leaf, as a span of the step after its trunk's. */
+static struct step_span leaf_span(const struct step *step, int leaf)
+{
+    const struct step_span *own = &step->spans[first_leaf(step) + leaf], *trunk = &step->spans[own->trunk];
+    int before = trunk->position + trunk->row_count - own->position;
+    assert(own->row_count == 1 && own->trunk < first_leaf(step) && before > 0 && before < trunk->row_count);
+    return (struct step_span){1,
+                              own->position,
+                              trunk->pages,
+                              trunk->state_out,
+                              NO_STATE,
+                              trunk->record,
+                              .replay_count = trunk->record_count ? trunk->record_count - before : 0};
+}
+
+static void run_leaves(struct fake *fake, int *next_output)
+{
+    struct step *step = fake->step;
+    for (int i = 0; i < fake->plan.log_rows; i++)
+        fake->log[i].recording = false;
+    for (int i = 0, row = first_leaf_row(step); i < step->leaf_count; i++, row++) {
+        struct step_span span = leaf_span(step, i);
+        struct stream stream = read_stream(fake, &span);
+        fake->leaf_keys[i] = advance(&fake->options, &stream, step->rows[row].token, span.position);
+        assert(step->outputs[*next_output].row == row);
+        fill_output(fake, &stream, &step->outputs[(*next_output)++], span.position);
+    }
+}
+
+static void fake_keep_leaf(struct backend *backend, const struct step *step, int index)
+{
+    struct fake *fake = (struct fake *)backend;
+    int leaf = index - first_leaf(step);
+    struct step_span span = leaf_span(step, leaf);
+    *key_at(fake, &span, span.position) = fake->leaf_keys[leaf];
+    if (span.state_in != NO_STATE && fake->options.flaw != FLAW_LEAF_UNLOGGED)
+        fake->log[span.replay + span.replay_count].token = step->rows[first_leaf_row(step) + leaf].token;
+}
+
 static void claim(struct fake *fake, enum slot_kind kind, int slot, int span, bool writing)
 {
     if (kind == SLOT_STATE && slot == NO_STATE)
@@ -171,8 +211,8 @@ static void claim(struct fake *fake, enum slot_kind kind, int slot, int span, bo
 
 static void record_drafts(struct fake *fake, const struct step_span *span, int end_row)
 {
-    assert(span->replay + span->replay_count <= fake->plan.log_rows);
-    assert(span->record + span->record_count <= fake->plan.log_rows);
+    int log_rows = MAX(fake->plan.log_rows - fake->plan.leaves, 0);
+    assert(span->replay + span->replay_count <= log_rows && span->record + span->record_count <= log_rows);
     for (int i = 0; i < span->record_count; i++) {
         const struct step_row *row = &fake->step->rows[end_row - span->record_count + i];
         struct logged *logged = &fake->log[span->record + i];
@@ -192,9 +232,12 @@ static void assert_step_rules(struct fake *fake)
     for (int i = 0; i < plan->log_rows; i++)
         fake->log[i].recording = false;
     int row = 0;
-    for (int s = 0; s < step->span_count; s++) {
+    for (int s = 0; s < first_leaf(step); s++) {
         const struct step_span *span = &step->spans[s];
-        int end = span->position + span->row_count;
+        int end = span->position + span->row_count, leaves = 0;
+        for (int leaf = first_leaf(step); leaf < step->span_count; leaf++)
+            leaves += step->spans[leaf].trunk == s;
+        assert(!leaves || span->replay_count + span->row_count + leaves <= MAX_TREE_ROWS);
         assert(span->row_count > 0 && end <= plan->context);
         for (int page = span->position / PAGE_TOKENS; page < DIVIDE_UP(end, PAGE_TOKENS); page++)
             claim(fake, SLOT_PAGE, span->pages[page], s, true);
@@ -203,8 +246,8 @@ static void assert_step_rules(struct fake *fake)
             claim(fake, SLOT_STATE, step->rows[row++].checkpoint, s, true);
         record_drafts(fake, span, row);
     }
-    assert(row == step->row_count);
-    for (int s = 0; s < step->span_count; s++) {
+    assert(row == first_leaf_row(step) && step->leaf_count <= plan->leaves);
+    for (int s = 0; s < first_leaf(step); s++) {
         claim(fake, SLOT_STATE, step->spans[s].state_in, s, false);
         for (int page = 0; page < step->spans[s].position / PAGE_TOKENS; page++)
             claim(fake, SLOT_PAGE, step->spans[s].pages[page], s, false);
@@ -245,8 +288,9 @@ static bool fake_await(struct backend *backend, struct error *err)
     if (fake->options.before_step && !fake->options.before_step(fake->options.context, fake->step))
         return failure(err, "the fake device has a fault");
     int next_output = 0;
-    for (int s = 0, row = 0; s < fake->step->span_count; row += fake->step->spans[s++].row_count)
+    for (int s = 0, row = 0; s < first_leaf(fake->step); row += fake->step->spans[s++].row_count)
         run_span(fake, &fake->step->spans[s], row, &next_output);
+    run_leaves(fake, &next_output);
     assert(next_output == fake->step->output_count);
     return true;
 }
@@ -345,6 +389,7 @@ struct model *fake_model_new(struct fake_options options)
         .encode = fake_encode,
         .submit = fake_submit,
         .await = fake_await,
+        .keep_leaf = fake_keep_leaf,
         .copy_slot = fake_copy_slot,
         .read_slot = fake_read_slot,
         .write_slot = fake_write_slot,
@@ -363,6 +408,7 @@ struct model *fake_model_new(struct fake_options options)
         .arithmetic = "fake-1",
         .can = {.host_memory = !options.device,
                 .overlaps = options.device,
+                .leaves = true,
                 .step_rows = options.device ? GPU_STEP_ROWS : CPU_STEP_ROWS},
         .slot_bytes = {FAKE_PAGE_BYTES, options.stateless ? 0 : FAKE_STATE_BYTES},
         .log_row_bytes = options.stateless ? 0 : sizeof(struct logged),

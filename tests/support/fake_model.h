@@ -13,6 +13,7 @@ enum fake_flaw {
     FLAW_LATE_CHECKPOINT, /* a checkpoint holds the state at the end of its span */
     FLAW_DRAFT_COMMITTED, /* draft rows reach state_out */
     FLAW_SHORT_REPLAY,    /* the first log row is skipped */
+    FLAW_LEAF_UNLOGGED,   /* a leaf that is kept leaves the wrong draft in the log */
     FLAW_SLOT_WRITE,      /* write_slot drops a bit */
 };
 

@@ -25,13 +25,23 @@ struct sequence {
     struct outcome_row *scored, *drafted;
 };
 
+/* One that the step at hand is to get. */
+struct leaf {
+    struct sequence *sequence;
+    int trunk, position;
+    bool wrong, kept;
+};
+
 struct run {
     struct test_model *model;
     const struct workload *workload;
     struct outcome *outcome;
     struct sequence sequences[MAX_SEQUENCES];
     int sequence_count, spare_page;
+    struct memory_plan plan;
     struct step step;
+    struct leaf leaves[MAX_STEP_LEAVES];
+    int leaf_count;
     float *embeddings; /* for each row of the step */
     int32_t *rope_positions;
     void *slot; /* room for a page or a state */
@@ -147,10 +157,13 @@ static void start(struct run *r)
     }
     assert(r->sequence_count * drafting_rows(r->model) <= plan.max_rows);
     lay_out_outcome(r);
-    plan.max_spans = r->sequence_count;
+    plan.leaves = r->random && r->model->backend->can.leaves ? MAX_STEP_LEAVES : 0;
+    plan.max_rows += plan.leaves, plan.pages += plan.leaves;
+    plan.max_spans = r->sequence_count + plan.leaves;
     plan.max_outputs = MIN(plan.max_rows, r->outcome->row_count);
     plan.states = r->sequence_count * SEQUENCE_STATES;
-    plan.log_rows = r->model->backend->log_row_bytes ? r->sequence_count * 2 * MAX_DRAFTS : 0;
+    plan.log_rows = r->model->backend->log_row_bytes ? r->sequence_count * 2 * MAX_DRAFTS + plan.leaves : 0;
+    r->plan = plan;
     reserve(r, &plan);
 }
 
@@ -243,7 +256,7 @@ static void finish_step(struct run *r, bool drafting)
         assert(isnan(output->logits[0]) || output->result.chosen.token == best);
         memset(output->logits + scored, 0, (size_t)(r->model->vocabulary - scored) * sizeof(float));
     }
-    r->step.row_count = r->step.span_count = r->step.output_count = 0;
+    r->step.row_count = r->step.span_count = r->step.output_count = r->step.leaf_count = 0;
 }
 
 static void run_step(struct run *r, bool drafting)
@@ -253,6 +266,9 @@ static void run_step(struct run *r, bool drafting)
         add_images(r);
     if (r->step.span_count)
         require(r->model->run(r->model, &r->step, drafting, &err), &err);
+    for (int i = 0; i < r->step.leaf_count; i++)
+        if (r->leaves[i].kept)
+            r->model->backend->ops->keep_leaf(r->model->backend, &r->step, first_leaf(&r->step) + i);
     finish_step(r, drafting);
 }
 
@@ -352,6 +368,35 @@ static int state_slot(const struct sequence *s, int turn)
     return s->index * SEQUENCE_STATES + turn % SEQUENCE_STATES;
 }
 
+/* Gives the step's last span some wrong leaves, and perhaps a right one for its first wrong draft. Returns whether that
+ * is kept, as it is if `may_keep`. */
+static bool choose_leaves(struct run *r, struct sequence *s, int drafts, int right, bool may_keep)
+{
+    const struct step_span *trunk = &r->step.spans[r->step.span_count - 1];
+    int room = MIN(r->plan.leaves - r->leaf_count, MAX_TREE_ROWS - trunk->replay_count - trunk->row_count);
+    int count = room > 0 && below(r, 4) ? 1 + below(r, MIN(room, 4)) : 0;
+    int right_one = count && right < drafts ? below(r, count) : -1;
+    for (int i = 0; i < count; i++)
+        r->leaves[r->leaf_count++] =
+            (struct leaf){s, r->step.span_count - 1, s->position + (i == right_one ? right : below(r, drafts)),
+                          i != right_one, i == right_one && may_keep};
+    return right_one >= 0 && may_keep;
+}
+
+/* Their pages start as NaN too. */
+static void add_leaves(struct run *r)
+{
+    struct backend *backend = r->model->backend;
+    memset(r->slot, 0xff, backend->slot_bytes[SLOT_PAGE]);
+    for (const struct leaf *leaf = r->leaves; leaf < r->leaves + r->leaf_count; leaf++) {
+        backend->ops->write_slot(backend, SLOT_PAGE, r->plan.pages - ++r->step.leaf_count, r->slot);
+        r->step.spans[r->step.span_count++] = (struct step_span){1, leaf->position, .trunk = leaf->trunk};
+        add_row(r, token_at(r, leaf->sequence, leaf->position, leaf->wrong), ROW_DRAFT,
+                leaf->wrong ? NULL : scored_row(r, leaf->sequence, leaf->position), true);
+    }
+    r->leaf_count = 0;
+}
+
 /* Records the span's drafts, and accepts some of the right ones. The next span replays those. */
 static void accept_drafts(struct run *r, struct sequence *s, struct step_span *span, int drafts, int right)
 {
@@ -359,8 +404,9 @@ static void accept_drafts(struct run *r, struct sequence *s, struct step_span *s
     if (backend->slot_bytes[SLOT_STATE] && !backend->log_row_bytes)
         return;
     /* Replaying needs a row to follow. */
-    int most = MIN(right, MIN(next_stop(r, s), s->length - 1) - s->position);
+    int room = MIN(next_stop(r, s), s->length - 1) - s->position, most = MIN(right, room);
     int accepted = most <= 0 ? 0 : below(r, 2) ? most : below(r, most + 1);
+    accepted += choose_leaves(r, s, drafts, right, accepted == right && right < room);
     s->position += accepted;
     if (!backend->log_row_bytes)
         return;
@@ -438,6 +484,7 @@ struct outcome *run_randomly(struct test_model *model, const struct workload *wo
             if (s->position < next_stop(&r, s) && r.step.row_count < workload->max_rows && below(&r, 6))
                 add_random_span(&r, s);
         }
+        add_leaves(&r);
         run_step(&r, false);
         if (!below(&r, 3)) /* seldom, so that sequences meet at their stops */
             run_drafter(&r, model->backend->can.overlaps && !model->images);

@@ -27,7 +27,8 @@ struct outcome {
 struct outcome *run_in_cuts(struct test_model *model, const struct workload *workload, const int *cuts);
 
 /* Sequences share steps, in spans of random sizes. Spans end in right and wrong drafts, which are dropped, replayed
- * from the log or kept through a checkpoint. Between steps, pages and states move to other slots. */
+ * from the log or kept through a checkpoint, and some have leaves. Between steps, pages and states move to other slots.
+ */
 struct outcome *run_randomly(struct test_model *model, const struct workload *workload, uint64_t seed);
 
 /* `want` comes from run_in_cuts. Prints the first difference after `label`. */

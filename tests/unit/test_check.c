@@ -47,6 +47,7 @@ static void each_flaw_fails(void **state)
     expect((struct fake_options){.flaw = FLAW_DRAFT_COMMITTED}, "FAILED  with draft rows");
     expect((struct fake_options){.flaw = FLAW_SHORT_REPLAY}, "FAILED  with draft rows");
     expect((struct fake_options){.flaw = FLAW_SHORT_REPLAY}, "FAILED  with drafts that go wrong");
+    expect((struct fake_options){.flaw = FLAW_LEAF_UNLOGGED}, "FAILED  with a tree");
     expect((struct fake_options){.flaw = FLAW_SLOT_WRITE}, "FAILED  from disk after a restart");
     expect((struct fake_options){.flaw = FLAW_SLOT_WRITE, .device = true}, "FAILED  evicted and brought back");
 }

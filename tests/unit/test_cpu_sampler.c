@@ -47,17 +47,29 @@ static const struct ranked *rank(const struct trial *t, bool edited)
     return ranks;
 }
 
+static int kept_by_top_k(const struct trial *t, const struct ranked *ranks)
+{
+    int k = t->request.sampling.top_k, kept = 0;
+    while (kept < t->vocabulary && (!k || kept < k || ranks[kept].score == ranks[k - 1].score))
+        kept++;
+    return kept;
+}
+
+static double noise(const struct trial *t, int32_t token)
+{
+    return -log(-log((double)sample_uniform(t->request.sampling.seed, t->position, token)));
+}
+
 static int32_t expected_token(const struct trial *t)
 {
     const struct ranked *ranks = rank(t, true);
     struct sampling s = t->request.sampling;
     if (s.temperature == 0)
         return ranks[0].token;
-    int kept = 0;
+    int kept = kept_by_top_k(t, ranks);
     double total = 0, higher = 0, passed = 0, best = -INFINITY;
-    for (; kept < t->vocabulary && (!s.top_k || kept < s.top_k || ranks[kept].score == ranks[s.top_k - 1].score);
-         kept++)
-        total += exp((double)(ranks[kept].score - ranks[0].score) / s.temperature);
+    for (int i = 0; i < kept; i++)
+        total += exp((double)(ranks[i].score - ranks[0].score) / s.temperature);
     int32_t winner = ranks[0].token;
     for (int i = 0; i < kept; i++) {
         double scaled = (ranks[i].score - ranks[0].score) / s.temperature;
@@ -66,7 +78,7 @@ static int32_t expected_token(const struct trial *t)
         passed += exp(scaled);
         if ((higher > 0 && s.top_p < 1 && higher >= s.top_p * total) || exp(scaled) < s.min_p)
             break;
-        double noisy = scaled - log(-log((double)sample_uniform(s.seed, t->position, ranks[i].token)));
+        double noisy = scaled + noise(t, ranks[i].token);
         if (noisy > best) {
             best = noisy;
             winner = ranks[i].token;
@@ -87,6 +99,23 @@ static void expect_logprobs(const struct trial *t, const struct sample_result *r
         assert_int_equal(result->top[i].token, ranks[i].token);
         assert_true(fabs(result->top[i].logprob - (ranks[i].score - shift)) < 1e-5);
     }
+}
+
+static void expect_runners_up(const struct trial *t, const struct sample_result *result)
+{
+    static struct ranked others[MAX_VOCABULARY];
+    const struct ranked *ranks = rank(t, true);
+    float temperature = t->request.sampling.temperature;
+    int count = 0, kept = temperature ? kept_by_top_k(t, ranks) : t->vocabulary;
+    for (int i = 0; i < kept; i++) {
+        float score = ranks[i].score - ranks[0].score;
+        if (ranks[i].token != result->chosen.token && (temperature ? score >= -28 * temperature : isfinite(score)))
+            others[count++] = (struct ranked){
+                ranks[i].token, temperature ? score / temperature + (float)noise(t, ranks[i].token) : score};
+    }
+    qsort(others, (size_t)count, sizeof *others, by_rank);
+    for (int i = 0; i < t->request.runners_up; i++)
+        assert_int_equal(result->top[i].token, i < count ? others[i].token : result->chosen.token);
 }
 
 #define PICK(...) ((const float[]){__VA_ARGS__})[sample_mix(++*random) % COUNT_OF(((const float[]){__VA_ARGS__}))]
@@ -138,6 +167,10 @@ static void random_requests_follow_the_rules(void **state)
             struct sample_result got = run(&t, set);
             assert_memory_equal(&got, &want, sizeof want);
         }
+        t.request.logprobs = false, t.request.top_logprobs = 0, t.request.runners_up = 1 + i % MAX_RUNNERS_UP;
+        struct sample_result ranked = run(&t, 0);
+        assert_int_equal(ranked.chosen.token, want.chosen.token);
+        expect_runners_up(&t, &ranked);
     }
 }
 

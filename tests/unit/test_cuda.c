@@ -717,6 +717,7 @@ static struct sample_request sample_case(int i, const struct logit_edit *edits, 
     struct sample_request request = {rules[i % 8], .logprobs = i % 3 != 0,
                                      .top_logprobs = i % 3 == 1 ? MAX_TOP_LOGPROBS : 0};
     request.sampling.seed = (uint64_t)i;
+    request.runners_up = request.logprobs ? 0 : MAX_RUNNERS_UP;
     if (i / 8 % 2)
         request.edits = edits, request.edit_count = SAMPLED_VOCABULARY / 3;
     if (i / 16 % 2)
@@ -784,7 +785,7 @@ static void sampling_agrees(void **state)
     sample_rows("cpu", cpu);
     sample_rows("cuda", gpu);
     /* The logits differ in their last bits, which may decide a close race. */
-    int other_tokens = 0;
+    int other_tokens = 0, other_runners_up = 0;
     for (int i = 0; i < SAMPLED_ROWS; i++) {
         const struct sample_result *want = &cpu[i].result, *got = &gpu[i].result;
         if (got->chosen.token != want->chosen.token) {
@@ -795,8 +796,13 @@ static void sampling_agrees(void **state)
         assert_true(fabsf(got->chosen.logprob - want->chosen.logprob) < 0.01f);
         for (int rank = 0; rank < cpu[i].sample.top_logprobs; rank++)
             assert_true(fabsf(got->top[rank].logprob - want->top[rank].logprob) < 0.01f);
+        bool same = true;
+        for (int rank = 0; rank < cpu[i].sample.runners_up; rank++)
+            same &= got->top[rank].token == want->top[rank].token;
+        other_runners_up += !same;
     }
     assert_in_range(other_tokens, 0, 1);
+    assert_in_range(other_runners_up, 0, 1);
 }
 
 int main(int argc, char **argv)

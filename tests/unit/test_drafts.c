@@ -48,7 +48,7 @@ static int32_t token_after(const struct expected *e, int length)
     float logits[FAKE_VOCABULARY];
     uint32_t mask[MASK_WORDS];
     fake_model_logits(&hybrid, e->tokens, length, logits);
-    struct sample_request request = {e->sampling, edits, FAKE_VOCABULARY, mask_at(length, mask), false, 0};
+    struct sample_request request = {e->sampling, edits, FAKE_VOCABULARY, .allowed = mask_at(length, mask)};
     return fake_sample(logits, &request, length - 1).chosen.token;
 }
 
@@ -76,7 +76,7 @@ static int estimate(struct drafter *drafter, struct sequence *sequence, float ch
 {
     (void)drafter, (void)sequence;
     for (int i = 0; i < MAX_DRAFTS; i++)
-        chances[i] = 1;
+        chances[i] = 0.9f;
     return MAX_DRAFTS;
 }
 
@@ -86,19 +86,25 @@ static bool draft(struct drafter *drafter, struct sequence *const *sequences, in
     struct expected *e = (struct expected *)drafter;
     struct draft *drafts = &sequences[0]->draft;
     int wrong = e->cycles++ % (2 * drafts->count);
-    for (int i = 0; i < drafts->count; i++)
-        drafts->tokens[i] = (e->tokens[sequences[0]->length + i] + (i == wrong)) % FAKE_VOCABULARY;
+    for (int i = 0; i < drafts->count; i++) {
+        int32_t right = e->tokens[sequences[0]->length + i];
+        drafts->tokens[i] = (right + (i == wrong)) % FAKE_VOCABULARY;
+        for (int rank = 0; rank < MAX_RUNNERS_UP; rank++) /* one time in five, none is right */
+            drafts->runners_up[i][rank] = (right + (rank + e->cycles) % 5) % FAKE_VOCABULARY;
+    }
     return true;
 }
 
-static void expect_reply(float temperature, int depth, bool device)
+/* Returns the drafts accepted. */
+static int expect_reply(float temperature, int depth, int leaves, bool device)
 {
-    struct expected e = {
-        {.estimate = estimate, .draft = draft}, {.temperature = temperature, .top_p = 1, .seed = 9}, .length = PROMPT};
+    struct expected e = {{.estimate = estimate, .draft = draft, .ranks = true},
+                         {.temperature = temperature, .top_p = 1, .seed = 9},
+                         .length = PROMPT};
     sem_init(&e.ended, 0, 0);
     for (int i = 0; i < LENGTH + MAX_DRAFTS; i++)
         e.tokens[i] = i < PROMPT ? i * 3 : token_after(&e, i);
-    struct draft_options drafts = {DRAFT_OFF, depth, depth ? &e.drafter : NULL};
+    struct draft_options drafts = {DRAFT_OFF, depth, depth ? &e.drafter : NULL, leaves};
     struct harness *h = harness_start((struct fake_options){.device = device},
                                       (struct engine_options){.cache_memory = 1 << 20, .drafts = drafts});
     struct generation_request request = plain_request(e.tokens, PROMPT, INT_MAX);
@@ -121,14 +127,27 @@ static void expect_reply(float temperature, int depth, bool device)
     memcpy(next.tokens, e.tokens, next.length * sizeof(int32_t));
     assert_true(harness_finish(h, &next, harness_submit(h, &next, 2, 0)).cached_tokens >= LENGTH - 1 - depth);
     harness_stop(h);
+    return e.report.accepted_tokens;
 }
 
 static void penalties_masks_and_stops_hold_at_every_depth(void **state)
 {
     (void)state;
     for (int depth = 0; depth <= MAX_DRAFTS; depth++) {
-        expect_reply(0, depth, depth % 2); /* a device samples late */
-        expect_reply(1, depth, depth % 2 == 0);
+        expect_reply(0, depth, 0, depth % 2); /* a device samples late */
+        expect_reply(1, depth, 0, depth % 2 == 0);
+    }
+}
+
+static void they_hold_for_leaves_which_save_steps(void **state)
+{
+    (void)state;
+    for (int depth = 1; depth <= MAX_DRAFTS; depth++) {
+        for (int sampled = 0; sampled < 2; sampled++) {
+            int chain = expect_reply((float)sampled, depth, 0, false);
+            int tree = expect_reply((float)sampled, depth, MAX_STEP_LEAVES, (depth + sampled) % 2);
+            assert_true(depth > 3 || tree > chain);
+        }
     }
 }
 
@@ -206,6 +225,38 @@ static void the_controller_drafts_as_far_as_pays(void **state)
     assert_int_equal(settle(16, 0.8f, 0.002, 0), 4);
 }
 
+/* One sequence on a GPU, where half of the guesses are right and a step's time follows its rows, rounded up to 8s. */
+static struct draft_estimate settle_tree(double leaf_cost, int tree_rows, double max_cost)
+{
+    struct controller controller = controller_for(true);
+    controller.max_leaves = MAX_STEP_LEAVES;
+    struct draft_estimate estimate = {.count = MAX_DRAFTS,
+                                      .token_cost = 0.07,
+                                      .tree_rows = tree_rows,
+                                      .runners_up = {0.3f, 0.15f, 0.08f},
+                                      .leaf_cost = leaf_cost};
+    for (int i = 0; i < MAX_DRAFTS; i++)
+        estimate.chances[i] = 0.5f;
+    for (int step = 0; step < 100; step++) {
+        controller_choose(&controller, &estimate, 1, MAX_STEP_DRAFTS, max_cost);
+        int rows = estimate.taken + estimate.leaves;
+        controller_learn(&controller, 1, 0, rows, rows < 8 ? 1 + 0.01 * rows : 1.3);
+    }
+    return estimate;
+}
+
+static void the_controller_adds_the_leaves_that_pay(void **state)
+{
+    (void)state;
+    struct draft_estimate tree = settle_tree(0, MAX_TREE_ROWS - 1, INFINITY);
+    assert_int_equal(tree.taken + tree.leaves, 7);
+    assert_true(tree.taken >= 2 && tree.widths[0] > tree.widths[1] && tree.widths[1]);
+    assert_int_equal(settle_tree(0.2, MAX_TREE_ROWS - 1, INFINITY).leaves, 0); /* deep in a context */
+    assert_int_equal(settle_tree(0, MAX_TREE_ROWS - 1, 0.5).leaves, 0);        /* beside a prompt */
+    tree = settle_tree(0, 4, INFINITY);
+    assert_true(tree.leaves && tree.taken + tree.leaves == 4);
+}
+
 /* Eight decodes fill the cores, so a draft costs as much as a decode. One step shows that for drafts of any length. */
 static void one_costly_step_stops_unlikely_drafts(void **state)
 {
@@ -237,8 +288,10 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(penalties_masks_and_stops_hold_at_every_depth),
+        cmocka_unit_test(they_hold_for_leaves_which_save_steps),
         cmocka_unit_test(lookup_copies_the_longest_match_and_trusts_it_more),
         cmocka_unit_test(the_controller_drafts_as_far_as_pays),
+        cmocka_unit_test(the_controller_adds_the_leaves_that_pay),
         cmocka_unit_test(one_costly_step_stops_unlikely_drafts),
         cmocka_unit_test(replays_count_against_drafts),
     };

@@ -259,9 +259,24 @@ static void place_task(void *context, int task, int thread)
         set_row_angles(w.angles, job->cpu, step_row_of(job, row));
         for (int head = first * a->group; head < end * a->group && job->out.values; head++)
             norm_and_rotate(job->cpu, a->op->query_norm, a->op->epsilon, w.angles, query_at(job, row, head));
-        for (int head = first; head < end && !a->op->reads_only; head++)
+        bool stores = !a->op->reads_only && row < first_leaf_row(job->cpu->step);
+        for (int head = first; head < end && stores; head++)
             store_head(job, &w, row, head);
     }
+}
+
+/* One head of a leaf's page: the trunk's keys and values, and then its own. */
+static void place_leaf_task(void *context, int task, int thread)
+{
+    const struct job *job = context;
+    const struct cpu *cpu = job->cpu;
+    struct workspace w = workspace_of(job, thread);
+    int row = first_leaf_row(cpu->step) + task / job->sizes->pool->kv_heads, head = task % job->sizes->pool->kv_heads;
+    const struct step_span *leaf = &cpu->step->spans[cpu->index.spans[row]];
+    memcpy(page_head(job, row, head, leaf->position),
+           page_head(job, cpu->index.first_rows[leaf->trunk], head, leaf->position), (size_t)head_bytes(job->sizes));
+    set_row_angles(w.angles, cpu, row);
+    store_head(job, &w, row, head);
 }
 
 static int segment_start(const struct tile *tile, int segment)
@@ -550,6 +565,8 @@ static void run(struct cpu *cpu, const struct op *op)
         .partials = op->workspace,
     };
     pool_for(cpu->pool, DIVIDE_UP(rows, job.place_rows) * (op->pool->kv_heads / job.place_heads), place_task, &job);
+    if (cpu->step->leaf_count && !op->attend.reads_only)
+        pool_for(cpu->pool, cpu->step->leaf_count * op->pool->kv_heads, place_leaf_task, &job);
     if (op->out)
         attend(&job);
 }

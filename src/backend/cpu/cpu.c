@@ -344,6 +344,7 @@ struct device *cpu_open(const struct backend_options *options, struct error *err
         .device.can = {.host_memory = true,
                        .ops_on_outputs = true,
                        .quick_grids = kernels->floats->quick_grids,
+                       .leaves = true,
                        .step_rows = CPU_STEP_ROWS},
         .kernels = kernels,
         .floats = kernels->floats,

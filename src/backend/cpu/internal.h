@@ -147,6 +147,8 @@ typedef void row_function(const struct cpu *cpu, const struct op *op, int row);
 
 /* Calls it for rows 0 to count - 1, in parallel. */
 void for_rows(const struct cpu *cpu, const struct op *op, int count, row_function *function);
+/* And for the step's leaves. They start from the states and log rows of their trunks, so an op takes them last. */
+void for_leaves(const struct cpu *cpu, const struct op *op, row_function *function);
 
 /* out = x / sqrt(mean(x^2) + epsilon) * weights */
 void rms_norm(const struct float_kernels *floats, float *out, const float *x, const float *weights, int count,

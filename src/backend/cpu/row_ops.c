@@ -8,18 +8,26 @@ struct row_job {
     const struct cpu *cpu;
     const struct op *op;
     row_function *function;
+    int first;
 };
 
 static void row_task(void *context, int row, int thread)
 {
     (void)thread;
     const struct row_job *job = context;
-    job->function(job->cpu, job->op, row);
+    job->function(job->cpu, job->op, job->first + row);
 }
 
 void for_rows(const struct cpu *cpu, const struct op *op, int count, row_function *function)
 {
-    pool_for(cpu->pool, count, row_task, &(struct row_job){cpu, op, function});
+    pool_for(cpu->pool, count, row_task, &(struct row_job){cpu, op, function, 0});
+}
+
+void for_leaves(const struct cpu *cpu, const struct op *op, row_function *function)
+{
+    if (cpu->step->leaf_count)
+        pool_for(cpu->pool, cpu->step->leaf_count, row_task,
+                 &(struct row_job){cpu, op, function, first_leaf_row(cpu->step)});
 }
 
 void rms_norm(const struct float_kernels *floats, float *out, const float *x, const float *weights, int count,
@@ -119,7 +127,7 @@ static void shift_row(const struct cpu *cpu, const struct op *op, int row)
 
 static void run_token_shift(struct cpu *cpu, const struct op *op)
 {
-    for_rows(cpu, op, cpu->step->row_count, shift_row);
+    for_rows(cpu, op, first_leaf_row(cpu->step), shift_row);
     int first = op->token_shift.first;
     size_t bytes = (size_t)op->token_shift.norm.count * sizeof(float);
     for (int row = 0; op->second && row < cpu->step->row_count; row++) {
@@ -131,6 +139,7 @@ static void run_token_shift(struct cpu *cpu, const struct op *op)
         if (cpu->index.log_rows[row] != NO_LOG_ROW)
             memcpy(log_in(op->pool, cpu->index.log_rows[row]) + first, kept, bytes);
     }
+    for_leaves(cpu, op, shift_row);
 }
 
 static bool compile_token_shift(struct cpu *cpu, const struct op *op, struct error *err)

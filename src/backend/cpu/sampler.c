@@ -174,6 +174,11 @@ static void apply_edits(struct sampler *s, const float *logits, const struct sam
     scan(s, s->edited);
 }
 
+static float noise_of(float uniform)
+{
+    return -(float)exact_log(-exact_log(uniform));
+}
+
 /* At least -log(-log(uniform)), from the exponent of 1 - uniform alone. */
 static float noise_ceiling(float uniform)
 {
@@ -199,7 +204,7 @@ static int32_t draw(struct sampler *s, const struct sampling *sampling, int posi
         float uniform = sample_uniform(sampling->seed, position, s->tokens[i]);
         if (scaled + noise_ceiling(uniform) < best)
             continue;
-        float noisy = scaled - (float)exact_log(-exact_log(uniform));
+        float noisy = scaled + noise_of(uniform);
         if (noisy > best) {
             best = noisy;
             winner = s->tokens[i];
@@ -208,14 +213,46 @@ static int32_t draw(struct sampler *s, const struct sampling *sampling, int posi
     return winner;
 }
 
+static bool draws(const struct sampler *s, const struct sampling *sampling)
+{
+    return sampling->temperature > 0 && isfinite(s->highest);
+}
+
 static int32_t choose(struct sampler *s, const struct sampling *sampling, int position)
 {
     if (s->highest == -INFINITY)
         return 0;
-    if (sampling->temperature > 0 && s->highest < INFINITY)
+    if (draws(s, sampling))
         return draw(s, sampling, position);
     gather(s, s->highest);
     return s->tokens[0];
+}
+
+/* A draw has left the candidates gathered. */
+static void list_runners_up(struct sampler *s, const struct sample_request *request, int position,
+                            struct sample_result *result)
+{
+    const struct sampling *sampling = &request->sampling;
+    int last = request->runners_up - 1;
+    float scores[MAX_RUNNERS_UP];
+    for (int i = 0; i <= last; i++)
+        scores[i] = -INFINITY, result->top[i] = result->chosen;
+    if (!draws(s, sampling))
+        gather_top(s, request->runners_up + 1, -FLT_MAX);
+    for (int i = 0; i < s->count; i++) {
+        float score = s->kept[i];
+        if (draws(s, sampling)) {
+            float uniform = sample_uniform(sampling->seed, position, s->tokens[i]);
+            score = (score - s->highest) / sampling->temperature;
+            score = score + noise_ceiling(uniform) < scores[last] ? -INFINITY : score + noise_of(uniform);
+        }
+        if (score <= scores[last] || s->tokens[i] == result->chosen.token)
+            continue;
+        int place = last;
+        for (; place > 0 && score > scores[place - 1]; place--)
+            scores[place] = scores[place - 1], result->top[place] = result->top[place - 1];
+        scores[place] = score, result->top[place].token = s->tokens[i];
+    }
 }
 
 struct sample_result sample(const struct float_kernels *floats, const float *logits, int vocabulary,
@@ -232,6 +269,8 @@ struct sample_result sample(const struct float_kernels *floats, const float *log
     if (request->edit_count || request->allowed)
         apply_edits(&scored, logits, request);
     result.chosen.token = choose(&scored, &request->sampling, position);
+    if (request->runners_up)
+        list_runners_up(&scored, request, position, &result);
     if (request->logprobs)
         result.chosen.logprob = logprob_of(logits[result.chosen.token], log_total, &raw);
     return result;

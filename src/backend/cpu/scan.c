@@ -18,6 +18,7 @@ struct job {
     int links; /* that a head's rows of a span are cut into */
     struct chain *chains;
     struct key_readers *readers; /* [span][key head] */
+    int first_span, first_logged_row;
 };
 
 /* Rows of a span, up to one after which the state is wanted. Either slot may be NO_STATE. */
@@ -233,7 +234,7 @@ static void run_link(void *context, int chain, int link, int thread)
     const struct job *job = context;
     const struct cpu *cpu = job->cpu;
     const struct scan *scan = job->scan;
-    int span = chain / scan->op->heads, span_start = cpu->index.first_rows[span];
+    int span = job->first_span + chain / scan->op->heads, span_start = cpu->index.first_rows[span];
     int first_row = link_start(job, span, link), end_row = link_start(job, span, link + 1);
     struct head_block block = {.cpu = cpu, .scan = scan, .span = span, .head = chain % scan->op->heads};
     float *spare = carve_block(&block, &(struct carver){.base = thread_scratch(cpu, thread)});
@@ -260,11 +261,12 @@ static void run_link(void *context, int chain, int link, int thread)
 }
 
 /* Records draft rows, and fetches the rows to replay. From there on these take the same way as any others. */
-static void log_task(void *context, int row, int thread)
+static void log_task(void *context, int task, int thread)
 {
     (void)thread;
     const struct job *job = context;
     const struct cpu *cpu = job->cpu;
+    int row = job->first_logged_row + task;
     if (cpu->index.log_rows[row] == NO_LOG_ROW)
         return;
     float *logged = log_in(job->scan->pool, cpu->index.log_rows[row]), *own = row_at(job->scan->in, row);
@@ -307,6 +309,16 @@ static struct job carve_job(const struct scan_op *op, int spans, struct carver *
     return job;
 }
 
+/* Takes the job on to these ends. */
+static void run_spans(struct job *job, int end_span, int end_logged_row)
+{
+    const struct cpu *cpu = job->cpu;
+    if (cpu->index.recorded_rows || cpu->index.replayed_rows)
+        pool_for(cpu->pool, end_logged_row - job->first_logged_row, log_task, job);
+    chains_run(cpu->pool, job->chains, (end_span - job->first_span) * job->scan->op->heads, job->links, run_link, job);
+    job->first_span = end_span, job->first_logged_row = end_logged_row;
+}
+
 static void run(struct cpu *cpu, const struct op *op)
 {
     struct scan scan = scan_of(cpu, op);
@@ -315,9 +327,10 @@ static void run(struct cpu *cpu, const struct op *op)
     job.cpu = cpu, job.scan = &scan, job.links = count_links(cpu);
     for (int i = 0; i < spans * op->scan.key_heads; i++)
         atomic_init(&job.readers[i].done, 0);
-    if (cpu->index.recorded_rows || cpu->index.replayed_rows)
-        pool_for(cpu->pool, cpu->step->row_count + cpu->index.replayed_rows, log_task, &job);
-    chains_run(cpu->pool, job.chains, spans * op->scan.heads, job.links, run_link, &job);
+    int trunks = first_leaf(cpu->step), rows = cpu->step->row_count + cpu->index.replayed_rows;
+    run_spans(&job, trunks, trunks < spans ? cpu->index.first_replayed[trunks] : rows);
+    if (trunks < spans) /* leaves start from the states and log rows that their trunks have just written */
+        run_spans(&job, spans, rows);
     scan_finish(cpu, op);
 }
 

@@ -50,9 +50,10 @@ static void run(struct cpu *cpu, const struct op *op)
 {
     if (op->short_conv.rule == CONV_GATED)
         for_rows(cpu, op, cpu->step->row_count, gate_row);
-    for_rows(cpu, op, cpu->step->row_count, convolve_row);
+    for_rows(cpu, op, first_leaf_row(cpu->step), convolve_row);
     struct history inputs = inputs_of(cpu, op);
     history_save(&inputs);
+    for_leaves(cpu, op, convolve_row);
 }
 
 static bool compile(struct cpu *cpu, const struct op *op, struct error *err)

@@ -13,6 +13,7 @@ add_library(roton_kernels STATIC
   handoff.cu
   head_rows.cu
   key_selection.cu
+  leaf_pages.cu
   links.cu
   matmul_hopper.cu
   matmul_portable.cu

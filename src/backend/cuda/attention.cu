@@ -281,6 +281,8 @@ static void start_tiles(const struct launch *launch, const attention_args *args)
 void launch_attention(const struct launch *launch, const attention_args *args, bool only_store)
 {
     start_placing(launch, *args);
+    if (launch->shape.leaves && !args->reads_only)
+        start_leaf_pages(launch, *args);
     if (only_store)
         return;
     attention_args tiles = *args;

@@ -310,3 +310,4 @@ void with_head_size(const attention_args &args, Use use)
 
 void start_attention_portable(const struct launch *launch, const attention_args &args, bool wide);
 void start_attention_hopper(const struct launch *launch, const attention_args &args);
+void start_leaf_pages(const struct launch *launch, const attention_args &args);

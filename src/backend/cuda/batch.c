@@ -30,7 +30,7 @@ struct tiler {
     int32_t *partial_rows;
 };
 
-enum { AREA_ALIGNMENT = 16 };
+enum { AREA_ALIGNMENT = 16, RESULT_WORDS = sizeof(struct token_logprob) / sizeof(int32_t) };
 
 int batch_bucket(int count)
 {
@@ -75,7 +75,7 @@ static size_t most_tiles(const struct step *step, const struct tiling *tiling)
 static size_t recurrent_row_count(const struct step *step)
 {
     size_t count = (size_t)step->row_count;
-    for (int i = 0; i < step->span_count; i++)
+    for (int i = 0; i < first_leaf(step); i++)
         count += (size_t)step->spans[i].replay_count;
     return count;
 }
@@ -136,12 +136,17 @@ static const float *queued_hidden(const struct queued_steps *queued, const float
     return NULL;
 }
 
-static const int32_t *queued_token(const struct queued_steps *queued, const struct step_output *guess)
+static const int32_t *queued_token(const struct queued_steps *queued, const struct step_row *row)
 {
-    for (int place = 0; place < queued->count; place++)
-        for (int i = 0; i < queued->steps[place]->output_count; i++)
-            if (&queued->steps[place]->outputs[i] == guess)
-                return place + 1 < queued->count ? &queued->tokens[i][place] : &queued->results[i].chosen.token;
+    for (int place = 0, rank = row->guess_rank; place < queued->count; place++) {
+        for (int i = 0; i < queued->steps[place]->output_count; i++) {
+            if (&queued->steps[place]->outputs[i] != row->guess)
+                continue;
+            if (place + 1 < queued->count)
+                return &queued->tokens[i][place][rank].token;
+            return rank ? &queued->results[i].top[rank - 1].token : &queued->results[i].chosen.token;
+        }
+    }
     return NULL;
 }
 
@@ -171,28 +176,46 @@ static struct batch_row place_row(const struct encoder *e, const struct step_spa
     return placed;
 }
 
+/* Those that stand in for this row of the trunk. */
+static void add_leaves(struct encoder *e, const struct step *step, int trunk, const struct batch_row *replaced)
+{
+    for (int i = 0; i < step->leaf_count; i++) {
+        const struct step_span *leaf = &step->spans[first_leaf(step) + i];
+        if (leaf->trunk != trunk || leaf->position != replaced->position)
+            continue;
+        int row = first_leaf_row(step) + i;
+        e->rows[row] = place_row(e, leaf, &step->rows[row], leaf->position);
+        memcpy(e->header->trunk_pages[i], replaced->pages, sizeof replaced->pages);
+        e->recurrent_rows[e->header->recurrent_count++] =
+            (struct recurrent_row){row, leaf->record_count ? leaf->record : -1, trunk, {NO_STATE, NO_STATE}, true};
+    }
+}
+
 static struct batch_span add_rows(struct encoder *e, const struct step *step, int span_index, int first_row)
 {
     const struct step_span *span = &step->spans[span_index];
     struct batch_span added = {
         .first_row = e->header->recurrent_count,
-        .row_count = span->replay_count + span->row_count,
         .state_in = span->state_in,
         .hidden = queued_hidden(e->queued, span->hidden) ? NULL : take_row(e, span->hidden, e->sizes->shifted),
     };
     for (int i = 0; i < span->replay_count; i++)
         e->recurrent_rows[e->header->recurrent_count++] =
-            (struct recurrent_row){~(span->replay + i), -1, span_index, {NO_STATE, NO_STATE}};
+            (struct recurrent_row){~(span->replay + i), -1, span_index, .saves = {NO_STATE, NO_STATE}};
     for (int i = 0; i < span->row_count; i++) {
         const struct step_row *row = &step->rows[first_row + i];
         int position = span->position + i, recorded = i - (span->row_count - span->record_count);
         if (i == 0 || row->role != ROW_DRAFT)
             added.last_committed = e->header->recurrent_count;
         e->rows[first_row + i] = place_row(e, span, row, position);
-        e->recurrent_rows[e->header->recurrent_count++] = (struct recurrent_row){
-            first_row + i, recorded < 0 ? -1 : span->record + recorded, span_index, {row->checkpoint, NO_STATE}};
+        add_leaves(e, step, span_index, &e->rows[first_row + i]);
+        e->recurrent_rows[e->header->recurrent_count++] =
+            (struct recurrent_row){first_row + i, recorded < 0 ? -1 : span->record + recorded, span_index,
+                                   .saves = {row->checkpoint, NO_STATE}};
     }
     e->recurrent_rows[added.last_committed].saves[1] = span->state_out;
+    added.row_count = e->header->recurrent_count - added.first_row;
+    assert(added.row_count == span->replay_count + span->row_count || added.row_count <= MAX_TREE_ROWS);
     return added;
 }
 
@@ -281,7 +304,7 @@ static void add_spans(struct encoder *e, const struct step *step)
 {
     struct area area = take(e->batch, (size_t)step->span_count, sizeof(struct batch_span));
     e->header->spans = area.device, e->spans = area.host;
-    for (int i = 0, first_row = 0; i < step->span_count; first_row += step->spans[i++].row_count) {
+    for (int i = 0, first_row = 0; i < first_leaf(step); first_row += step->spans[i++].row_count) {
         struct batch_span added = e->spans[i] = add_rows(e, step, i, first_row);
         e->batch->shape.short_spans |= added.row_count <= SHORT_SPAN_ROWS;
         e->batch->shape.long_spans += added.row_count > SHORT_SPAN_ROWS;
@@ -308,17 +331,19 @@ static void add_links(struct encoder *e, const struct step *step)
     struct area area = take(e->batch, most_links(step, queued), sizeof(struct batch_link));
     struct batch_link *items = area.host;
     struct batch_links *links = &e->batch->links;
-    *links = (struct batch_links){area.device, .longest = 1};
+    *links = (struct batch_links){area.device, .longest = (1 + MAX_RUNNERS_UP) * RESULT_WORDS};
     e->batch->filled = e->batch->bytes.length;
     if (!queued->count)
         return;
-    for (int i = 0; i < last_queued(queued)->output_count; i++)
-        items[links->count++] =
-            (struct batch_link){&queued->results[i].chosen.token, &queued->tokens[i][queued->count - 1], 1, INT32_MAX};
+    for (int i = 0; i < last_queued(queued)->output_count; i++) {
+        int words = (1 + last_queued(queued)->outputs[i].sample.runners_up) * RESULT_WORDS;
+        items[links->count++] = (struct batch_link){(const int32_t *)&queued->results[i],
+                                                    (int32_t *)queued->tokens[i][queued->count - 1], words, INT32_MAX};
+    }
     for (int i = 0; i < step->row_count; i++) {
         if (!step->rows[i].guess)
             continue;
-        const int32_t *from = queued_token(queued, step->rows[i].guess);
+        const int32_t *from = queued_token(queued, &step->rows[i]);
         assert(from);
         items[links->count++] = (struct batch_link){from, (int32_t *)&e->header->rows[i].token, 1, step->rows[i].token};
     }
@@ -357,13 +382,15 @@ void batch_encode(struct encoded_batch *batch, const struct step *step, const st
         .rows = rows.device,
         .recurrent_rows = recurrent.device,
         .row_count = step->row_count,
-        .span_count = step->span_count,
+        .span_count = first_leaf(step),
+        .leaf_count = step->leaf_count,
         .output_count = step->output_count,
     };
     batch->shape = (struct batch_shape){
         .rows = launched(step, step->row_count),
         .recurrent_rows = launched(step, (int)recurrent_row_count(step)),
-        .spans = launched(step, step->span_count),
+        .spans = launched(step, first_leaf(step)),
+        .leaves = step->leaf_count ? MAX_STEP_LEAVES : 0,
         .outputs = launched(step, step->output_count),
     };
     struct encoder e = {batch, sizes, header, rows.host, recurrent.host, .queued = queued};

@@ -42,8 +42,8 @@ struct queued_steps {
     const struct sample_result *results;
     const float *hidden;
     int hidden_stride;
-    /* So that step's links first save their tokens here. It is mapped host memory. */
-    int32_t (*tokens)[MAX_QUEUED_STEPS];
+    /* So that step's links first save their tokens here, with any runners-up. It is mapped host memory. */
+    struct token_logprob (*tokens)[MAX_QUEUED_STEPS][1 + MAX_RUNNERS_UP];
 };
 
 /* The count that a step of few rows is launched for. */

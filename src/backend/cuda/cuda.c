@@ -167,8 +167,8 @@ struct device *cuda_open(const struct backend_options *options, int index, struc
         return NULL;
 
     struct gpu *gpu = xcalloc(1, sizeof *gpu);
-    gpu->device =
-        (struct device){.ops = &operations, .name = "cuda", .can = {.overlaps = true, .step_rows = GPU_STEP_ROWS}};
+    gpu->device = (struct device){
+        .ops = &operations, .name = "cuda", .can = {.overlaps = true, .leaves = true, .step_rows = GPU_STEP_ROWS}};
     gpu->device.can.unified = card.properties.integrated;
     gpu->card = card.ordinal, gpu->capability = 10 * card.properties.major + card.properties.minor;
     gpu->kv_bits = kv_bits_of(options);

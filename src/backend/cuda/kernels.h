@@ -99,12 +99,14 @@ struct batch_row {
     int32_t token_type;
 };
 
-/* What recurrent layers walk through: a span's replayed rows, then its own. */
+/* What recurrent layers walk through: a span's replayed rows, then its own. Its leaves come just before the drafts that
+ * they stand in for. */
 struct recurrent_row {
     int32_t source; /* a row of the step, or the complement of a log row */
     int32_t record; /* the log row that receives its inputs, or -1 */
     int32_t span;
     int32_t saves[2]; /* the checkpoint and the span's `state_out`, where they get the state after this row */
+    bool leaf;        /* later rows do not see it */
 };
 
 struct batch_span {
@@ -112,6 +114,15 @@ struct batch_span {
     int32_t state_in;
     const float *hidden;
 };
+
+/* The last recurrent row that this one sees. Those before the span's first are in its state. */
+SHARED_INLINE int row_before(const struct recurrent_row *rows, struct batch_span span, int index)
+{
+    do
+        index--;
+    while (index >= span.first_row && rows[index].leaf);
+    return index;
+}
 
 /* Pairs count from (first_row, the group's first head). All of a tile's rows have one page and one reach. */
 struct attention_tile {
@@ -140,12 +151,14 @@ struct batch {
     const struct batch_span *spans;
     const struct batch_output *outputs;
     int32_t row_count, recurrent_count, span_count, output_count;
+    int32_t leaf_count;                      /* they are the last rows, and are not counted as spans */
+    int32_t trunk_pages[MAX_STEP_LEAVES][2]; /* that each leaf's `pages` are filled from */
     struct batch_tiling tilings[MAX_TILINGS];
 };
 
 /* Upper bounds of the batch's counts. All ints, so that shapes compare as bytes. */
 struct batch_shape {
-    int rows, recurrent_rows, spans, outputs;
+    int rows, recurrent_rows, spans, leaves, outputs;
     int short_spans, long_spans; /* there are such; how many */
     struct tiling_shape {
         int tiles[2], partials;

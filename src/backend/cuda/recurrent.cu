@@ -2,6 +2,7 @@
 #include "backend/cuda/recurrent.cuh"
 
 constexpr int WARPS = MAX_VALUE_SIZE / WARP_COLUMNS, ROWS = SHORT_SPAN_ROWS;
+static_assert(MAX_TREE_ROWS <= ROWS, "delta_scan.cu takes no leaves");
 
 using head_state = state_part<false>;
 
@@ -29,23 +30,35 @@ struct staged_rows {
         }
     }
 
-    // Takes one warp's part of a state through the rows. `skip` is Mamba-2's.
+    // `skip` is Mamba-2's.
     template <bool MAMBA>
+    DEVICE void take_row(head_state &state, int r, const row_gates &own, int part, float skip)
+    {
+        const float2 value = at<float2>(mixed[r] + 2 * KEY_SIZE + state.column(part));
+        const bool replayed = rows[r].source < 0;
+        state.step<!MAMBA>(mixed[r] + KEY_SIZE, value, own);
+        if (replayed)
+            return;
+        float2 sums = state.sum_lanes(state.answer(mixed[r]));
+        if (MAMBA)
+            sums = {fmaf(skip, value.x, sums.x), fmaf(skip, value.y, sums.y)};
+        if (state.key_index() == 0)
+            at<float2>(&scanned[r][state.column(part)]) = sums;
+    }
+
+    // Takes one warp's part of a state through the rows.
+    template <bool MAMBA, bool LEAVES = false>
     DEVICE void scan(const recurrent_args &args, head_state &state, int count, int head, int part, float skip)
     {
 #pragma unroll 1
         for (int r = 0; r < count; r++) {
-            const float2 value = at<float2>(mixed[r] + 2 * KEY_SIZE + state.column(part));
             const row_gates own = gates[r];
-            const bool replayed = rows[r].source < 0;
-            state.step<!MAMBA>(mixed[r] + KEY_SIZE, value, own);
-            if (!replayed) {
-                float2 sums = state.sum_lanes(state.answer(mixed[r]));
-                if (MAMBA)
-                    sums = {fmaf(skip, value.x, sums.x), fmaf(skip, value.y, sums.y)};
-                if (state.key_index() == 0)
-                    at<float2>(&scanned[r][state.column(part)]) = sums;
+            if (LEAVES && rows[r].leaf) {
+                head_state copy = state;
+                take_row<MAMBA>(copy, r, own, part, skip);
+                continue;
             }
+            take_row<MAMBA>(state, r, own, part, skip);
             if (own.saves_state())
                 save_to_slots(state, args, gates[r].saves, head, part);
         }
@@ -67,6 +80,7 @@ struct channel_mixer {
         inputs.load(args, slot, head, channel);
     }
 
+    template <bool LEAVES = false>
     DEVICE void mix(const recurrent_args &args, staged_rows &staged, int count)
     {
 #pragma unroll 1
@@ -83,7 +97,8 @@ struct channel_mixer {
         for (int r = 0; r < count; r++) {
             const float input = staged.mixed[r][channel];
             const recurrent_row row = staged.rows[r];
-            staged.mixed[r][channel] = convolve(taps, bias, inputs.push(input));
+            staged.mixed[r][channel] =
+                convolve(taps, bias, LEAVES && row.leaf ? window(inputs).push(input) : inputs.push(input));
             if (saves_any(row.saves))
                 save_to_slots(inputs, args, staged.rows[r].saves, head, channel);
             if (row.record >= 0) // heads that share a key write the same value
@@ -92,7 +107,7 @@ struct channel_mixer {
     }
 };
 
-template <bool MAMBA, bool SIGMOID = false>
+template <bool MAMBA, bool SIGMOID, bool LEAVES>
 __global__ void __launch_bounds__(32 * WARPS, 1) head_kernel(context ctx, const __grid_constant__ recurrent_args args)
 {
     __shared__ staged_rows staged;
@@ -120,7 +135,7 @@ __global__ void __launch_bounds__(32 * WARPS, 1) head_kernel(context ctx, const 
         const float4 gate =
             !MAMBA && own_row >= 0 ? load_output_gate(args, own_row, head * KEY_SIZE + 4 * lane) : float4{};
         if (threadIdx.x < head_channels(args))
-            mixer.mix(args, staged, count);
+            mixer.mix<LEAVES>(args, staged, count);
         else if (warp == WARPS - 1 && lane < count)
             staged.gates[lane] = make_gates(args, staged.rows[lane]);
         __syncthreads();
@@ -130,7 +145,7 @@ __global__ void __launch_bounds__(32 * WARPS, 1) head_kernel(context ctx, const 
             __syncthreads();
         }
         if (scans)
-            staged.scan<MAMBA>(args, state, count, head, warp, weight.x);
+            staged.scan<MAMBA, LEAVES>(args, state, count, head, warp, weight.x);
         __syncthreads();
 
         if (own_row < 0 || 4 * lane >= args.value_size)
@@ -141,6 +156,17 @@ __global__ void __launch_bounds__(32 * WARPS, 1) head_kernel(context ctx, const 
         else
             finish_head<SIGMOID>(args, own_row, head, x, gate, weight);
     }
+}
+
+template <bool MAMBA, bool SIGMOID = false>
+static void start_heads(const struct launch *launch, const recurrent_args &args)
+{
+    const char *name = MAMBA ? "mamba" : "delta net";
+    const dim3 grid(args.heads, launch->shape.spans);
+    if (launch->shape.leaves)
+        start_kernel<head_kernel<MAMBA, SIGMOID, true>>(launch, {name}, grid, 32 * WARPS, 0, args);
+    else
+        start_kernel<head_kernel<MAMBA, SIGMOID, false>>(launch, {name}, grid, 32 * WARPS, 0, args);
 }
 
 constexpr int CROWDED_WARPS = 3 * KEY_SIZE / 32, STATE_BYTES = KEY_SIZE * KEY_SIZE * sizeof(float);
@@ -245,19 +271,18 @@ __global__ void __launch_bounds__(MAX_GROUP_COLUMNS / 4)
 void launch_recurrent(const struct launch *launch, const recurrent_args *args)
 {
     const batch_shape &shape = launch->shape;
-    dim3 heads(args->heads, shape.spans);
     if (args->mamba) {
-        start_kernel<head_kernel<true>>(launch, {"mamba"}, heads, 32 * WARPS, 0, *args);
+        start_heads<true>(launch, *args);
         start_kernel<mamba_norm_kernel>(launch, {"mamba: norm"}, dim3(args->key_heads, shape.rows),
                                         ROUND_UP(args->heads / args->key_heads * args->value_size / 4, 32), 0, *args);
         return;
     }
     if (shape.short_spans && args->sigmoid_gate)
-        start_kernel<head_kernel<false, true>>(launch, {"delta net"}, heads, 32 * WARPS, 0, *args);
-    else if (shape.short_spans && args->heads * shape.spans > launch->multiprocessors)
+        start_heads<false, true>(launch, *args);
+    else if (shape.short_spans && !shape.leaves && args->heads * shape.spans > launch->multiprocessors)
         start_crowded_heads(launch, *args);
     else if (shape.short_spans)
-        start_kernel<head_kernel<false>>(launch, {"delta net"}, heads, 32 * WARPS, 0, *args);
+        start_heads<false>(launch, *args);
     if (shape.long_spans)
         start_delta_scan(launch, *args);
 }

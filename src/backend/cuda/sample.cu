@@ -301,12 +301,35 @@ static DEVICE float highest_of_runs(const candidates &all)
     return from_ordered_bits(block_reduce(best, [](mass a, mass b) { return max(a, b); }));
 }
 
-static DEVICE int pick_token(candidates scores, const sampling &rules, int position, mass *bins)
+template <typename Rank>
+static DEVICE void list_runners_up(const candidates &scores, int winner, int count, sample_result &result, Rank rank)
 {
+    mass last = ~mass(0);
+#pragma unroll 1
+    for (int i = 0; i < count; i++) {
+        last = scores.highest([&](float score, int token) {
+            const mass own = token != winner && score > -INFINITY ? rank(score, token) : 0;
+            return own < last ? own : 0;
+        });
+        if (threadIdx.x == 0)
+            result.top[i] = {last ? from_rank(last).token : winner, 0};
+    }
+}
+
+// Also lists the runners-up.
+static DEVICE int pick_token(candidates scores, const sample_request &request, int position, sample_result &result,
+                             mass *bins)
+{
+    const sampling &rules = request.sampling;
     const float highest = highest_of_runs(scores);
     if (rules.temperature <= 0 || highest == -INFINITY) {
+        auto rank = [](float score, int token) { return rank_of(score, token); };
         scores.bound = highest;
-        return from_rank(scores.highest([](float score, int token) { return rank_of(score, token); })).token;
+        if (request.runners_up)
+            scores.gather(below_kth_highest(scores, 1 + request.runners_up, bins));
+        const int winner = from_rank(scores.highest(rank)).token;
+        list_runners_up(scores, winner, request.runners_up, result, rank);
+        return winner;
     }
     auto scaled = [&](float score) { return (score - highest) / rules.temperature; };
     auto weigh = [&](float score) { return mass_of(scaled(score)); };
@@ -315,16 +338,19 @@ static DEVICE int pick_token(candidates scores, const sampling &rules, int posit
     scores.gather(rules.top_k > 0 ? fmaxf(lowest, below_kth_highest(scores, rules.top_k, bins)) : lowest);
     if (rules.top_k > 0)
         scores.bound = fmaxf(scores.bound, threshold_among(scores, rules.top_k, count_each(), bins));
+    const candidates top_k = scores;
     if (rules.top_p < 1) {
         mass wanted = max(mass(ceil(double(rules.top_p) * double(scores.total(weigh)))), mass(1));
         scores.bound = fmaxf(scores.bound, threshold_among(scores, wanted, weigh, bins));
     }
-    return from_rank(scores.highest([&](float score, int token) {
-               if (score < highest && expf(scaled(score)) < rules.min_p)
-                   return mass(0);
-               return rank_of(scaled(score) - logf(-logf(sample_uniform(rules.seed, position, token))), token);
-           }))
-        .token;
+    auto rank = [&](float score, int token) {
+        return rank_of(scaled(score) - logf(-logf(sample_uniform(rules.seed, position, token))), token);
+    };
+    const mass best = scores.highest([&](float score, int token) {
+        return score < highest && expf(scaled(score)) < rules.min_p ? mass(0) : rank(score, token);
+    });
+    list_runners_up(top_k, from_rank(best).token, request.runners_up, result, rank);
+    return from_rank(best).token;
 }
 
 static DEVICE void write_logprobs(candidates logits, int chosen, int top_count, sample_result &result, mass *bins)
@@ -359,7 +385,7 @@ __global__ void __launch_bounds__(PICK_THREADS) pick_kernel(context ctx, const _
     await_inputs(ctx);
     const size_t row = size_t(output) * args.stride;
     const float *maxima = args.maxima + 2 * output * run_count(args);
-    int token = pick_token({args.scores + row, maxima, args.vocabulary}, request.sampling, position, bins);
+    int token = pick_token({args.scores + row, maxima, args.vocabulary}, request, position, args.results[output], bins);
     if (threadIdx.x == 0)
         args.results[output].chosen = {token, 0};
     if (request.logprobs)

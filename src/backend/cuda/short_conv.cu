@@ -41,8 +41,11 @@ __global__ void short_conv_kernel(context ctx, const __grid_constant__ short_con
     const batch_span span = ctx.batch->spans[row.span];
     float sum = 0, input = 0;
     for (int tap = 0; tap < args.taps; tap++) {
-        input =
-            input_at(args, rows, span.state_in, span.first_row, index - rows_kept(args) + tap * args.dilation, column);
+        const int back = rows_kept(args) - tap * args.dilation;
+        int seen = ctx.batch->leaf_count ? index : index - back;
+        for (int i = 0; ctx.batch->leaf_count && i < back; i++)
+            seen = row_before(rows, span, seen);
+        input = input_at(args, rows, span.state_in, span.first_row, seen, column);
         sum = fmaf(args.weights[tap * args.width + column], input, sum);
     }
     if (row.record >= 0)

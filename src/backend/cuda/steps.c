@@ -268,7 +268,8 @@ static bool await_queued(struct gpu *gpu, struct error *err)
     gpu_note(gpu, cudaEventElapsedTime(&milliseconds, queue->marks[place], queue->marks[place + 1]));
     step->seconds = 1e-3 * milliseconds;
     for (int i = 0; i < step->output_count; i++)
-        step->outputs[i].result.chosen.token = queue->submitted.tokens[i][place];
+        memcpy(&step->outputs[i].result, queue->submitted.tokens[i][place],
+               (1 + (size_t)step->outputs[i].sample.runners_up) * sizeof(struct token_logprob));
     return gpu_check(gpu, "running a step", err) || drop_queue(gpu);
 }
 
@@ -295,7 +296,7 @@ bool steps_await(struct device *device, struct error *err)
     gpu_note(gpu, cudaStreamSynchronize(gpu->launch.stream));
     for (int i = 0; i < outputs; i++) {
         struct step_output *output = &step->outputs[i];
-        size_t top_count = output->sample.logprobs ? (size_t)output->sample.top_logprobs : 0;
+        size_t top_count = (size_t)(output->sample.logprobs ? output->sample.top_logprobs : output->sample.runners_up);
         output->result = (struct sample_result){.chosen = gpu->results[i].chosen};
         memcpy(output->result.top, gpu->results[i].top, top_count * sizeof *output->result.top);
     }

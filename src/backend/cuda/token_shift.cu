@@ -47,11 +47,11 @@ static DEVICE const float *hidden_after(const token_shift_args &args, int source
 static DEVICE const float *hidden_before(const token_shift_args &args, const batch_span &span,
                                          const recurrent_row *rows, int index)
 {
-    bool starts_span = index == span.first_row || rows[index - 1].source < 0;
-    if (starts_span && span.hidden)
+    const int before = row_before(rows, span, index);
+    if (span.hidden && (before < span.first_row || rows[before].source < 0))
         return span.hidden + args.first;
-    if (index > span.first_row)
-        return hidden_after(args, rows[index - 1].source);
+    if (before >= span.first_row)
+        return hidden_after(args, rows[before].source);
     return span.state_in == NO_STATE ? nullptr : args.memory.states + span.state_in * args.memory.state_floats;
 }
 

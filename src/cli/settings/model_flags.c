@@ -22,6 +22,8 @@ void model_flags_offer(struct model_flags *model, struct flag_table *table)
          0, 0},
         {"draft-depth", FLAG_INT, &model->drafts.depth, "N", "always guess this many (default: as many as pay)", 1,
          MAX_DRAFTS},
+        {"draft-leaves", FLAG_INT, &model->drafts.leaves, "N", "with --draft-depth, also try this many runners-up", 1,
+         MAX_STEP_LEAVES},
         {"kv", FLAG_CHOICE, &model->kv, "16|8|4", "bits of each cached key and value", 0, 0},
         {0},
     };
