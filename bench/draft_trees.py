@@ -3,10 +3,12 @@
 
     draft_trees.py record MODEL [--draft DRAFTER] > ranks.json
     draft_trees.py compare ranks.json --rows 1:1,8:1.08 --guesses 1:0.07
+    draft_trees.py scripts ranks.json > scripts.json
 
 A node of a tree is a path of ranks: (0, 1) is the drafter's second choice after its first. A step accepts the longest
 path that the reply takes. Each shape is played over the recording, and the best tree is set against the best chain.
 Both are fixed for a workload, and a tree takes the nodes that each rank's overall frequency makes likeliest.
+"Leaves" are the trees that the engine drafts, and `scripts` has draft_replay play a recording through it.
 """
 
 import argparse
@@ -24,6 +26,7 @@ from own_drafts import WORKLOADS
 Node = tuple[int, ...]
 Reply = list[Node]  # for each position, the ranks of the tokens that follow it
 DEPTH = 7
+RUNNERS_UP = 3
 
 
 def record(options: argparse.Namespace) -> None:
@@ -53,7 +56,7 @@ def record(options: argparse.Namespace) -> None:
     print(json.dumps(recording))
 
 
-def growing_trees(replies: list[Reply], depth: int, width: int, nodes: int) -> Iterator[set[Node]]:
+def growing_trees(replies: list[Reply], depth: int, width: int, forks: bool, nodes: int) -> Iterator[set[Node]]:
     guesses = [
         Counter(path[level] for reply in replies for path in reply if level < len(path)) for level in range(depth)
     ]
@@ -63,7 +66,7 @@ def growing_trees(replies: list[Reply], depth: int, width: int, nodes: int) -> I
         node = max(candidates, key=lambda path: candidates[path])
         chance = candidates.pop(node)
         tree.add(node)
-        if len(node) < depth:
+        if len(node) < depth and (forks or not any(node)):
             counts = guesses[len(node)]
             candidates |= {(*node, rank): chance * counts[rank] / max(counts.total(), 1) for rank in range(width)}
         yield set(tree)
@@ -95,12 +98,23 @@ def compare(options: argparse.Namespace) -> None:
     for name, recorded in json.loads(options.recording.read_text()).items():
         replies = [[tuple(path) for path in reply] for reply in recorded]
         figures = {}
-        for kind, width in {"chain": 1, "tree": 8}.items():
-            shapes = [t for d in range(1, DEPTH + 1) for t in growing_trees(replies, d, width, max(options.rows) - 1)]
+        for kind, (width, forks) in {"chain": (1, False), "leaves": (1 + RUNNERS_UP, False), "tree": (8, True)}.items():
+            nodes = max(options.rows) - 1
+            shapes = [t for depth in range(1, DEPTH + 1) for t in growing_trees(replies, depth, width, forks, nodes)]
             figures[kind] = max((speed_up(replies, tree, options), len(tree)) for tree in shapes)
-        (chain, _), (tree, rows) = figures["chain"], max(figures.values())
+        chain, leaves, (tree, rows) = figures["chain"][0], figures["leaves"][0], max(figures.values())
         result = {"chain": round(chain, 2), "tree": round(tree, 2), "rows": rows, "gain": round(tree / chain - 1, 3)}
+        result["gain_of_leaves"] = round(max(leaves / chain - 1, 0), 3)
         print(json.dumps({"workload": name, "tokens": sum(map(len, replies)), **result}))
+
+
+def scripts(options: argparse.Namespace) -> None:
+    """A workload's replies are joined, and played several times over. Any tokens will do."""
+    workloads = {}
+    for name, replies in json.loads(options.recording.read_text()).items():
+        ranks = list(itertools.chain(*replies)) * options.times
+        workloads[name] = [{"prompt": [2] * options.prompt, "reply": [2] * len(ranks), "ranks": ranks}]
+    print(json.dumps(workloads))
 
 
 def costs(text: str) -> dict[int, float]:
@@ -120,6 +134,11 @@ def main() -> None:
     comparer.add_argument("--rows", type=costs, required=True, help="the model's step, by its rows, in plain steps")
     comparer.add_argument("--guesses", type=costs, required=True, help="the drafter's, likewise")
     comparer.set_defaults(run=compare)
+    scripter = commands.add_parser("scripts")
+    scripter.add_argument("recording", type=Path)
+    scripter.add_argument("--prompt", type=int, default=64, help="its tokens")
+    scripter.add_argument("--times", type=int, default=2)
+    scripter.set_defaults(run=scripts)
     options = parser.parse_args()
     options.run(options)
 

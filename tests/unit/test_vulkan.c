@@ -588,9 +588,9 @@ static void what_does_not_fit_is_refused(void **state)
     struct test_model *gpu =
         load(open_vulkan(NULL, 0, (struct vulkan_options){.allocation_bytes = 1 << 20}), &small_hybrid);
     struct error err;
-    assert_false(gpu->backend->ops->reserve(gpu->backend, &(struct memory_plan){512, 1, 1, 512, 8, 1, 0}, &err));
+    assert_false(gpu->backend->ops->reserve(gpu->backend, &(struct memory_plan){512, 1, 1, 512, 8, .states = 1}, &err));
     assert_non_null(strstr(err.message, "makes none over 1024 KiB"));
-    require(gpu->backend->ops->reserve(gpu->backend, &(struct memory_plan){1, 1, 1, 512, 8, 1, 0}, &err), &err);
+    require(gpu->backend->ops->reserve(gpu->backend, &(struct memory_plan){1, 1, 1, 512, 8, .states = 1}, &err), &err);
     gpu->close(gpu);
 }
 
@@ -609,7 +609,7 @@ static void a_lost_device_fails_every_later_step(void **state)
     struct test_model *gpu = load(open_vulkan(NULL, 0, (struct vulkan_options){0}), &small_hybrid);
     struct backend *backend = gpu->backend;
     struct error err;
-    require(backend->ops->reserve(backend, &(struct memory_plan){1, 1, 1, 64, 2, 1, 0}, &err), &err);
+    require(backend->ops->reserve(backend, &(struct memory_plan){1, 1, 1, 64, 2, .states = 1}, &err), &err);
     struct step_span span = {1, .pages = (const int32_t[]){0}, .state_in = NO_STATE};
     struct step step = {
         &(struct step_row){.checkpoint = NO_STATE}, &span, &(struct step_output){0}, 1, 1, .output_count = 1};
