@@ -168,7 +168,7 @@ def test_a_draft_model_runs_on_the_gpu(roton_emulated, tmp_path):
 
 def test_a_tree_runs_on_the_gpu(roton_emulated, tmp_path):
     """At this temperature the random numbers decide much, so another model of noise has the right token near its top.
-    The device passes the runners-up on, so the reply is the same only if each leaf ran with the token that it stood for."""
+    The device passes the runners-up on, so the reply is the same only if each leaf ran with its own token."""
     shape = replace(checkpoints.LLAMA, blocks=1)
     model = checkpoints.write_gguf(tmp_path / "model.gguf", shape, "Q8_0")
     chain = ["--draft", checkpoints.write_gguf(tmp_path / "drafter.gguf", shape, "Q8_0", seed=1), "--draft-depth", 2]
