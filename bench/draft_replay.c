@@ -17,7 +17,7 @@
 #include "check/answer.h"
 #include "cli/command.h"
 
-enum { MAX_REQUESTS = 8, UNTIMED = 3, CONTEXT = 16384 }; /* the first tokens pay for touching fresh memory */
+enum { MAX_REQUESTS = 8, CONTEXT = 16384 };
 enum { PLAIN, DRAFTING, PLAYERS };
 
 #define SHORTEST_TURN 0.1 /* seconds; the other's threads take a millisecond to fall asleep */
@@ -51,7 +51,8 @@ struct player {
 };
 
 struct bench {
-    int requests, first, generate;
+    int requests, first, generate, untimed;
+    bool against_chains;
     struct player players[PLAYERS], *turn;
     pthread_mutex_t mutex;
     pthread_cond_t changed;
@@ -158,8 +159,8 @@ static bool read_scripts(const struct bench *bench, struct json_object *list, st
         scripts[i].length = 0;
         append_ids(&scripts[i], json_get(item, "prompt"), CONTEXT);
         scripts[i].prompt = scripts[i].length;
-        append_ids(&scripts[i], json_get(item, "reply"), (size_t)bench->generate + UNTIMED + 1);
-        if (scripts[i].length <= scripts[i].prompt + UNTIMED + 1)
+        append_ids(&scripts[i], json_get(item, "reply"), (size_t)bench->generate + (size_t)bench->untimed + 1);
+        if (scripts[i].length <= scripts[i].prompt + bench->untimed + 1)
             return failure(err, "a script is missing, or its reply is too short");
         read_ranks(&scripts[i], json_get(item, "ranks"));
     }
@@ -197,7 +198,7 @@ static void count_token(struct reply *reply)
     struct bench *bench = reply->bench;
     struct run *run = &reply->player->run, *other = &reply->other->run;
     double now = clock_seconds();
-    if (run->tokens++ >= UNTIMED * bench->requests) {
+    if (run->tokens++ >= bench->untimed * bench->requests) {
         run->timed_tokens++;
         run->seconds += now - run->last_token;
     }
@@ -264,17 +265,21 @@ static void start_run(struct bench *bench, struct player *player, struct player 
 static void print_result(struct bench *bench, const char *name)
 {
     struct run *plain = &bench->players[PLAIN].run, *drafting = &bench->players[DRAFTING].run;
+    engine_await_rest(plain->engine);
     engine_await_rest(drafting->engine);
+    uint64_t plain_accepted = engine_stats(plain->engine).accepted_tokens;
     struct engine_stats stats = engine_stats(drafting->engine);
     double tps = drafting->timed_tokens / drafting->seconds, plain_tps = plain->timed_tokens / plain->seconds;
     double tokens_a_step = drafting->tokens / (double)((uint64_t)drafting->tokens - stats.accepted_tokens);
     double median =
         quantile(drafting->cycles, drafting->cycle_count, 0.5) / quantile(plain->cycles, plain->cycle_count, 0.5);
+    double plain_tokens_a_step = plain->tokens / (double)((uint64_t)plain->tokens - plain_accepted);
     printf("{\"workload\": \"%s\", \"requests\": %d, \"tokens\": %d, \"drafted\": %d, \"accepted\": %d, "
            "\"tokens_a_step\": %.2f, \"step_over_plain\": %.3f, \"median_step_over_plain\": %.3f, "
            "\"plain_tps\": %.2f, \"tps\": %.2f, \"speed_up\": %.3f}\n",
            name, bench->requests, drafting->tokens, (int)stats.drafted_tokens, (int)stats.accepted_tokens,
-           tokens_a_step, tokens_a_step * plain_tps / tps, median, plain_tps, tps, tps / plain_tps);
+           tokens_a_step, tokens_a_step / plain_tokens_a_step * plain_tps / tps, median, plain_tps, tps,
+           tps / plain_tps);
     fflush(stdout);
 }
 
@@ -331,24 +336,34 @@ static bool load_players(struct bench *bench, const char *path, struct model_fla
 {
     if (!load_player(&bench->players[DRAFTING], path, flags.options, flags.drafts, err))
         return false;
-    flags.options.drafter = NULL;
-    return load_player(&bench->players[PLAIN], path, flags.options, (struct draft_options){.method = DRAFT_OFF}, err);
+    flags.drafts.leaves = 0;
+    if (!bench->against_chains)
+        flags.options.drafter = NULL, flags.drafts = (struct draft_options){.method = DRAFT_OFF};
+    if (!load_player(&bench->players[PLAIN], path, flags.options, flags.drafts, err))
+        return false;
+    bench->players[PLAIN].model->backend->can.leaves = false;
+    return true;
 }
 
 int main(int argc, char **argv)
 {
     static const struct command command = {"draft_replay", "MODEL SCRIPTS", "Time drafts on fixed replies", NULL};
-    static struct bench bench = {
-        .requests = 1, .generate = 256, .mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+    static struct bench bench = {.requests = 1,
+                                 .generate = 256,
+                                 .untimed = 3,
+                                 .mutex = PTHREAD_MUTEX_INITIALIZER,
+                                 .changed = PTHREAD_COND_INITIALIZER};
     const char *only = NULL;
     int unused;
-    bool chains = false;
     const struct flag flags[] = {
         {"workload", FLAG_TEXT, &only, "NAME", "play this one alone", 0, 0},
         {"requests", FLAG_INT, &bench.requests, "N", "scripts played at once", 1, MAX_REQUESTS},
         {"first", FLAG_INT, &bench.first, "N", "the first script to play", 0, MAX_REQUESTS},
         {"generate", FLAG_INT, &bench.generate, "N", "the most tokens of a reply", 2, CONTEXT},
-        {"chains", FLAG_SWITCH, &chains, NULL, "draft no trees", 0, 0},
+        {"untimed", FLAG_INT, &bench.untimed, "N", "the first tokens, which pay for fresh memory and graphs", 1,
+         CONTEXT},
+        {"against-chains", FLAG_SWITCH, &bench.against_chains, NULL, "the plain engine drafts too, without leaves", 0,
+         0},
         {"plain-tokens", FLAG_INT, &unused, "N", "has no effect: plain decoding is timed in full", 2, CONTEXT},
         {0},
     };
@@ -358,10 +373,8 @@ int main(int argc, char **argv)
     struct json_object *workloads = NULL;
     if (arguments_parse(&arguments, &command, argc - 1, argv + 1, &err))
         workloads = json_read_file(arguments.operands[1], &err);
-    bool loaded = workloads && load_players(&bench, arguments.operands[0], model, &err);
-    if (loaded && chains)
-        bench.players[DRAFTING].model->backend->can.leaves = false;
-    bool measured = loaded && compare_all(&bench, workloads, only, &err);
+    bool measured = workloads && load_players(&bench, arguments.operands[0], model, &err) &&
+                    compare_all(&bench, workloads, only, &err);
     for (int i = 0; i < PLAYERS; i++)
         model_free(bench.players[i].model);
     json_object_put(workloads);
