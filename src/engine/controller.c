@@ -13,6 +13,9 @@
 #define FIRST_LEARNING_RATE 0.5f
 #define FORGETTING_RATE 0.002f
 
+/* A GPU's products take this many rows for the price of one. The next few cost more than leaves gain. */
+enum { PADDED_ROWS = 8 };
+
 static int size_class(int count)
 {
     int index = 0;
@@ -156,7 +159,7 @@ static void consider_leaves(struct search *s, struct option option, int most)
 }
 
 /* Adds draft tokens in order of their chance of acceptance, and at each length tries leaves likewise. Then it keeps
- * what gave the highest expected speed. Leaves are unlikely tokens, so they are tried only while a step is small. */
+ * what gave the highest expected speed. */
 double controller_choose(const struct controller *controller, struct draft_estimate *estimates, int decodes,
                          int max_rows, double max_cost)
 {
@@ -168,7 +171,7 @@ double controller_choose(const struct controller *controller, struct draft_estim
     struct search s = {controller, estimates, decodes, max_cost, .best_speed = decodes * MIN_SPEED_UP};
     struct draft_estimate *order[MAX_STEP_DRAFTS];
     struct option chain = {.tokens = decodes};
-    int tree_rows = isinf(max_cost) ? MIN(max_rows, MAX_TREE_ROWS - decodes) : 0;
+    int tree_rows = isinf(max_cost) ? MIN(max_rows, PADDED_ROWS - decodes) : 0;
     double chance;
     for (struct draft_estimate *estimate;
          chain.trunk_rows < MIN(max_rows, MAX_STEP_DRAFTS) && (estimate = likeliest(estimates, decodes, &chance));) {

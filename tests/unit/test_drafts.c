@@ -225,7 +225,7 @@ static void the_controller_drafts_as_far_as_pays(void **state)
     assert_int_equal(settle(16, 0.8f, 0.002, 0), 4);
 }
 
-/* One sequence on a GPU, where half of the guesses are right and a step's time follows its rows, rounded up to 8s. */
+/* One sequence on a GPU, where half of the guesses are right and a row costs a hundredth of a step. */
 static struct draft_estimate settle_tree(double leaf_cost, int tree_rows, double max_cost)
 {
     struct controller controller = controller_for(true);
@@ -240,7 +240,7 @@ static struct draft_estimate settle_tree(double leaf_cost, int tree_rows, double
     for (int step = 0; step < 100; step++) {
         controller_choose(&controller, &estimate, 1, MAX_STEP_DRAFTS, max_cost);
         int rows = estimate.taken + estimate.leaves;
-        controller_learn(&controller, 1, 0, rows, rows < 8 ? 1 + 0.01 * rows : 1.3);
+        controller_learn(&controller, 1, 0, rows, 1 + 0.01 * rows);
     }
     return estimate;
 }
