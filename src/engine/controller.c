@@ -24,7 +24,7 @@ static int size_class(int count)
     return index;
 }
 
-/* A GPU rounds a step's rows up to a power of two, so there one sequence's 7 drafts cost as much as its 4. */
+/* A GPU rounds a step up to a power of two rows. One sequence fills that with 7 drafts, so there a class ends at 7. */
 static int row_class(const struct controller *controller, int rows)
 {
     return size_class(rows + controller->gpu);

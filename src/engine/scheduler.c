@@ -22,7 +22,8 @@ static void release(struct scheduler *scheduler, struct sequence *sequence, bool
     images_release(&sequence->images);
     sequence->page_table = NULL;
     sequence->view = NULL;
-    sequence->draft.count = sequence->replay_count = 0;
+    sequence->draft = (struct draft){0};
+    sequence->replay_count = 0;
     sequence->phase = SEQUENCE_WAITING;
     struct sequence *other;
     TAILQ_FOREACH (other, &scheduler->sequences, link)

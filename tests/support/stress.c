@@ -10,6 +10,7 @@
 #include "base/random.h"
 #include "cache/disk_folder.h"
 #include "check/answer.h"
+#include "engine/sequence.h"
 
 enum { CONTEXT = 1024, MAX_REPLY = 90, MAX_PROMPT = CONTEXT - MAX_REPLY, MAX_LIVE = 8, TOP = 2, REQUESTS_A_LIFE = 20 };
 
@@ -156,6 +157,30 @@ static bool drain(struct stress *s)
     return !pages || failure(s->err, "%d pages have leaked", pages);
 }
 
+static int estimate_tree(struct drafter *drafter, struct sequence *sequence, float chances[MAX_DRAFTS])
+{
+    (void)drafter;
+    int count = lookup_drafter()->estimate(lookup_drafter(), sequence, chances);
+    for (int i = 0; i < count; i++)
+        chances[i] = 0.95f;
+    return count;
+}
+
+/* Lookup's tokens, of which every third is only a runner-up. */
+static bool draft_tree(struct drafter *drafter, struct sequence *const *sequences, int count, struct error *err)
+{
+    (void)drafter;
+    bool drafted = lookup_drafter()->draft(lookup_drafter(), sequences, count, err);
+    for (int s = 0; s < count; s++) {
+        struct draft *draft = &sequences[s]->draft;
+        for (int i = sequences[s]->length % 3; i < draft->count; i += 3) {
+            draft->runners_up[i][0] = draft->tokens[i];
+            draft->tokens[i] = !draft->tokens[i];
+        }
+    }
+    return drafted;
+}
+
 static struct engine_options pick_options(struct stress *s)
 {
     const size_t *bytes = s->model->backend->slot_bytes;
@@ -167,6 +192,11 @@ static struct engine_options pick_options(struct stress *s)
     options.max_pages = CONTEXT / PAGE_TOKENS + 1 + below(s, 24);
     options.max_checkpoints = 1 + below(s, 8);
     options.drafts.depth = below(s, 3) ? 1 + below(s, MAX_DRAFTS) : 0;
+    static struct drafter trees = {.estimate = estimate_tree, .draft = draft_tree, .ranks = true};
+    if (s->model->backend->can.leaves && below(s, 2)) {
+        options.drafts.other = &trees;
+        options.drafts.leaves = options.drafts.depth ? 1 + below(s, MAX_STEP_LEAVES) : 0;
+    }
     return options;
 }
 
