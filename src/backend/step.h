@@ -86,6 +86,7 @@ struct step {
     struct step_output *outputs;
     int row_count, span_count, output_count;
     int leaf_count; /* the last so many spans are leaves, if the back end takes `leaves` */
+    bool cold;      /* a GPU sets it if it first had to record a step of this shape, so its time is not typical */
 
     /* The rest is for a back end that `overlaps`. */
 

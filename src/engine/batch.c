@@ -471,7 +471,7 @@ static bool run_step(struct batch *batch, struct error *err)
         return false;
     start = MAX(start, before_drafts + queued_seconds);
     double seconds = MAX(tenant_clock(tenant) - start, SHORTEST_STEP);
-    if (!batch->budgeted.work)
+    if (!batch->budgeted.work && !batch->step.cold)
         seconds /= 1 + speculation_learn(batch->speculation, batch->decodes, batch->decode_count,
                                          seconds / batch->budget.decode_seconds);
     token_budget_learn(&batch->budget, batch->budgeted, MAX(seconds - batch->draft_seconds, seconds / 2));

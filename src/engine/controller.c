@@ -9,7 +9,7 @@
 #define MIN_SPEED_UP 1.02 /* chances and costs are estimates, so a smaller gain may be a loss */
 #define MIN_ROW_COST 0.001
 #define LEARNING_RATE 0.3f
-/* An initial cost is only a guess. But a GPU's first step of a shape is slow, so this is for the CPU alone. */
+/* An initial cost is only a guess, but a GPU's is a close one. So this is for the CPU alone. */
 #define FIRST_LEARNING_RATE 0.5f
 #define FORGETTING_RATE 0.002f
 
@@ -213,15 +213,15 @@ void controller_learn(struct controller *controller, int decodes, int replayed, 
     if (replayed && !rows && cost > 0)
         learn_replay(controller, decodes, replayed, cost);
     cost -= controller_replay_cost(controller, decodes, replayed);
-    if (!rows) {
-        for (int i = 0; i < SIZE_CLASSES; i++)
-            row_costs[i] +=
-                (MIN(initial_row_cost(controller, size_class(decodes)), row_costs[i]) - row_costs[i]) * FORGETTING_RATE;
+    /* On a GPU nearly every step drafts, and a class that once looked costly would never be measured again. */
+    for (int i = 0; (!rows || controller->gpu) && i < SIZE_CLASSES; i++)
+        row_costs[i] +=
+            (MIN(initial_row_cost(controller, size_class(decodes)), row_costs[i]) - row_costs[i]) * FORGETTING_RATE;
+    if (!rows)
         return;
-    }
     /* Caps the measurement against noise: a draft row costs little more than a decode row at worst. */
     float *known = &row_costs[row_class(controller, rows)];
-    double measured = MIN(MIN((cost - 1) / rows, 4 * *known + 0.01), 1.25 / decodes);
+    double measured = MIN(MIN((cost - 1) / rows, (controller->gpu ? 2 : 4) * (*known + 0.0025)), 1.25 / decodes);
     bool *classes = controller->measured[size_class(decodes)];
     float rate = !controller->gpu && nearest_measured(classes, 0) < 0 ? FIRST_LEARNING_RATE : LEARNING_RATE;
     *known = (float)MAX(*known + (measured - *known) * rate, MIN_ROW_COST);

@@ -470,6 +470,26 @@ static void traces_count_the_experts_read(void **state)
     }
 }
 
+static void only_the_step_that_records_a_graph_is_cold(void **state)
+{
+    (void)state;
+    struct test_model *gpu =
+        open_model(&(struct random_shape){"", LAYOUT_F16, LAYOUT_F16, 64, 64, .tied = false}, "cuda", NULL);
+    struct error err;
+    assert_true(gpu->backend->ops->reserve(gpu->backend, &(struct memory_plan){1, 1, 1, 1, 1, .states = 1}, &err));
+    for (int i = 0; i < 2; i++) {
+        struct step step = {&(struct step_row){.checkpoint = NO_STATE},
+                            &(struct step_span){1, 0, (const int32_t[]){0}, NO_STATE, .state_out = NO_STATE},
+                            &(struct step_output){.row = 0},
+                            1,
+                            1,
+                            .output_count = 1};
+        assert_true(gpu->run(gpu, &step, false, &err));
+        assert_int_equal(step.cold, i == 0);
+    }
+    gpu->close(gpu);
+}
+
 /* The whole prompt is streamed to the device, and its small cuts are computed by the CPU. */
 static void experts_in_main_memory_agree(void **state)
 {
@@ -828,6 +848,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(feed_forward_agrees),
         cmocka_unit_test(experts_agree),
         cmocka_unit_test(traces_count_the_experts_read),
+        cmocka_unit_test(only_the_step_that_records_a_graph_is_cold),
         cmocka_unit_test(a_full_width_block_agrees),
         cmocka_unit_test(other_cards_get_their_kernels_and_leave_room),
         cmocka_unit_test(sampling_agrees),

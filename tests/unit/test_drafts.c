@@ -257,6 +257,24 @@ static void the_controller_adds_the_leaves_that_pay(void **state)
     assert_true(tree.leaves && tree.taken + tree.leaves == 4);
 }
 
+static void slow_steps_do_not_keep_a_gpu_from_its_best_length(void **state)
+{
+    (void)state;
+    struct controller controller = controller_for(true);
+    struct draft_estimate estimate = {.count = 7, .token_cost = 0.03};
+    for (int i = 0; i < estimate.count; i++)
+        estimate.chances[i] = 0.8f;
+    controller_learn(&controller, 1, 0, 3, 1.03);
+    for (int step = 0; step < 8; step++)
+        controller_learn(&controller, 1, 0, 7, 3);
+    for (int step = 0; step < 1000; step++) {
+        controller_choose(&controller, &estimate, 1, MAX_STEP_DRAFTS, INFINITY);
+        assert_true(step || estimate.taken == 3);
+        controller_learn(&controller, 1, 0, estimate.taken, 1 + 0.01 * estimate.taken);
+    }
+    assert_int_equal(estimate.taken, 7);
+}
+
 /* Eight decodes fill the cores, so a draft costs as much as a decode. One step shows that for drafts of any length. */
 static void one_costly_step_stops_unlikely_drafts(void **state)
 {
@@ -292,6 +310,7 @@ int main(void)
         cmocka_unit_test(lookup_copies_the_longest_match_and_trusts_it_more),
         cmocka_unit_test(the_controller_drafts_as_far_as_pays),
         cmocka_unit_test(the_controller_adds_the_leaves_that_pay),
+        cmocka_unit_test(slow_steps_do_not_keep_a_gpu_from_its_best_length),
         cmocka_unit_test(one_costly_step_stops_unlikely_drafts),
         cmocka_unit_test(replays_count_against_drafts),
     };

@@ -240,13 +240,22 @@ static int rows_of_a_kind(const struct tiling *tiling, const struct batch_row *r
     return count;
 }
 
+/* Each narrow tile reads all the keys. Deep in a context, two take longer than one of Hopper's that is mostly empty. */
+static bool wide_is_faster(const struct tiling *tiling, const struct step_span *span)
+{
+    enum { DEEP_POSITION = 12288 };
+    return span->row_count > 1 && span->row_count * tiling->heads / tiling->kv_heads > NARROW_TILE_PAIRS &&
+           span->position >= DEEP_POSITION && !tiling->window &&
+           tiling->wide_pairs > wide_tile_pairs(false, tiling->head_size);
+}
+
 static void add_tiles(const struct encoder *e, const struct tiler *t, const struct step_span *span, int first_row)
 {
     const struct tiling *tiling = t->tiling;
     int group = tiling->heads / tiling->kv_heads;
     bool few_pairs = span->row_count * group <= 3 * NARROW_TILE_PAIRS || (tiling->whole_span && span->row_count <= 32);
     int first_partial = spread_rows(t, span, first_row, few_pairs);
-    bool wide = !few_pairs || first_partial < 0;
+    bool wide = !few_pairs || first_partial < 0 || wide_is_faster(tiling, span);
     int width = wide ? tiling->wide_pairs : NARROW_TILE_PAIRS;
     const int32_t *pages =
         take_copy(e->batch, tiling->window_pages ? span->window_pages : span->pages, page_count(span), sizeof *pages);

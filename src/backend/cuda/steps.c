@@ -134,6 +134,7 @@ static const struct step_graph *find_graph(struct gpu *gpu)
     for (const struct step_graph *graph = gpu->graphs; graph < gpu->graphs + gpu->graph_count; graph++)
         if (graph->first_op == first_op && graph->samples_late == late && !memcmp(&graph->shape, shape, sizeof *shape))
             return graph;
+    gpu->running.step->cold = true;
     if (gpu->graph_count == MAX_GRAPHS)
         steps_forget_graphs(gpu);
     struct step_graph *graph = gpu->capturing = &gpu->graphs[gpu->graph_count];

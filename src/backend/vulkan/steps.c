@@ -87,6 +87,7 @@ static const struct recording *recording_for(struct vulkan *v, struct shape shap
     for (int i = 0; i < v->recording_count; i++)
         if (!memcmp(&v->recordings[i].shape, &shape, sizeof shape))
             return &v->recordings[i];
+    v->running.step->cold = true;
     if (v->recording_count == MAX_RECORDINGS)
         vulkan_forget_recordings(v);
     v->recordings = xrealloc(v->recordings, (size_t)v->recording_count + 1, sizeof *v->recordings);
