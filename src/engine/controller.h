@@ -44,9 +44,8 @@ double controller_choose(const struct controller *controller, struct draft_estim
 /* Adds the likeliest leaves to what is `taken`, as far as there is room. */
 void controller_add_leaves(struct draft_estimate *estimates, int decodes, int leaves);
 
-/* A step that replayed so many tokens, and had so many draft rows, took `cost`, less any `leaf_cost`. Steps without
- * drafts move the costs slowly back to their initial values, so that one bad measurement cannot turn drafting off for
- * good. */
+/* A step that replayed so many tokens, and had so many draft rows, took `cost`, less any `leaf_cost`. Costs also
+ * drift back to their initial values, so that one bad measurement cannot turn drafting off for good. */
 void controller_learn(struct controller *controller, int decodes, int replayed, int rows, double cost);
 
 double controller_replay_cost(const struct controller *controller, int decodes, double tokens);
