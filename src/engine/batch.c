@@ -198,7 +198,7 @@ static void add_drafts(struct batch *batch, double max_cost)
     batch->draft_rows = 0;
     for (int i = 0; i < batch->decode_count; i++) {
         batch->items[i].rows += batch->decodes[i]->draft.count;
-        batch->draft_rows += batch->decodes[i]->draft.count + batch->decodes[i]->draft.leaf_count;
+        batch->draft_rows += draft_row_count(&batch->decodes[i]->draft);
     }
     batch->rows += batch->draft_rows;
     batch->budgeted.drafts = batch->draft_rows > 0;
@@ -373,7 +373,7 @@ static bool finish_span(struct batch *batch, struct scheduled item, const struct
         verdict = verify_accept(sequence, item.sampled);
         *outputs += 1 + drafts;
         stats->generated_tokens += 1 + (uint64_t)verdict.kept;
-        stats->drafted_tokens += (uint64_t)(drafts + sequence->draft.leaf_count);
+        stats->drafted_tokens += (uint64_t)draft_row_count(&sequence->draft);
         stats->accepted_tokens += (uint64_t)verdict.kept;
     }
     if (verdict.leaf != NO_LEAF)

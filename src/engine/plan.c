@@ -157,6 +157,33 @@ static int checkpoint_interval(const struct backend *backend)
     return pages ? MAX((int)pages * PAGE_TOKENS / 2, MIN_CHECKPOINT_INTERVAL) : 0;
 }
 
+/* There are log rows for two steps, since a step replays the last one's while it records its own. */
+static bool plan_drafts(const struct model *model, struct draft_options options, size_t free_bytes,
+                        struct engine_plan *plan, struct error *err)
+{
+    const struct backend *backend = model->backend;
+    if (options.method == DRAFT_MTP && !model_drafts_stepwise(model))
+        return failure_as(err, ERROR_INVALID,
+                          "--draft mtp needs a model with a multi-token predictor, and this one has "
+                          "none that Roton can run here; choose auto or lookup");
+    int rows = MIN(MAX_STEP_DRAFTS, plan->parallel * MAX_DRAFTS);
+    if (backend->slot_bytes[SLOT_STATE])
+        rows = slots_in(free_bytes / 16, 2 * backend->log_row_bytes, rows);
+    if (!rows || (options.method == DRAFT_OFF && !options.other))
+        return true;
+    plan->drafts = (struct draft_plan){
+        .lookup = options.method == DRAFT_AUTO || options.method == DRAFT_LOOKUP,
+        .mtp = drafts_want_mtp(options) && model_drafts_stepwise(model),
+        .blocks = (options.method == DRAFT_AUTO || options.method == DRAFT_BLOCKS) && model->blocks,
+        .other = options.other,
+        .depth = options.depth,
+        .max_rows = rows,
+        .log_rows = backend->slot_bytes[SLOT_STATE] ? 2 * rows : 0,
+    };
+    plan->memory.log_rows = plan->drafts.log_rows;
+    return true;
+}
+
 /* Rows cost too much on a CPU for the controller to try leaves there. */
 static bool plan_leaves(const struct model *model, struct draft_options options, size_t free_bytes,
                         struct engine_plan *plan, struct error *err)
@@ -175,33 +202,6 @@ static bool plan_leaves(const struct model *model, struct draft_options options,
     plan->memory.max_spans += plan->memory.leaves;
     plan->memory.log_rows += plan->memory.log_rows ? plan->memory.leaves : 0;
     return true;
-}
-
-/* There are log rows for two steps, since a step replays the last one's while it records its own. */
-static bool plan_drafts(const struct model *model, struct draft_options options, size_t free_bytes,
-                        struct engine_plan *plan, struct error *err)
-{
-    const struct backend *backend = model->backend;
-    if (options.method == DRAFT_MTP && !model_drafts_stepwise(model))
-        return failure_as(err, ERROR_INVALID,
-                          "--draft mtp needs a model with a multi-token predictor, and this one has "
-                          "none that Roton can run here; choose auto or lookup");
-    int rows = MIN(MAX_STEP_DRAFTS, plan->parallel * MAX_DRAFTS);
-    if (backend->slot_bytes[SLOT_STATE])
-        rows = slots_in(free_bytes / 16, 2 * backend->log_row_bytes, rows);
-    if (!rows || (options.method == DRAFT_OFF && !options.other))
-        return plan_leaves(model, options, free_bytes, plan, err);
-    plan->drafts = (struct draft_plan){
-        .lookup = options.method == DRAFT_AUTO || options.method == DRAFT_LOOKUP,
-        .mtp = drafts_want_mtp(options) && model_drafts_stepwise(model),
-        .blocks = (options.method == DRAFT_AUTO || options.method == DRAFT_BLOCKS) && model->blocks,
-        .other = options.other,
-        .depth = options.depth,
-        .max_rows = rows,
-        .log_rows = backend->slot_bytes[SLOT_STATE] ? 2 * rows : 0,
-    };
-    plan->memory.log_rows = plan->drafts.log_rows;
-    return plan_leaves(model, options, free_bytes, plan, err);
 }
 
 static int queue_length(const struct engine_options *options, int parallel)
@@ -239,7 +239,9 @@ bool plan_engine(const struct model *model, const struct engine_options *options
     size_t mappable = system_mappable_beside_threads(plan->parallel + queue_length(options, plan->parallel));
     size_t host_bytes = backend->can.host_memory ? free_bytes : system_available_memory();
     host_bytes = MIN(host_bytes, mappable);
-    if (!plan_drafts(model, options->drafts, within_share(free_bytes, options->pool_memory), plan, err))
+    size_t own_bytes = within_share(free_bytes, options->pool_memory);
+    if (!plan_drafts(model, options->drafts, own_bytes, plan, err) ||
+        !plan_leaves(model, options->drafts, own_bytes, plan, err))
         return false;
     plan->memory.max_outputs = outputs_for(backend, plan);
     size_t log_bytes = plan->memory.log_rows * backend->log_row_bytes;

@@ -33,6 +33,11 @@ struct draft {
     int leaf_count;
 };
 
+static inline int draft_row_count(const struct draft *draft)
+{
+    return draft->count + draft->leaf_count;
+}
+
 static inline int32_t draft_leaf_token(const struct draft *draft, int leaf)
 {
     return draft->runners_up[draft->leaves[leaf].depth][draft->leaves[leaf].rank];

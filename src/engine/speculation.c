@@ -192,7 +192,7 @@ double speculation_learn(struct speculation *s, struct sequence *const *decodes,
     int replayed = 0, rows = 0;
     for (int i = 0; i < count; i++) {
         const struct draft *draft = &decodes[i]->draft;
-        replayed += decodes[i]->replay_count, rows += draft->count + draft->leaf_count;
+        replayed += decodes[i]->replay_count, rows += draft_row_count(draft);
         cost -= draft->leaf_count * s->estimates[i].leaf_cost;
     }
     double replay_cost = controller_replay_cost(&s->controller, count, replayed);

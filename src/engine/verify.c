@@ -11,7 +11,7 @@ static const uint32_t *allowed_now(const struct sequence *sequence)
 
 size_t verify_edit_room(const struct sequence *sequence)
 {
-    size_t drafts = (size_t)sequence->draft.count + (size_t)sequence->draft.leaf_count;
+    size_t drafts = (size_t)draft_row_count(&sequence->draft);
     return edits_follow_reply(&sequence->edits) ? drafts * ((size_t)sequence->edits.count + drafts) : 0;
 }
 
@@ -109,7 +109,7 @@ struct verdict verify_accept(struct sequence *sequence, struct sampled_outputs o
     int leaf = rejected ? find_leaf(sequence, v.kept, outputs.trunk[v.kept].result.chosen.token) : NO_LEAF;
     if (leaf != NO_LEAF && assumed_mask_was_right(sequence, &outputs.leaves[leaf]))
         v = (struct verdict){v.kept + 1, leaf, accept(sequence, &outputs.leaves[leaf].result)};
-    sequence->report.drafted_tokens += draft->count + draft->leaf_count;
+    sequence->report.drafted_tokens += draft_row_count(draft);
     sequence->report.accepted_tokens += v.kept;
     return v;
 }
