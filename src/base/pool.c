@@ -80,12 +80,21 @@ static void relax(void)
 #endif
 }
 
-static void read_ahead_until(struct worker *worker, struct event *event, unsigned seen)
+/* False when there is nothing left to fetch. */
+static bool read_ahead_a_step(struct worker *worker)
 {
-    const uint8_t *bytes;
-    while (atomic_load(&event->count) == seen && (bytes = read_ahead_take(&worker->ahead)))
-        for (size_t i = 0; i < READ_AHEAD_STEP; i += LINE)
-            __builtin_prefetch(bytes + i, 0, 2);
+    const uint8_t *bytes = read_ahead_take(&worker->ahead);
+    for (size_t i = 0; bytes && i < READ_AHEAD_STEP; i += LINE)
+        __builtin_prefetch(bytes + i, 0, 2);
+    return bytes;
+}
+
+/* A thread with no task of its own would at once take one that its owner has read ahead, and is about to claim. */
+static void let_owners_start(struct worker *worker)
+{
+    enum { BYTES = 24 << 10 }; /* a few microseconds */
+    for (int fetched = 0; fetched < BYTES && read_ahead_a_step(worker);)
+        fetched += READ_AHEAD_STEP;
 }
 
 static bool happens_soon(struct event *event, unsigned seen)
@@ -108,7 +117,8 @@ static bool happens_soon(struct event *event, unsigned seen)
 
 static void event_wait(struct worker *worker, struct event *event, unsigned seen)
 {
-    read_ahead_until(worker, event, seen);
+    while (atomic_load(&event->count) == seen && read_ahead_a_step(worker))
+        continue;
     if (happens_soon(event, seen))
         return;
     atomic_fetch_add(&event->sleepers, 1);
@@ -181,6 +191,8 @@ static int work(struct crew *crew, int thread, struct pool *pool)
             if (pool && pool->tenant && tenant_is_wanted(pool->tenant))
                 left = withdraw(pool);
         }
+        if (i == 0 && !done && atomic_load_explicit(&crew->unfinished, memory_order_relaxed))
+            let_owners_start(owner);
     }
     if (done && atomic_fetch_sub(&crew->unfinished, done + left) == done + left)
         event_signal(&crew->finished);

@@ -17,6 +17,7 @@ struct read_range {
 /* Each loop reads one range, or two at the same pace. Unused ranges are zeros. */
 struct read_ahead {
     struct read_range ranges[READ_AHEAD_LOOPS][2];
+    const void *origin; /* lets its maker tell whether a thread has this plan already */
 };
 
 /* Moves on to a new plan. A range that starts where an old one did keeps its count of fetched bytes. */

@@ -25,7 +25,7 @@ static long take_step(struct read_ahead *ahead)
 static void loops_are_taken_in_order_and_pairs_by_turns(void **state)
 {
     (void)state;
-    struct read_ahead ahead = {{{range(10, 2), range(20, 4)}, {range(30, 1)}}};
+    struct read_ahead ahead = {.ranges = {{range(10, 2), range(20, 4)}, {range(30, 1)}}};
     static const int steps[] = {10, 20, 11, 21, 22, 23, 30, -1};
     for (size_t i = 0; i < sizeof steps / sizeof *steps; i++)
         assert_int_equal(take_step(&ahead), steps[i]);
@@ -35,7 +35,7 @@ static void every_byte_is_fetched_once(void **state)
 {
     (void)state;
     for (int steps = 0; steps <= STEPS; steps++) {
-        struct read_ahead ahead = {{{range(0, steps)}}};
+        struct read_ahead ahead = {.ranges = {{range(0, steps)}}};
         int taken[STEPS] = {0};
         for (int i = 0; i < steps; i++) {
             long step = take_step(&ahead);
@@ -49,7 +49,7 @@ static void every_byte_is_fetched_once(void **state)
 static void half_of_a_range_is_spread_over_all_of_it(void **state)
 {
     (void)state;
-    struct read_ahead ahead = {{{range(0, 64)}}};
+    struct read_ahead ahead = {.ranges = {{range(0, 64)}}};
     int in_quarter[4] = {0};
     for (int i = 0; i < 32; i++)
         in_quarter[take_step(&ahead) / 16]++;
@@ -59,10 +59,10 @@ static void half_of_a_range_is_spread_over_all_of_it(void **state)
 static void a_new_plan_keeps_what_was_fetched(void **state)
 {
     (void)state;
-    struct read_ahead ahead = {{{range(0, 2)}, {range(10, 3)}}};
+    struct read_ahead ahead = {.ranges = {{range(0, 2)}, {range(10, 3)}}};
     for (int i = 0; i < 4; i++)
         read_ahead_take(&ahead);
-    read_ahead_renew(&ahead, &(struct read_ahead){{{range(20, 1)}, {range(10, 3)}}});
+    read_ahead_renew(&ahead, &(struct read_ahead){.ranges = {{range(20, 1)}, {range(10, 3)}}});
     assert_int_equal(take_step(&ahead), 20);
     assert_int_equal(take_step(&ahead), 12);
     assert_null(read_ahead_take(&ahead));

@@ -12,6 +12,7 @@ target_sources(roton_core PRIVATE
   key_groups.c
   key_selection.c
   kv_nibbles.c
+  loop_plan.c
   maths.c
   ngrams.c
   offload.c

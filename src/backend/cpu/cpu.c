@@ -6,9 +6,9 @@
 #include <string.h>
 #include <strings.h>
 
+#include "backend/cpu/loop_plan.h"
 #include "backend/cpu/offload.h"
 #include "backend/cpu/pager.h"
-#include "backend/cpu/product.h"
 #include "base/shared_pool.h"
 #include "base/system.h"
 
@@ -183,8 +183,8 @@ static void plan_scratch(struct device *device, const struct memory_plan *plan, 
     carve_index(plan, &index);
     size_t thread_bytes = (size_t)pool_threads(cpu->pool) * cpu->thread_bytes;
     scratch_for_all(scratch, (struct scratch_buffer){&cpu->threads, thread_bytes, OTHER_BUFFER});
-    size_t plan_bytes = (size_t)pool_threads(cpu->pool) * sizeof *cpu->plans;
-    scratch_for_all(scratch, (struct scratch_buffer){&cpu->plans, plan_bytes, OTHER_BUFFER});
+    size_t plan_bytes = (size_t)device->graph->op_count * loop_plan_bytes(pool_threads(cpu->pool));
+    scratch_for_all(scratch, (struct scratch_buffer){&cpu->loop_plans, plan_bytes, OTHER_BUFFER});
     scratch_for_all(scratch, (struct scratch_buffer){&cpu->index_memory, index.used, OTHER_BUFFER});
     scratch_for_all(scratch, (struct scratch_buffer){&cpu->offload_memory, offload_bytes(device), OTHER_BUFFER});
 }

@@ -12,19 +12,20 @@ struct routing *routing_carve(const struct graph_value *routed, int rows, struct
     routing.weights = carve(carver, pairs + (size_t)rows, sizeof(float));
     routing.places = carve(carver, pairs, sizeof(int));
     routing.sources = carve(carver, pairs, sizeof(int));
-    routing.starts = carve(carver, (size_t)routed->experts + 1, sizeof(int));
+    routing.starts = carve(carver, (size_t)routed->experts, sizeof(int));
     routing.chunks = carve(carver, pairs, sizeof(struct chunk));
     return carver->base ? memcpy(place, &routing, sizeof routing) : NULL;
 }
 
 void routing_sort(struct routing *routing, int rows)
 {
-    int *starts = memset(routing->starts, 0, ((size_t)routing->experts + 1) * sizeof *starts);
+    int *starts = memset(routing->starts, 0, (size_t)routing->experts * sizeof *starts);
     for (int pair = 0; pair < rows * routing->fan_out; pair++)
-        starts[routing->choices[pair] + 1]++;
-    for (int expert = 0; expert < routing->experts; expert++) {
-        int end = starts[expert + 1] += starts[expert];
-        for (int first = starts[expert]; first < end; first += MAX_CHUNK_ROWS)
+        starts[routing->choices[pair]]++;
+    for (int expert = 0, end = 0; expert < routing->experts; expert++) {
+        int first = end;
+        end += starts[expert];
+        for (starts[expert] = first; first < end; first += MAX_CHUNK_ROWS)
             routing->chunks[routing->chunk_count++] = (struct chunk){first, MIN(MAX_CHUNK_ROWS, end - first), expert};
     }
     for (int pair = 0; pair < rows * routing->fan_out; pair++) {

@@ -65,7 +65,7 @@ struct cpu {
     uint8_t *memory;
     size_t memory_bytes, thread_bytes; /* the latter is the most that any op needs for each thread */
     char *threads;
-    struct read_ahead *plans; /* for each thread, which takes its own up within a product */
+    char *loop_plans; /* room for each op's */
     void *index_memory, *offload_memory;
 
     struct step *step;

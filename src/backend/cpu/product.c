@@ -3,8 +3,8 @@
 #include <assert.h>
 #include <string.h>
 
+#include "backend/cpu/loop_plan.h"
 #include "backend/cpu/pager.h"
-#include "backend/cpu/shares.h"
 
 enum {
     MIN_CHUNK_ROWS = 96,
@@ -36,10 +36,10 @@ struct job {
     struct projection projections[MAX_PARTS_OF_PRODUCT];
     struct input_slab *quantized[LAYOUT_COUNT]; /* for each coded layout among the matrices */
     int prepare_rows, chunk_rows, panel_count, chunk_count;
-    int head_rows;                  /* the product's rows, or with heads those of each */
-    const int *starts;              /* of the threads' shares */
-    const struct read_ahead *plans; /* NULL with many rows, which leave no time to gain */
-    const struct job *following;    /* in the same loop, or NULL */
+    int head_rows;                /* the product's rows, or with heads those of each */
+    const int *starts;            /* of the threads' shares */
+    const struct loop_plan *plan; /* NULL with many rows, which leave no time to gain */
+    const struct job *following;  /* in the same loop, or NULL */
 };
 
 /* One of the product's rows in its input or its result, of which a head has `width` columns and any carried ones. */
@@ -265,32 +265,32 @@ static const uint8_t *task_weights(const struct job *job, int task)
 }
 
 /* The weights that a thread will most likely read next, when its run has ended before `task`. */
-static const uint8_t *weights_after_run(const struct job *job, int task, int thread)
+static const uint8_t *weights_after_run(const struct job *job, int task, int thread, const struct read_ahead *ahead)
 {
     const struct job *next = job->following;
     if (task > job->starts[thread] && task < job->starts[thread + 1])
         return task_weights(job, task);
     if (task == job->starts[thread + 1] && next && next->starts[thread] < next->starts[thread + 1])
         return task_weights(next, next->starts[thread]);
-    return job->plans[thread].ranges[0][0].first;
+    return ahead->ranges[0][0].first;
 }
 
 static void multiply_run(void *context, int task, int end, int thread)
 {
-    const struct job *job = context;
+    const struct job *job = context, *last = job->following ? job->following : job;
+    const struct read_ahead *ahead =
+        job->plan ? loop_plan_take_up(last->plan, last->product.routing, job->cpu->pool, thread) : NULL;
     while (task < end) {
         struct piece piece;
         const struct projection *projection = piece_at(job, task, &piece);
         piece.panels = MIN(end - task, projection->panels - piece.first_panel);
         piece.panels = MIN(piece.panels, MAX_CHUNK_ROWS / piece.chunk.rows);
         int next = task + piece.panels;
-        if (job->plans)
-            piece.next = next < end ? task_weights(job, next) : weights_after_run(job, next, thread);
+        if (ahead)
+            piece.next = next < end ? task_weights(job, next) : weights_after_run(job, next, thread, ahead);
         run_piece(job, projection, task / job->panel_count, piece, thread);
         task = next;
     }
-    if (job->plans)
-        read_ahead_renew(pool_read_ahead(job->cpu->pool, thread), &job->plans[thread]);
 }
 
 static void multiply_task(void *context, int task, int thread)
@@ -346,8 +346,11 @@ static struct job prepare(struct cpu *cpu, struct product product, struct job_ro
     job.prepare_rows = is_small ? product.rows : MIN(DIVIDE_UP(product.rows, threads), PREPARE_ROWS);
     job.chunk_rows = chunk_rows(&job);
     job.chunk_count = product.routing ? product.routing->chunk_count : heads * DIVIDE_UP(job.head_rows, job.chunk_rows);
-    job.plans = job.head_rows <= SMALL_TASK_ROWS ? cpu->plans : NULL;
-    cut_shares(job.projections, job.panel_count, job.chunk_count, threads, room->starts);
+    job.plan = job.head_rows <= SMALL_TASK_ROWS ? loop_plan_of(cpu, product.op) : NULL;
+    if (product.routing)
+        cut_shares(job.projections, job.panel_count, job.chunk_count, threads, room->starts);
+    else if (job.plan)
+        job.starts = job.plan->starts;
 
     if (product.routing)
         fetch_chosen_experts(cpu, weights, product.routing);
@@ -360,9 +363,7 @@ void product_run(struct cpu *cpu, struct product product)
 {
     struct job_room room;
     struct job job = prepare(cpu, product, &room);
-    if (job.plans)
-        plan_read_ahead(cpu, &product);
-    if (product.routing || job.plans)
+    if (product.routing || job.plan)
         pool_for_shares(cpu->pool, job.starts, multiply_run, &job);
     else
         pool_for(cpu->pool, job.chunk_count * job.panel_count, multiply_task, &job);
@@ -405,6 +406,5 @@ void product_run_pair(struct cpu *cpu, struct product dense, struct product rout
     pair.dense.following = &pair.routed;
     for (int i = 0; i <= pool_threads(cpu->pool); i++)
         pair.starts[i] = pair.dense.starts[i] + pair.routed.starts[i];
-    plan_read_ahead(cpu, &routed);
     pool_for_shares(cpu->pool, pair.starts, multiply_pair_run, &pair);
 }

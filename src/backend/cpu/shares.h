@@ -27,6 +27,5 @@ static inline const struct projection *panel_owner(const struct projection *proj
 
 /* Cuts a loop over all panels, `chunks` times, into shares with equal bytes of weights, for pool_for_shares. */
 void cut_shares(const struct projection *projections, int panels, int chunks, int threads, int *starts);
-
-/* Fills in cpu->plans: each thread's shares of the weights of the products that follow this one. */
-void plan_read_ahead(const struct cpu *cpu, const struct product *product);
+/* One of those starts. */
+int share_start(const struct projection *projections, int panels, int chunks, int thread, int threads);
