@@ -60,6 +60,15 @@ static void print_shares(const struct kernel_trace *trace)
     }
 }
 
+static void print_guesses(const struct kernel_trace *trace)
+{
+    int guesses = 0, right = 0;
+    for (const struct traced_kernel *k = trace->kernels; k < trace->kernels + trace->count; k++)
+        guesses += k->guesses, right += k->right_guesses;
+    if (guesses)
+        printf("  %d experts were guessed, %.0f%% of them rightly\n", guesses, 100.0 * right / guesses);
+}
+
 static void describe(void)
 {
     bandwidth = copy_bandwidth();
@@ -77,6 +86,7 @@ static bool report(struct model *model, struct step *step, struct error *err)
         printf("%.3f ms, %.1f tokens/s, %.3f GB of weights read at %.0f%% of the copy bandwidth\n", 1e3 * seconds,
                step->row_count / seconds, 1e-9 * weight_bytes, 100 * weight_bytes / seconds / bandwidth);
         print_shares(trace);
+        print_guesses(trace);
     }
     cuda_stop_trace(model->backend->device);
     return ok;

@@ -14,7 +14,7 @@ struct emulated_kernel {
     uint3 grid;
     int threads, shared_bytes;
     void (*run)(const void *arguments);
-    uint8_t arguments[1024];
+    uint8_t arguments[2048];
 };
 
 /* Aborts when the threads of a block wait for each other for ever. */

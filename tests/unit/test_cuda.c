@@ -444,6 +444,50 @@ static void experts_agree(void **state)
     check_cases(cases, COUNT_OF(cases), (struct emulated_work){.lengths = {40}});
 }
 
+/* Returns the failures. A step of these few rows must have both right and wrong guesses. */
+static int check_guesses(const struct random_shape *shape)
+{
+    const struct workload few = {{8}, 8, 1}, workload = workload_for((struct emulated_work){.lengths = {17}});
+    struct test_model *gpu = open_model(shape, "cuda", "portable");
+    struct outcome *want = run_in_cuts(gpu, &workload, NULL);
+    gpu->close(gpu);
+    gpu = open_model(shape, "cuda", "hopper");
+    int failures = outcome_differs(run_in_cuts(gpu, &workload, (const int[]){8, 2, 3, 4, 7, 1, 5, 0}), want,
+                                   "%s, guessed", shape->layers);
+    const struct kernel_trace *trace = cuda_start_trace(gpu->backend->device);
+    outcome_free(run_in_cuts(gpu, &few, NULL));
+    int layers = 0, guesses = 0, right = 0;
+    for (const struct traced_kernel *k = trace->kernels; k < trace->kernels + trace->count; k++)
+        layers += k->guesses > 0, guesses += k->guesses, right += k->right_guesses;
+    cuda_stop_trace(gpu->backend->device);
+    gpu->close(gpu);
+    outcome_free(want);
+    print_message("%s: %d of %d guesses are right\n", shape->layers, right, guesses);
+    assert_int_equal(layers, strlen(shape->layers) - 1);
+    assert_in_range(right, guesses / 2, guesses - 1); /* chance alone would give under 40% */
+    return failures;
+}
+
+static void guessed_experts_change_no_bit(void **state)
+{
+    (void)state;
+    const char *paths[4];
+    if (cuda_kernel_names(paths, 4) < 2 || strcmp(paths[1], "hopper") != 0) {
+        print_message("Only the hopper path guesses experts\n");
+        skip();
+    }
+    const struct random_shape shapes[] = {
+        {"xxxx", LAYOUT_4_ZERO_32, LAYOUT_4_ZERO_32, 100, SIZE(96, 2048), SIZE(32, 512), .experts = SIZE(70, 200),
+         .experts_used = SIZE(4, 8), .shared_ffn = SIZE(0, 512)},
+        {"xxx", LAYOUT_F16, LAYOUT_F16, 100, SIZE(288, 1100), 40, .experts = SIZE(40, 128), .experts_used = SIZE(2, 6)},
+        {"nnn", LAYOUT_F16, LAYOUT_F16, 100, 64, 40, .experts = 64, .experts_used = 4, .shared_ffn = SIZE(32, 1100)},
+    };
+    int failures = 0;
+    for (size_t i = 0; i < COUNT_OF(shapes); i++)
+        failures += check_guesses(&shapes[i]);
+    assert_int_equal(failures, 0);
+}
+
 static double traced_expert_bytes(struct test_model *gpu, int rows)
 {
     const struct kernel_trace *trace = cuda_start_trace(gpu->backend->device);
@@ -847,6 +891,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(recurrence_agrees),
         cmocka_unit_test(feed_forward_agrees),
         cmocka_unit_test(experts_agree),
+        cmocka_unit_test(guessed_experts_change_no_bit),
         cmocka_unit_test(traces_count_the_experts_read),
         cmocka_unit_test(only_the_step_that_records_a_graph_is_cold),
         cmocka_unit_test(a_full_width_block_agrees),

@@ -50,6 +50,7 @@ target_sources(roton_core PRIVATE
   gpu.c
   launch.c
   launch_encoder.c
+  launch_guess.c
   launch_product.c
   launch_sparse.c
   matmul_plan.c

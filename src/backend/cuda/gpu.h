@@ -120,7 +120,9 @@ struct gpu {
     void *memory;
     const float *zeros; /* a row of them */
     size_t memory_bytes;
-    struct sample_result *results; /* mapped host memory */
+    struct expert_guess guesses[2]; /* layers take them in turn */
+    float *guessed_logits;          /* [FEW_ROUTED_ROWS][MAX_EXPERTS] */
+    struct sample_result *results;  /* mapped host memory */
 
     struct staged_batch batch, late_samples;
     struct batch running_header; /* of `batch`, which the next encode replaces */

@@ -138,6 +138,22 @@ DEVICE int32_t load_settled(const void *word)
     return value;
 }
 
+// Between kernels that run side by side. Whoever sees the flag also sees all that its raiser saw.
+DEVICE void raise_flag(int32_t *flag)
+{
+    asm volatile("st.release.gpu.global.b32 [%0], 1;" ::"l"(flag) : "memory");
+}
+
+DEVICE void await_flag(const int32_t *flag)
+{
+    for (int32_t raised;; __nanosleep(100)) {
+        asm volatile("ld.relaxed.gpu.global.b32 %0, [%1];" : "=r"(raised) : "l"(flag) : "memory");
+        if (__all_sync(~0u, raised))
+            break;
+    }
+    asm volatile("fence.acq_rel.gpu;" ::: "memory");
+}
+
 // Shared memory, and copies into it.
 
 DEVICE uint8_t *dynamic_shared_memory()

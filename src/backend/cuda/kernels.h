@@ -185,6 +185,12 @@ struct expert_tiles {
     } tiles[];
 };
 
+/* The experts that a layer will probably choose (launch_guess.c). */
+struct expert_guess {
+    int32_t *input_ready; /* raised once their input is written */
+    struct expert_tiles *tiles;
+};
+
 /* What a norm adds to its input first: the sum of a product's segments. In a mixture of experts, that is the
  * shared expert's part, and it follows the chosen experts' rows, each with its weight. */
 struct residual_update {
@@ -258,6 +264,14 @@ struct state_warming {
     int bytes, spans;
 };
 
+/* Likewise the last few experts of a guess, whose thread blocks are the last to start. */
+struct guess_warming {
+    const struct expert_tiles *guessed;
+    const uint8_t *start;
+    size_t expert_bytes;
+    int experts;
+};
+
 struct matmul_args {
     struct packed_matrix matrix;
     struct activations input;
@@ -277,6 +291,13 @@ struct matmul_args {
     const char *name;
     const struct route_args *route; /* likewise: NULL, or what to route meanwhile, if matmul_takes_strips */
     struct state_warming states;
+
+    struct expert_guess guess;         /* of a stack: tiles to take while `tiles` are still being chosen */
+    const struct expert_tiles *missed; /* and then the rest of those */
+    struct guess_warming guesses;
+    bool beside_guess;                     /* it runs while a later product takes its guessed tiles */
+    int32_t *input_ready;                  /* NULL, or that product's flag, since they have the same input */
+    const struct matmul_args *next_router; /* on the host: NULL, or a second matrix for the strips' kernel */
 };
 
 struct route_args {
@@ -293,6 +314,11 @@ struct route_args {
     const float *expert_scales; /* or NULL */
     int32_t *sources;           /* the row of each sorted row */
     bool rehearses;             /* kernels overlap, so there is time for a dry run */
+
+    struct expert_guess guess;     /* may have no tiles. Those have their sorted rows already */
+    struct expert_tiles *missed;   /* then receives the other chosen ones */
+    const struct route_args *next; /* on the host: NULL, or a guess to make meanwhile */
+    int32_t *input_ready;          /* only a guess has it. That lowers the flag, and writes only its `tiles` */
 };
 
 /* For each row, a bit for each group of keys that it sees. */

@@ -276,6 +276,7 @@ const struct route_args *pass_route_args(struct pass *p, const struct op *op)
     args->normed = p->values[up->in].halves, args->sorted = routing->halves;
     args->width = expert_tile_width(p, up, args);
     args->rehearses = p->launch->overlaps;
+    pass_guess_in_routing(p, op, args);
     return args;
 }
 

@@ -62,10 +62,11 @@ static bool is_followed_by(const struct pass *p, const struct op *op, enum op_ki
 static struct state_warming next_states(const struct pass *p, const struct op *op)
 {
     enum { MOST_BYTES = 18 << 20 };
+    int most_bytes = p->guessed ? MOST_BYTES / 2 : MOST_BYTES; /* memory is then still busy with the last experts */
     if (!is_followed_by(p, op, OP_SCAN) || p->launch->shape.long_spans)
         return (struct state_warming){0};
     const struct state_pool *pool = op[1].pool;
-    return (struct state_warming){pool->base, pool->stride, (int)pool->bytes, (int)(MOST_BYTES / pool->bytes)};
+    return (struct state_warming){pool->base, pool->stride, (int)pool->bytes, most_bytes / (int)pool->bytes};
 }
 
 /* Whether a routing follows that needs nothing of this product. */
@@ -75,8 +76,7 @@ static bool can_route_meanwhile(const struct pass *p, const struct op *op)
            p->routed != op + 1 && p->launch->shape.rows <= FEW_ROUTED_ROWS;
 }
 
-/* Leaves out the matrix's first rows, which are whole tiles. */
-static void skip_rows(struct matmul_args *args, int rows)
+void pass_skip_rows(struct matmul_args *args, int rows)
 {
     struct packed_matrix whole = args->matrix, *rest = &args->matrix;
     rest->part_count = 0, rest->bytes = 0;
@@ -135,7 +135,8 @@ static void multiply_fragments(const struct product_pass *product, const struct 
     }
     int unwanted = unwanted_rows(product, run);
     if (unwanted && unwanted < run->matrix.rows)
-        skip_rows(&args, unwanted);
+        pass_skip_rows(&args, unwanted);
+    pass_guess_in_product(p, op, &args);
     if (can_route_meanwhile(p, op) && matmul_takes_strips(p->launch, &args))
         args.route = pass_route_args(p, p->routed = op + 1);
     int segments = p->values[op->out].segments = launch_matmul(p->launch, &args);

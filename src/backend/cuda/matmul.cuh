@@ -15,16 +15,30 @@
 
 // Each warp's walk through its thread block's pieces of work. No branch here may depend on the lane, as far as the
 // compiler can tell, or the products' loops lose their uniform registers and a tenth of their speed.
+// With GUESSED it takes the guessed tiles, then waits for the previous kernel, and then takes the missed ones.
+template <bool GUESSED>
 class matmul_item
 {
     unsigned index = blockIdx.x;
     int listed = 0; // the next item's expert_tile, a word a lane
     int items;
+    bool guessing = GUESSED;
+
+    DEVICE const expert_tiles *list(const matmul_args &args) const
+    {
+        return !GUESSED ? args.tiles : guessing ? args.guess.tiles : args.missed;
+    }
 
     // It may lie past the list's end.
     DEVICE void read_list(const matmul_args &args, const matmul_plan &plan)
     {
-        listed = load_settled(&args.tiles->tiles[index / plan.groups].expert + min(lane_index(), 2));
+        listed = load_settled(&list(args)->tiles[index / plan.groups].expert + min(lane_index(), 2));
+    }
+
+    DEVICE void open_list(const matmul_args &args, const matmul_plan &plan)
+    {
+        read_list(args, plan);
+        items = uniform(load_settled(&list(args)->count)) * plan.groups;
     }
 
     DEVICE int listed_word(int lane) const
@@ -41,20 +55,25 @@ class matmul_item
 
     DEVICE matmul_item(const matmul_args &args, const matmul_plan &plan) : items(plan.items)
     {
-        if (!args.tiles)
-            return;
-        read_list(args, plan);
-        items = uniform(load_settled(&args.tiles->count)) * plan.groups;
+        if (GUESSED || args.tiles)
+            open_list(args, plan);
     }
 
     // False when there are no more.
-    DEVICE bool advance(const matmul_args &args, const matmul_plan &plan)
+    DEVICE bool advance(const context &ctx, const matmul_args &args, const matmul_plan &plan)
     {
+        if (GUESSED && guessing && index >= items) {
+            await_inputs(ctx);
+            release_next_kernel();
+            guessing = false, index -= items;
+            open_list(args, plan);
+        }
         const unsigned own = index;
         if (own >= items)
             return false;
         index += gridDim.x;
-        if (!args.tiles) { // neighbours differ in their rows, so they find each other's weights in the L2 cache
+        if (!GUESSED &&
+            !args.tiles) { // neighbours differ in their rows, so they find each other's weights in the L2 cache
             expert = 0, first_row = own % plan.row_tiles * plan.width, end_row = args.rows;
             segment = own / plan.row_tiles % plan.segments;
             first_block = unsigned(args.matrix.blocks * segment) / plan.segments;
@@ -93,11 +112,22 @@ DEVICE void warm_states(const batch *batch, const state_warming &warm)
             prefetch_bulk(warm.start + slot * warm.stride + blockIdx.x * share, share);
 }
 
-template <bool BULK>
+// Likewise some guessed experts.
+DEVICE void warm_guesses(const guess_warming &warm)
+{
+    const int share = warm.expert_bytes / gridDim.x / 16 * 16;
+    if (const int tile = load_settled(&warm.guessed->count) - 1 - lane_index();
+        tile >= 0 && lane_index() < warm.experts && share)
+        prefetch_bulk(warm.start + load_settled(&warm.guessed->tiles[tile].expert) * warm.expert_bytes +
+                          blockIdx.x * share,
+                      share);
+}
+
+template <bool GUESSED, bool BULK>
 DEVICE void stream_weights(const context &ctx, const matmul_args &args, const matmul_plan &plan, ring<BULK> stages)
 {
     paced_filler<BULK> weights = {stages, plan.stages_in_flight};
-    for (matmul_item item(args, plan); item.advance(args, plan);) {
+    for (matmul_item<GUESSED> item(args, plan); item.advance(ctx, args, plan);) {
         const int bytes = item.share.chunk_bytes, chunks = item.share.block_chunks;
         const size_t tile_stride = size_t(args.matrix.blocks) * chunks * bytes;
         const uint8_t *tile = item.part.tiles + item.expert * item.part.bytes +
@@ -110,19 +140,24 @@ DEVICE void stream_weights(const context &ctx, const matmul_args &args, const ma
         if (args.states.spans)
             warm_states(ctx.batch, args.states);
         warm_weights(plan.warm);
+        if (args.guesses.experts)
+            warm_guesses(args.guesses);
     }
     weights.filled.finish_filling();
 }
 
-template <int WIDTH, typename Ring>
+template <int WIDTH, bool GUESSED, typename Ring>
 DEVICE void stream_input(const context &ctx, const matmul_args &args, const matmul_plan &plan, Ring input)
 {
     constexpr int slices = input_stage_slices(WIDTH);
     size_t slice_stride = size_t(args.input.capacity) * SLICE_BYTES;
-    matmul_item item(args, plan);
-    bool has_item = item.advance(args, plan);
-    await_inputs(ctx);
-    for (; has_item; has_item = item.advance(args, plan)) {
+    matmul_item<GUESSED> item(args, plan);
+    bool has_item = item.advance(ctx, args, plan);
+    if constexpr (GUESSED)
+        await_flag(args.guess.input_ready);
+    else
+        await_inputs(ctx);
+    for (; has_item; has_item = item.advance(ctx, args, plan)) {
         auto *rows = reinterpret_cast<const uint8_t *>(args.input.values) +
                      (args.shared_input ? 0 : item.first_row) * SLICE_BYTES;
 #pragma unroll 1
@@ -131,6 +166,9 @@ DEVICE void stream_input(const context &ctx, const matmul_args &args, const matm
     }
     input.finish_filling();
     count_experts(ctx, args.tiles);
+    if (GUESSED && ctx.stamp && is_first_block())
+        ctx.stamp->guesses = load_settled(&args.guess.tiles->count),
+        ctx.stamp->misses = load_settled(&args.missed->count);
 }
 
 // Where a lane's part of eight rows starts. The shuffle changes nothing, but ptxas then keeps it in a register.
@@ -212,10 +250,11 @@ DEVICE void accumulate(float (&sums)[WIDTH / 2], Decoder decoder, int blocks, in
     pin_registers(sums);
 }
 
-template <int WIDTH, bool FOLD, bool WGMMA, typename Weights, typename Input>
-DEVICE void compute(const matmul_args &args, const matmul_plan &plan, int warp, Weights weights, Input input)
+template <int WIDTH, bool FOLD, bool WGMMA, bool GUESSED, typename Weights, typename Input>
+DEVICE void compute(const context &ctx, const matmul_args &args, const matmul_plan &plan, int warp, Weights weights,
+                    Input input)
 {
-    for (matmul_item item(args, plan); item.advance(args, plan);) {
+    for (matmul_item<GUESSED> item(args, plan); item.advance(ctx, args, plan);) {
         // Warps without a tile multiply whatever their stages hold, and so keep step with the rings.
         const bool has_tile = WIDTH >= 128 || warp < 4 * item.tiles;
         const strip_place place = {item.first_feature + (has_tile ? warp * STRIP_ROWS : 0), item.first_row,
@@ -244,7 +283,7 @@ DEVICE void compute(const matmul_args &args, const matmul_plan &plan, int warp, 
     }
 }
 
-template <int WIDTH, bool FOLD, bool BULK, bool WGMMA>
+template <int WIDTH, bool FOLD, bool BULK, bool WGMMA, bool GUESSED>
 __global__ void __launch_bounds__(matmul_threads(WIDTH, most_tiles(WIDTH, WGMMA), WGMMA), 1)
     matmul_kernel(context ctx, const __grid_constant__ matmul_args args, const __grid_constant__ matmul_plan plan)
 {
@@ -263,9 +302,11 @@ __global__ void __launch_bounds__(matmul_threads(WIDTH, most_tiles(WIDTH, WGMMA)
             weights.prepare(computing_warps);
         __syncthreads();
         // Which weights to fetch is an input too. Once this has it, so do the kernels that it releases.
-        if (args.tiles && !args.tiles_settled)
-            await_inputs(ctx);
-        release_next_kernel();
+        if constexpr (!GUESSED) {
+            if (args.tiles && !args.tiles_settled)
+                await_inputs(ctx);
+            release_next_kernel();
+        }
 
         // Wide sums need more than an equal share of the registers.
         constexpr bool lend_registers = WGMMA && WIDTH >= 128;
@@ -273,24 +314,24 @@ __global__ void __launch_bounds__(matmul_threads(WIDTH, most_tiles(WIDTH, WGMMA)
             if constexpr (lend_registers)
                 set_register_count<40, false>();
             if (warp == computing_warps) {
-                stream_weights(ctx, args, plan, weights);
+                stream_weights<GUESSED>(ctx, args, plan, weights);
             } else if (warp == blockDim.x / 32 - 1) {
-                stream_input<WIDTH>(ctx, args, plan, input);
+                stream_input<WIDTH, GUESSED>(ctx, args, plan, input);
             }
         } else {
             if constexpr (lend_registers)
                 set_register_count<232, true>();
-            compute<WIDTH, FOLD, WGMMA>(args, plan, warp, weights, input);
+            compute<WIDTH, FOLD, WGMMA, GUESSED>(ctx, args, plan, warp, weights, input);
         }
     }
 }
 
-template <int WIDTH, bool FOLD, bool BULK, bool WGMMA>
+template <int WIDTH, bool FOLD, bool BULK, bool WGMMA, bool GUESSED = false>
 void start_matmul_if_planned(const struct launch *launch, const matmul_args &args, const matmul_plan &plan)
 {
-    if (plan.width != WIDTH || plan.fold != FOLD)
+    if (plan.width != WIDTH || plan.fold != FOLD || bool(args.guess.tiles) != GUESSED)
         return;
-    start_kernel<matmul_kernel<WIDTH, FOLD, BULK, WGMMA>>(launch, plan.traced, plan.blocks,
-                                                          matmul_threads(WIDTH, plan.tiles, WGMMA),
-                                                          plan.shared_bytes + SHARED_ALIGNMENT, args, plan);
+    start_kernel<matmul_kernel<WIDTH, FOLD, BULK, WGMMA, GUESSED>>(launch, plan.traced, plan.blocks,
+                                                                   matmul_threads(WIDTH, plan.tiles, WGMMA),
+                                                                   plan.shared_bytes + SHARED_ALIGNMENT, args, plan);
 }

@@ -4,6 +4,7 @@
 
 enum { BLOCK_OVERHEAD_BYTES = 2304 }; /* shared memory that the driver, the barriers and alignment take */
 enum { WARM_BYTES = 4 << 20 }; /* of the next matrix, fetched into L2 ahead; more slows the product that fetches it */
+enum { GUESSED_STAGES = 4 };   /* leave room for the kernels on either side */
 
 static int divide_work(struct matmul_plan *plan, const struct matmul_args *args)
 {
@@ -116,6 +117,8 @@ static void choose_residency(struct matmul_plan *plan, const struct launch *laun
     /* With no stage to spare, a small product of experts fits beside the one before, and fetches while that runs. */
     int useful =
         args->tiles && plan->width == 8 ? rounds * args->matrix.blocks * plan->parts[0].block_chunks : MAX_STAGES;
+    if (args->guess.tiles)
+        useful = MIN(useful, GUESSED_STAGES);
     choose_stages(plan, launch->shared_limit / resident - BLOCK_OVERHEAD_BYTES, MIN(useful, MAX_STAGES));
     choose_pace(plan, args, resident);
 }
@@ -141,7 +144,7 @@ bool matmul_takes_strips(const struct launch *launch, const struct matmul_args *
 
 int launch_matmul(const struct launch *launch, const struct matmul_args *args)
 {
-    struct matmul_plan plan = {.traced = {.name = args->name, .stacked = args->tiles}};
+    struct matmul_plan plan = {.traced = {.name = args->name, .stacked = args->tiles, .guesses = !!args->guess.tiles}};
     plan.traced.weight_bytes = (double)args->matrix.bytes / args->matrix.stack;
     plan.traced.flops = 2.0 * args->rows * args->matrix.rows * args->matrix.blocks * BLOCK_COLUMNS;
     if (args->next && args->next->stack == 1 /* not experts */ && args->rows <= 64)

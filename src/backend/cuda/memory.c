@@ -4,6 +4,7 @@
 
 enum { PARTIAL_FLOATS = 48 << 20 };
 enum { SPARE_TILES = 2048 }; /* a product's thread block reads its first before it knows the count */
+enum { FEW_TILES = FEW_ROUTED_ROWS * CHOICE_STRIDE + SPARE_TILES };
 
 /* Kinds of buffer. Those of halves have one for each shape. */
 enum { FLOATS, ROUTING, ZEROS };
@@ -57,6 +58,7 @@ struct route_args route_args_of(const struct gpu *gpu, const struct op *op, cons
     struct route_args args = {.chosen = carve(carver, choices, sizeof *args.chosen)};
     args.placed = carve(carver, choices, sizeof *args.placed);
     args.tiles = carve(carver, tiles, sizeof(struct expert_tile));
+    args.missed = carve(carver, FEW_TILES, sizeof(struct expert_tile));
     args.sources = carve(carver, (size_t)sorted_capacity(plan, value_of(gpu, op->out)), sizeof *args.sources);
     return args;
 }
@@ -209,6 +211,17 @@ static void plan_op(struct gpu *gpu, struct op *op, const struct memory_plan *pl
                     value_of(gpu, experts->in)->width);
 }
 
+static void plan_guesses(struct gpu *gpu, struct scratch_plan *scratch)
+{
+    for (struct expert_guess *guess = gpu->guesses; guess < gpu->guesses + COUNT_OF(gpu->guesses); guess++) {
+        scratch_for_all(scratch, (struct scratch_buffer){&guess->input_ready, sizeof *guess->input_ready, ROUTING});
+        scratch_for_all(scratch,
+                        (struct scratch_buffer){&guess->tiles, FEW_TILES * sizeof(struct expert_tile), ROUTING});
+    }
+    scratch_for_all(
+        scratch, (struct scratch_buffer){&gpu->guessed_logits, FEW_ROUTED_ROWS * MAX_EXPERTS * sizeof(float), FLOATS});
+}
+
 void program_plan_scratch(struct device *device, const struct memory_plan *plan, struct scratch_plan *scratch)
 {
     struct gpu *gpu = gpu_of(device);
@@ -218,5 +231,6 @@ void program_plan_scratch(struct device *device, const struct memory_plan *plan,
         if (op->device == device->index)
             plan_op(gpu, op, plan, scratch);
     scratch_for_all(scratch, (struct scratch_buffer){&gpu->zeros, MAX_HIDDEN * sizeof(float), ZEROS});
+    plan_guesses(gpu, scratch);
     offload_plan_scratch(gpu, plan, scratch);
 }

@@ -8,8 +8,12 @@ struct pass {
     const struct launch *launch;
     struct gpu_value *values;
     struct program program;
-    struct norm_args norm;   /* what the ops fused so far ask of the next norm kernel */
-    const struct op *routed; /* the last routing that the product before it took along */
+    struct norm_args norm;    /* what the ops fused so far ask of the next norm kernel */
+    const struct op *routed;  /* the last routing that the product before it took along */
+    const struct op *guessed; /* the last routing that has been guessed, and where that guess is */
+    const struct expert_guess *guess;
+    struct matmul_args next_router; /* room for the arguments that make a guess */
+    struct route_args next_route;
 };
 
 static inline struct carver workspace_of(const struct op *op)
@@ -43,6 +47,13 @@ void pass_multiply(struct pass *p, const struct op *op, const struct gpu_weights
                    const struct expert_rows *experts);
 /* Arguments that read a value in its most exact form, and have no destination yet. */
 struct recode_args pass_recoding(const struct pass *p, int value, int rows);
+
+/* Leaves out the matrix's first rows, which are whole tiles. */
+void pass_skip_rows(struct matmul_args *args, int rows);
+
+/* In launch_guess.c. They add what an op does for the guess of its layer's experts, or of the next layer's. */
+void pass_guess_in_product(struct pass *p, const struct op *op, struct matmul_args *args);
+void pass_guess_in_routing(struct pass *p, const struct op *op, struct route_args *args);
 
 /* In launch_sparse.c. */
 void pass_select_keys(struct pass *p, const struct op *op);

@@ -22,10 +22,10 @@ __global__ void __launch_bounds__(THREADS) choose_kernel(context ctx, const __gr
 
 template <bool SCALED>
 __global__ void __launch_bounds__(32 * FEW_ROUTED_ROWS)
-    route_few_kernel(context ctx, const __grid_constant__ route_args args)
+    route_few_kernel(context ctx, const __grid_constant__ routings routes)
 {
     release_next_kernel();
-    route_few_rows<SCALED>(ctx, args);
+    route_few_rows<SCALED>(ctx, routes.list[blockIdx.x]);
 }
 
 struct sorting {
@@ -116,10 +116,11 @@ static void start_choosing(const struct launch *launch, const route_args *args)
 void launch_route(const struct launch *launch, const route_args *args)
 {
     int rows = launch->shape.rows, block_rows = MIN(DIVIDE_UP(rows, 2 * launch->multiprocessors), MAX_SORTED_ROWS);
+    const routings routes = routings_of(args);
     if (rows <= FEW_ROUTED_ROWS && args->expert_scales)
-        return start_kernel<route_few_kernel<true>>(launch, {"experts: route"}, 1, 32 * rows, 0, *args);
+        return start_kernel<route_few_kernel<true>>(launch, {"experts: route"}, routes.count, 32 * rows, 0, routes);
     if (rows <= FEW_ROUTED_ROWS)
-        return start_kernel<route_few_kernel<false>>(launch, {"experts: route"}, 1, 32 * rows, 0, *args);
+        return start_kernel<route_few_kernel<false>>(launch, {"experts: route"}, routes.count, 32 * rows, 0, routes);
     start_choosing(launch, args);
     start_kernel<sort_kernel>(launch, {"experts: sort"}, DIVIDE_UP(rows, block_rows), THREADS, 0, *args, block_rows);
 }

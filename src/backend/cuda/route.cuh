@@ -70,41 +70,96 @@ DEVICE expert_choice choose(const route_args &args, int row)
     return choice;
 }
 
+// A routing, and perhaps a guess at the next layer's. Each takes a thread block.
+struct routings {
+    route_args list[2];
+    int count;
+};
+
+inline routings routings_of(const route_args *args)
+{
+    return !args ? routings{} : args->next ? routings{{*args, *args->next}, 2} : routings{{*args}, 1};
+}
+
+// Experts as bits, in shared memory.
+struct expert_set {
+    unsigned words[LANE_EXPERTS];
+
+    DEVICE void add(int expert)
+    {
+        atomicOr(&words[expert / 32], 1u << expert % 32);
+    }
+
+    DEVICE int count_below(int expert) const
+    {
+        int count = 0;
+#pragma unroll
+        for (int word = 0; word < LANE_EXPERTS; word++)
+            count += __popc(words[word] & __funnelshift_lc(~0u, 0, max(expert - 32 * word, 0)));
+        return count;
+    }
+};
+
+// Gives each guessed expert its tile's number plus one, and the others 0. Returns their count.
+DEVICE int number_guesses(uint8_t *numbers, const expert_tiles *guessed)
+{
+    const int count = guessed ? load_settled(&guessed->count) : 0;
+    for (int i = 4 * threadIdx.x; i <= MAX_EXPERTS; i += 4 * blockDim.x)
+        at<uint32_t>(numbers + i) = 0;
+    __syncthreads();
+    for (int tile = threadIdx.x; tile < count; tile += blockDim.x)
+        numbers[load_settled(&guessed->tiles[tile].expert)] = tile + 1;
+    return count;
+}
+
 // A product takes eight rows for the price of one. So with no more, every chosen expert takes them all, unsorted.
-// By one thread block, with at least a warp a row.
+// Guessed experts keep the sorted rows that they have, and the missed ones follow. By one thread block, with at least a
+// warp a row.
 template <bool SCALED>
 DEVICE void route_few_rows(const context &ctx, const route_args &args)
 {
-    __shared__ unsigned chosen[LANE_EXPERTS];
+    __shared__ expert_set chosen, missed;
+    alignas(4) __shared__ uint8_t guess_numbers[MAX_EXPERTS + 4];
     const int row = threadIdx.x / 32, lane = lane_index(), rows = ctx.batch->row_count;
+    const int guesses = number_guesses(guess_numbers, args.guess.tiles);
     // A rehearsal stores nothing. It brings the code into the caches while the previous kernel still runs.
 #pragma unroll 1
     for (int pass = !args.rehearses; pass < 2; pass++) {
         __syncthreads();
         if (threadIdx.x < LANE_EXPERTS)
-            chosen[threadIdx.x] = 0;
+            chosen.words[threadIdx.x] = missed.words[threadIdx.x] = 0;
         __syncthreads();
         if (pass)
             await_inputs(ctx);
         expert_choice choice = row < rows ? choose<SCALED>(args, row) : expert_choice{};
         const bool routed = row < rows && lane < args.used;
         const int expert = routed ? choice.index : MAX_EXPERTS; // so the other lanes count all the tiles
+        const int guess_number = guess_numbers[expert];
         if (routed)
-            atomicOr(&chosen[expert / 32], 1u << expert % 32);
+            chosen.add(expert);
+        if (routed && !guess_number)
+            missed.add(expert);
         __syncthreads();
-        int tile = 0;
-#pragma unroll
-        for (int word = 0; word < LANE_EXPERTS; word++)
-            tile += __popc(chosen[word] & __funnelshift_lc(~0u, 0, max(expert - 32 * word, 0)));
-        if (pass && routed) {
-            args.chosen[row * CHOICE_STRIDE + lane] = choice;
-            // Rows that share an expert write the same.
-            args.tiles->tiles[tile] = {expert, FEW_ROUTED_ROWS * tile, FEW_ROUTED_ROWS * tile + rows};
+        const int tile = chosen.count_below(expert), miss = missed.count_below(expert);
+        const int first_row = FEW_ROUTED_ROWS * (guess_number ? guess_number - 1 : guesses + miss);
+        if (pass && routed) { // rows that share an expert write the same
+            args.tiles->tiles[tile] = {expert, first_row, first_row + rows};
+            if (args.guess.tiles && !guess_number)
+                args.missed->tiles[miss] = {expert, first_row, first_row + rows};
         }
-        choice.index = FEW_ROUTED_ROWS * tile + row;
-        if (pass && row < rows && lane <= args.used)
-            args.placed[row * CHOICE_STRIDE + lane] = choice;
-        if (pass && threadIdx.x == 31)
+        if (pass && threadIdx.x == 31) {
             args.tiles->count = tile;
+            if (args.guess.tiles)
+                args.missed->count = miss;
+            if (args.input_ready)
+                *args.input_ready = 0;
+        }
+        if (!pass || args.input_ready)
+            continue;
+        if (routed)
+            args.chosen[row * CHOICE_STRIDE + lane] = choice;
+        choice.index = first_row + row;
+        if (row < rows && lane <= args.used)
+            args.placed[row * CHOICE_STRIDE + lane] = choice;
     }
 }

@@ -256,6 +256,10 @@ static void read_trace(struct gpu *gpu, struct kernel_trace *trace)
     for (int i = 0; i < trace->count; i++) {
         trace->kernels[i].seconds = 1e-9 * (double)(int64_t)(stamps[i + 1].nanoseconds - stamps[i].nanoseconds);
         trace->kernels[i].weight_bytes *= trace->kernels[i].stacked ? stamps[i].experts : 1;
+        if (trace->kernels[i].guesses) {
+            trace->kernels[i].guesses = stamps[i].guesses;
+            trace->kernels[i].right_guesses = stamps[i].experts - stamps[i].misses;
+        }
     }
 }
 

@@ -11,12 +11,14 @@ struct traced_kernel {
     const char *name;
     double weight_bytes, flops; /* of a matrix product; otherwise 0 */
     double seconds;
-    bool stacked; /* until the step has run, its bytes are those of one expert */
+    bool stacked;               /* until the step has run, its bytes are those of one expert */
+    int guesses, right_guesses; /* of experts. The wrong ones are not among its bytes */
 };
 
 struct kernel_stamp {
     uint64_t nanoseconds;
     int experts; /* that a product of stacks has read */
+    int guesses, misses;
 };
 
 struct kernel_trace {

@@ -116,6 +116,8 @@ inline void prefetch_line(const void *) {}
 inline void prefetch_bulk(const void *, int) {}
 inline void release_next_kernel() {}
 inline void await_previous_kernel() {}
+inline void raise_flag(int32_t *flag) { *flag = 1; }
+inline void await_flag(const int32_t *flag) { if (!*flag) abort(); } // kernels run in turn here, so it would hang
 template <int, bool> void set_register_count() {}
 template <typename T> void pin_registers(T &) {}
 inline void fence_for_async_units() {}
