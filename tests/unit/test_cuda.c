@@ -444,7 +444,7 @@ static void experts_agree(void **state)
     check_cases(cases, COUNT_OF(cases), (struct emulated_work){.lengths = {40}});
 }
 
-/* Returns the failures. A step of these few rows must have both right and wrong guesses. */
+/* Returns the failures. Some guesses must be wrong, and clearly more must be right than chance would give. */
 static int check_guesses(const struct random_shape *shape)
 {
     const struct workload few = {{8}, 8, 1}, workload = workload_for((struct emulated_work){.lengths = {17}});
@@ -464,7 +464,8 @@ static int check_guesses(const struct random_shape *shape)
     outcome_free(want);
     print_message("%s: %d of %d guesses are right\n", shape->layers, right, guesses);
     assert_int_equal(layers, strlen(shape->layers) - 1);
-    assert_in_range(right, guesses / 2, guesses - 1); /* chance alone would give under 40% */
+    double by_chance = guesses * (1 - pow(1 - (double)shape->experts_used / shape->experts, few.max_rows));
+    assert_in_range(right, (int)ceil(1.25 * by_chance), guesses - 1);
     return failures;
 }
 
