@@ -226,23 +226,22 @@ class fp8_decoder
     }
 };
 
-// Calls `use` with a decoder for the fragment form.
-template <typename Use>
+// Calls `use` with a decoder for the fragment form, which with COMMON must be a common one.
+template <bool COMMON = false, typename Use>
 DEVICE void with_decoder(int form, Use use)
 {
     switch (form) {
-#define DECODER_CASE(id, ...)                                                                                          \
+#define DECODER_CASE(id, decoder)                                                                                      \
     case id:                                                                                                           \
-        use(chunk_decoder<id>());                                                                                      \
+        if constexpr (!COMMON || is_common_form(id))                                                                   \
+            use(decoder<id>());                                                                                        \
         break;
-        CODED_LAYOUTS(DECODER_CASE)
+#define CODED_CASE(id, ...) DECODER_CASE(id, chunk_decoder)
+        CODED_LAYOUTS(CODED_CASE)
+        DECODER_CASE(FRAGMENTS_FP8, fp8_decoder)
+        DECODER_CASE(FRAGMENTS_MXFP8, fp8_decoder)
+#undef CODED_CASE
 #undef DECODER_CASE
-    case FRAGMENTS_FP8:
-        use(fp8_decoder<FRAGMENTS_FP8>());
-        break;
-    case FRAGMENTS_MXFP8:
-        use(fp8_decoder<FRAGMENTS_MXFP8>());
-        break;
     default:
         use(chunk_decoder<LAYOUT_F16>());
     }

@@ -250,7 +250,7 @@ DEVICE void accumulate(float (&sums)[WIDTH / 2], Decoder decoder, int blocks, in
     pin_registers(sums);
 }
 
-template <int WIDTH, bool FOLD, bool WGMMA, bool GUESSED, typename Weights, typename Input>
+template <int WIDTH, bool FOLD, bool WGMMA, bool GUESSED, bool COMMON, typename Weights, typename Input>
 DEVICE void compute(const context &ctx, const matmul_args &args, const matmul_plan &plan, int warp, Weights weights,
                     Input input)
 {
@@ -266,8 +266,9 @@ DEVICE void compute(const context &ctx, const matmul_args &args, const matmul_pl
         for (int segment = 0; segment < segments; segment++) {
             int count = blocks * (segment + 1) / segments - blocks * segment / segments;
             float sums[WIDTH / 2] = {};
-            with_decoder(item.part.form,
-                         [&](auto decoder) { accumulate<WIDTH, WGMMA>(sums, decoder, count, warp, weights, input); });
+            with_decoder<COMMON>(item.part.form, [&](auto decoder) {
+                accumulate<WIDTH, WGMMA>(sums, decoder, count, warp, weights, input);
+            });
 #pragma unroll
             for (int i = 0; i < WIDTH / 2; i++) {
                 // A matrix with a bias has one segment, so it is never folded.
@@ -283,7 +284,7 @@ DEVICE void compute(const context &ctx, const matmul_args &args, const matmul_pl
     }
 }
 
-template <int WIDTH, bool FOLD, bool BULK, bool WGMMA, bool GUESSED>
+template <int WIDTH, bool FOLD, bool BULK, bool WGMMA, bool GUESSED, bool COMMON>
 __global__ void __launch_bounds__(matmul_threads(WIDTH, most_tiles(WIDTH, WGMMA), WGMMA), 1)
     matmul_kernel(context ctx, const __grid_constant__ matmul_args args, const __grid_constant__ matmul_plan plan)
 {
@@ -321,17 +322,17 @@ __global__ void __launch_bounds__(matmul_threads(WIDTH, most_tiles(WIDTH, WGMMA)
         } else {
             if constexpr (lend_registers)
                 set_register_count<232, true>();
-            compute<WIDTH, FOLD, WGMMA, GUESSED>(ctx, args, plan, warp, weights, input);
+            compute<WIDTH, FOLD, WGMMA, GUESSED, COMMON>(ctx, args, plan, warp, weights, input);
         }
     }
 }
 
-template <int WIDTH, bool FOLD, bool BULK, bool WGMMA, bool GUESSED = false>
+template <int WIDTH, bool FOLD, bool BULK, bool WGMMA, bool GUESSED = false, bool COMMON = false>
 void start_matmul_if_planned(const struct launch *launch, const matmul_args &args, const matmul_plan &plan)
 {
-    if (plan.width != WIDTH || plan.fold != FOLD || bool(args.guess.tiles) != GUESSED)
+    if (plan.width != WIDTH || plan.fold != FOLD || bool(args.guess.tiles) != GUESSED || plan.common != COMMON)
         return;
-    start_kernel<matmul_kernel<WIDTH, FOLD, BULK, WGMMA, GUESSED>>(launch, plan.traced, plan.blocks,
-                                                                   matmul_threads(WIDTH, plan.tiles, WGMMA),
-                                                                   plan.shared_bytes + SHARED_ALIGNMENT, args, plan);
+    start_kernel<matmul_kernel<WIDTH, FOLD, BULK, WGMMA, GUESSED, COMMON>>(
+        launch, plan.traced, plan.blocks, matmul_threads(WIDTH, plan.tiles, WGMMA),
+        plan.shared_bytes + SHARED_ALIGNMENT, args, plan);
 }

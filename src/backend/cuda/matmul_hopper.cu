@@ -4,7 +4,9 @@
 void start_matmul_hopper(const struct launch *launch, const matmul_args *args, const matmul_plan *plan)
 {
     start_matmul_if_planned<8, false, true, false>(launch, *args, *plan);
-    start_matmul_if_planned<8, false, true, false, true>(launch, *args, *plan);
+    start_matmul_if_planned<8, false, true, false, false, true>(launch, *args, *plan);
+    start_matmul_if_planned<8, false, true, false, true, false>(launch, *args, *plan);
+    start_matmul_if_planned<8, false, true, false, true, true>(launch, *args, *plan);
     start_matmul_if_planned<16, false, true, false>(launch, *args, *plan);
     start_matmul_if_planned<32, false, true, true>(launch, *args, *plan);
     start_matmul_if_planned<64, false, true, true>(launch, *args, *plan);

@@ -4,7 +4,6 @@
 
 enum { BLOCK_OVERHEAD_BYTES = 2304 }; /* shared memory that the driver, the barriers and alignment take */
 enum { WARM_BYTES = 4 << 20 }; /* of the next matrix, fetched into L2 ahead; more slows the product that fetches it */
-enum { GUESSED_STAGES = 4 };   /* leave room for the kernels on either side */
 
 static int divide_work(struct matmul_plan *plan, const struct matmul_args *args)
 {
@@ -117,8 +116,6 @@ static void choose_residency(struct matmul_plan *plan, const struct launch *laun
     /* With no stage to spare, a small product of experts fits beside the one before, and fetches while that runs. */
     int useful =
         args->tiles && plan->width == 8 ? rounds * args->matrix.blocks * plan->parts[0].block_chunks : MAX_STAGES;
-    if (args->guess.tiles)
-        useful = MIN(useful, GUESSED_STAGES);
     choose_stages(plan, launch->shared_limit / resident - BLOCK_OVERHEAD_BYTES, MIN(useful, MAX_STAGES));
     choose_pace(plan, args, resident);
 }
@@ -142,6 +139,14 @@ bool matmul_takes_strips(const struct launch *launch, const struct matmul_args *
            matrix->rows / STRIP_ROWS * matrix->blocks <= STRIP_WARPS_EACH * launch->multiprocessors;
 }
 
+static bool has_common_forms(const struct matmul_args *args)
+{
+    for (int i = 0; i < args->matrix.part_count; i++)
+        if (!is_common_form(args->matrix.parts[i].form))
+            return false;
+    return !args->next_router || has_common_forms(args->next_router);
+}
+
 int launch_matmul(const struct launch *launch, const struct matmul_args *args)
 {
     struct matmul_plan plan = {.traced = {.name = args->name, .stacked = args->tiles, .guesses = !!args->guess.tiles}};
@@ -149,12 +154,14 @@ int launch_matmul(const struct launch *launch, const struct matmul_args *args)
     plan.traced.flops = 2.0 * args->rows * args->matrix.rows * args->matrix.blocks * BLOCK_COLUMNS;
     if (args->next && args->next->stack == 1 /* not experts */ && args->rows <= 64)
         choose_warming(&plan, args->next);
+    plan.common = launch->hopper && has_common_forms(args);
     if (matmul_takes_strips(launch, args)) {
         start_matmul_strips(launch, args, &plan);
         return args->matrix.segments;
     }
     choose_tile(&plan, launch, args);
     choose_residency(&plan, launch, args);
+    plan.common &= plan.width == 8;
     if (launch->hopper)
         start_matmul_hopper(launch, args, &plan);
     else

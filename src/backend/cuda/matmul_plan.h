@@ -22,9 +22,10 @@ struct part_share {
 };
 
 struct matmul_plan {
-    int width; /* batch rows that a thread block takes at a time */
-    int tiles; /* weight tiles, likewise: a *group* */
-    bool fold; /* one thread block adds up the matrix's segments */
+    int width;   /* batch rows that a thread block takes at a time */
+    int tiles;   /* weight tiles, likewise: a *group* */
+    bool fold;   /* one thread block adds up the matrix's segments */
+    bool common; /* it takes the kernel that has only the common forms */
     int row_tiles, groups, segments, items;
     struct part_share parts[MAX_PARTS];
     bool read_once; /* no other item needs the same weights */

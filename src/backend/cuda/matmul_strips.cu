@@ -11,6 +11,7 @@
 constexpr int BLOCK_SLICES = BLOCK_COLUMNS / SLICE_COLUMNS, BLOCK_STEPS = BLOCK_COLUMNS / 16;
 constexpr int HALF_A_TURN = 120; // nanoseconds, of the time that a warp holds the sums
 
+template <bool COMMON>
 static DEVICE void decode_block(fragment (&weights)[BLOCK_SLICES][4], const packed_matrix &matrix, int first_feature,
                                 int block)
 {
@@ -20,7 +21,7 @@ static DEVICE void decode_block(fragment (&weights)[BLOCK_SLICES][4], const pack
         if (i < matrix.part_count && first_feature >= matrix.parts[i].first_row)
             part = matrix.parts[i];
     const int tile = (first_feature - part.first_row) / TILE_ROWS, strip = first_feature % TILE_ROWS / STRIP_ROWS;
-    with_decoder(part.form, [&](auto decoder) {
+    with_decoder<COMMON>(part.form, [&](auto decoder) {
         const size_t first_chunk = (size_t(tile) * matrix.blocks + block) * (BLOCK_SLICES / decoder.SLICES);
 #pragma unroll
         for (int slice = 0; slice < BLOCK_SLICES; slice++) {
@@ -51,6 +52,7 @@ struct strips_work {
     routings routes; // they depend on the same kernel as a shared expert's second product, so they run beside it
 };
 
+template <bool COMMON>
 __global__ void __launch_bounds__(32 * MAX_STRIP_WARPS)
     strips_kernel(context ctx, const __grid_constant__ strips_work work, warming warm)
 {
@@ -70,7 +72,7 @@ __global__ void __launch_bounds__(32 * MAX_STRIP_WARPS)
     if (warp >= blocks)
         return leave_idle(ctx);
     fragment weights[BLOCK_SLICES][4];
-    decode_block(weights, matrix, place.first_feature, first_block + warp);
+    decode_block<COMMON>(weights, matrix, place.first_feature, first_block + warp);
     const float4 finish = load_finish(args, place.first_feature, 0);
 
     await_inputs(ctx);
@@ -121,6 +123,9 @@ void start_matmul_strips(const struct launch *launch, const matmul_args *args, c
         work.block_tasks *= 2;
     const int blocks = (work.first_tasks + task_count(args->next_router)) / work.block_tasks + work.routes.count;
     const int warps = work.block_tasks * work.task_warps;
-    start_kernel<strips_kernel>(launch, plan->traced, blocks, 32 * MAX(warps, args->route ? args->rows : 1),
-                                (warps - 1) * 32 * sizeof(float4), work, plan->warm);
+    const int threads = 32 * MAX(warps, args->route ? args->rows : 1), shared = (warps - 1) * 32 * sizeof(float4);
+    if (plan->common)
+        start_kernel<strips_kernel<true>>(launch, plan->traced, blocks, threads, shared, work, plan->warm);
+    else
+        start_kernel<strips_kernel<false>>(launch, plan->traced, blocks, threads, shared, work, plan->warm);
 }

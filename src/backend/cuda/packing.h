@@ -78,6 +78,14 @@ PACKING_INLINE struct format format_of(int form)
     return form < LAYOUT_COUNT ? half : fp8;
 }
 
+/* Floats, and the types that most GGUF files are made of. Kernels for a few rows have a second build with only these,
+ * since they wait for their own code, and wait less when it is short. */
+PACKING_INLINE bool is_common_form(int form)
+{
+    return form <= LAYOUT_BF16 || form == LAYOUT_4_MIN_256 || form == LAYOUT_5_MIN_256 || form == LAYOUT_6_ZERO_256 ||
+           form == LAYOUT_8_ZERO_32;
+}
+
 PACKING_INLINE bool is_fp8(struct format f)
 {
     return f.scale_form == SCALES_FP8 || f.scale_form == SCALES_MXFP8;
