@@ -88,6 +88,29 @@ const struct op *graph_next_product(const struct graph *graph, struct program pr
     return NULL;
 }
 
+static bool reaches_other_rows(const struct op *op)
+{
+    bool only_reads_keys = op->kind == OP_ATTEND && op->attend.reads_only;
+    return (op->pool && !only_reads_keys) || op->kind == OP_SPAN_CONV || op->kind == OP_SPAN_ATTEND;
+}
+
+bool graph_serves_only_outputs(const struct graph *graph, struct program program, const struct op *op)
+{
+    const struct op *end = graph->ops + program.end;
+    bool *follows = xcalloc((size_t)graph->value_count, sizeof *follows), only_outputs = end[-1].kind == OP_SAMPLE;
+    follows[op->out] = true;
+    while (only_outputs && ++op < end) {
+        bool reads = false;
+        for (size_t i = 0; i < COUNT_OF(op->inputs); i++)
+            reads |= op->inputs[i] && follows[op->inputs[i]];
+        for (size_t i = 0; i < COUNT_OF(op->outputs); i++)
+            follows[op->outputs[i]] |= reads;
+        only_outputs = !reads || !reaches_other_rows(op);
+    }
+    free(follows);
+    return only_outputs;
+}
+
 static void read_dot(const struct matrix_source *source, int row, struct matrix_row *out)
 {
     (void)row;

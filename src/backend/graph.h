@@ -395,5 +395,9 @@ const struct op *graph_next_reader(const struct graph *graph, const struct op *o
 /* The next op whose product reads whole matrices, rather than chosen experts; or NULL if the program has none left. */
 const struct op *graph_next_product(const struct graph *graph, struct program program, const struct op *op);
 
+/* Whether the op's result matters only in the rows of the step's outputs: nothing that sequences keep follows from it,
+ * and no other row. */
+bool graph_serves_only_outputs(const struct graph *graph, struct program program, const struct op *op);
+
 /* The weights' `dot`, for a device that takes it as one more matrix. */
 struct matrix_source dot_matrix(const struct weights *weights);

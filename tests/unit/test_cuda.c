@@ -489,6 +489,45 @@ static void guessed_experts_change_no_bit(void **state)
     assert_int_equal(failures, 0);
 }
 
+/* Of a prompt whose only output is its last row. */
+static int layers_that_attend_for_all_rows(struct random_shape shape)
+{
+    enum { ROWS = 60 };
+    struct test_model *gpu = open_model(&shape, "cuda", "portable");
+    const struct kernel_trace *trace = cuda_start_trace(gpu->backend->device);
+    struct step_row rows[ROWS];
+    for (int i = 0; i < ROWS; i++)
+        rows[i] = (struct step_row){i, ROW_PROMPT, .checkpoint = NO_STATE};
+    struct step_span span = {.row_count = ROWS, .pages = (int32_t[]){0}, .state_in = NO_STATE, .state_out = 0};
+    struct step_output output = {.row = ROWS - 1, .sample.sampling.top_p = 1};
+    struct step step = {
+        .rows = rows, .spans = &span, .outputs = &output, .row_count = ROWS, .span_count = 1, .output_count = 1};
+    struct memory_plan plan = {
+        .max_rows = ROWS, .max_spans = 1, .max_outputs = 1, .context = ROWS, .pages = 1, .states = 1};
+    struct error err;
+    struct backend *backend = gpu->backend;
+    assert_true(backend->ops->reserve(backend, &plan, &err));
+    backend->ops->encode(backend, &step, PROGRAM_STEP);
+    assert_true(backend->ops->submit(backend, &err) && backend->ops->await(backend, &err));
+    int layers = 0;
+    for (int i = 0; i < trace->count; i++)
+        layers += !strcmp(trace->kernels[i].name, "attention: wide");
+    cuda_stop_trace(backend->device);
+    gpu->close(gpu);
+    return layers;
+}
+
+static void the_last_layer_attends_only_for_outputs(void **state)
+{
+    (void)state;
+    struct random_shape shape = {"afaf", LAYOUT_F16, LAYOUT_F16, 100, 64, 32, 1, 1, .head_size = 64};
+    assert_int_equal(layers_that_attend_for_all_rows(shape), 1);
+    shape.drafter = "iaf"; /* MTP's keys follow from every row */
+    assert_int_equal(layers_that_attend_for_all_rows(shape), 2);
+    shape.drafter = NULL, shape.layers = "afav"; /* and so does a later layer's state */
+    assert_int_equal(layers_that_attend_for_all_rows(shape), 2);
+}
+
 static double traced_expert_bytes(struct test_model *gpu, int rows)
 {
     const struct kernel_trace *trace = cuda_start_trace(gpu->backend->device);
@@ -893,6 +932,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(feed_forward_agrees),
         cmocka_unit_test(experts_agree),
         cmocka_unit_test(guessed_experts_change_no_bit),
+        cmocka_unit_test(the_last_layer_attends_only_for_outputs),
         cmocka_unit_test(traces_count_the_experts_read),
         cmocka_unit_test(only_the_step_that_records_a_graph_is_cold),
         cmocka_unit_test(a_full_width_block_agrees),

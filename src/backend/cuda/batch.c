@@ -286,6 +286,15 @@ static int launched(const struct step *step, int count)
     return step->row_count > MAX_GRAPH_ROWS ? count : batch_bucket(count);
 }
 
+/* Of these rows. */
+static int rows_before_output(const struct step *step, int first_row, int count)
+{
+    for (int i = 0; i < step->output_count; i++)
+        if (step->outputs[i].row >= first_row)
+            count = MIN(count, step->outputs[i].row - first_row);
+    return count;
+}
+
 static void add_tiling(struct encoder *e, const struct step *step, int index)
 {
     const struct tiling *tiling = &e->sizes->tilings[index];
@@ -299,8 +308,13 @@ static void add_tiling(struct encoder *e, const struct step *step, int index)
                       {narrow.host, wide.host},
                       partials.host};
     *t.counts = (struct batch_tiling){{narrow.device, wide.device}, .partial_rows = partials.device};
-    for (int i = 0, first_row = 0; i < step->span_count; first_row += step->spans[i++].row_count)
-        add_tiles(e, &t, &step->spans[i], first_row);
+    for (int i = 0, first_row = 0; i < step->span_count; first_row += step->spans[i++].row_count) {
+        struct step_span span = step->spans[i];
+        int skipped = tiling->serves_outputs ? rows_before_output(step, first_row, span.row_count) : 0;
+        span.position += skipped, span.row_count -= skipped;
+        if (span.row_count)
+            add_tiles(e, &t, &span, first_row + skipped);
+    }
     t.shape->partials = launched(step, t.counts->partial_count);
     for (int is_wide = 0; is_wide < 2; is_wide++) {
         t.shape->tiles[is_wide] = launched(step, t.counts->tile_counts[is_wide]);

@@ -12,6 +12,7 @@ struct tiling {
     int heads, kv_heads, head_size;
     int window, window_pages, whole_span;
     int max_splits, wide_pairs;
+    int serves_outputs; /* so a span's rows before its first output get no tiles */
 };
 
 /* What encoding needs to know of the model. */

@@ -247,8 +247,9 @@ static bool use_tiling(struct gpu *gpu, const struct op *op, const struct tiling
     return true;
 }
 
-static bool compile_attend(struct gpu *gpu, const struct op *op, struct gpu_op *program, struct error *why)
+static bool compile_attend(struct gpu *gpu, const struct op *op, struct program stretch, struct error *why)
 {
+    struct gpu_op *program = &gpu->ops[stretch.first];
     struct state_pool *pool = op->pool;
     int tiles = pool->latent_size ? 1 : 2 * pool->kv_heads, value_size = value_size_of(pool);
     pool->bytes = (size_t)tiles * (size_t)page_tile_bytes(pool->head_size, gpu->kv_bits);
@@ -264,6 +265,7 @@ static bool compile_attend(struct gpu *gpu, const struct op *op, struct gpu_op *
         .max_splits = MAX(16, MIN(128 / pool->kv_heads, 64)), /* enough that one deep row fills a large card */
         .wide_pairs =
             wide_tile_pairs(has_hopper_tiles(gpu->launch.hopper, gpu->kv_bits, masked, value_size), value_size),
+        .serves_outputs = op->out && !masked && graph_serves_only_outputs(gpu->device.graph, stretch, op),
     };
     return use_tiling(gpu, op, &tiling, program, why);
 }
@@ -283,8 +285,9 @@ static void size_recurrent_pool(struct state_pool *pool, int state_floats, int l
     pool->log_bytes = ROUND_UP((size_t)log_floats, 4) * sizeof(float);
 }
 
-static bool compile_op(struct gpu *gpu, const struct op *op, struct gpu_op *program, struct error *err)
+static bool compile_op(struct gpu *gpu, const struct op *op, struct program stretch, struct error *err)
 {
+    struct gpu_op *program = &gpu->ops[stretch.first];
     bool in_norm = op->kind == OP_NORM && op[-1].kind == OP_COPY && op[-1].fused;
     if (value_of(gpu, op->in)->outputs_only && !op->weights && !in_norm && op->kind != OP_POOL &&
         op[-1].kind != OP_JOIN)
@@ -315,7 +318,7 @@ static bool compile_op(struct gpu *gpu, const struct op *op, struct gpu_op *prog
                                 column_of(gpu, op->in, op->scan.channels));
     if (op->kind == OP_SELECT_KEYS)
         return compile_selection(gpu, op, program, err);
-    return !is_attention(op) || compile_attend(gpu, op, program, err);
+    return !is_attention(op) || compile_attend(gpu, op, stretch, err);
 }
 
 bool program_compile(struct device *device, struct program program, struct error *err)
@@ -328,7 +331,7 @@ bool program_compile(struct device *device, struct program program, struct error
     for (int i = program.first; i < program.end; i++) {
         struct op *op = &device->graph->ops[i];
         op->fused = i + 1 < program.end && fuses(device->graph, op, op + 1);
-        if (!compile_op(gpu, op, &gpu->ops[program.first], err))
+        if (!compile_op(gpu, op, program, err))
             return false;
     }
     gpu_name_arithmetic(gpu);

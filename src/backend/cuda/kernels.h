@@ -31,7 +31,7 @@ enum {
     PARTIAL_EXTRA = 4, /* floats after a split's sums: its highest score and total weight */
     SCORE_RUN = 256,   /* sampling keeps the highest score of each such run of tokens */
     MAX_VOCABULARY = 1 << 20,
-    MAX_TILINGS = 6, /* shapes of attention in one model */
+    MAX_TILINGS = 12, /* shapes of attention in one model, where that of its last layers counts apart */
 };
 
 /* A feed-forward layer's inner values can pass float16's range, so they are kept this much smaller. */
