@@ -9,11 +9,12 @@
 #include "backend/cpu/maths.h"
 #include "base/half.h"
 
-enum { CHUNK = 256, RADIX_BITS = 8, RADIX = 1 << RADIX_BITS };
+enum { SMALLEST_CHUNK = 32, LARGEST_CHUNK = 256, ENOUGH_CHUNKS = 256 }; /* top-k needs well over k peaks */
+enum { RADIX_BITS = 8, RADIX = 1 << RADIX_BITS };
 
 struct sampler {
     const struct float_kernels *floats;
-    int vocabulary, chunk_count;
+    int vocabulary, chunk, chunk_count;
     const float *scores;
     float *edited, *peaks;
     float highest;
@@ -26,7 +27,10 @@ struct sampler {
 
 static struct sampler carve_sampler(struct carver *carver, int vocabulary)
 {
-    struct sampler s = {.vocabulary = vocabulary, .chunk_count = DIVIDE_UP(vocabulary, CHUNK)};
+    int chunk = LARGEST_CHUNK;
+    while (chunk > SMALLEST_CHUNK && vocabulary / chunk < ENOUGH_CHUNKS)
+        chunk /= 2;
+    struct sampler s = {.vocabulary = vocabulary, .chunk = chunk, .chunk_count = DIVIDE_UP(vocabulary, chunk)};
     s.peaks = carve(carver, (size_t)s.chunk_count, sizeof(float));
     s.edited = carve(carver, (size_t)vocabulary, sizeof(float));
     s.tokens = carve(carver, (size_t)vocabulary, sizeof(int32_t));
@@ -47,7 +51,8 @@ static void scan(struct sampler *s, const float *scores)
 {
     s->scores = scores;
     for (int chunk = 0; chunk < s->chunk_count; chunk++)
-        s->peaks[chunk] = s->floats->highest(scores + chunk * CHUNK, MIN(CHUNK, s->vocabulary - chunk * CHUNK));
+        s->peaks[chunk] =
+            s->floats->highest(scores + chunk * s->chunk, MIN(s->chunk, s->vocabulary - chunk * s->chunk));
     s->highest = s->floats->highest(s->peaks, s->chunk_count);
 }
 
@@ -57,7 +62,7 @@ static void gather(struct sampler *s, float lowest)
     for (int chunk = 0; chunk < s->chunk_count; chunk++) {
         if (s->peaks[chunk] < lowest)
             continue;
-        for (int token = chunk * CHUNK; token < MIN((chunk + 1) * CHUNK, s->vocabulary); token++) {
+        for (int token = chunk * s->chunk, end = MIN(token + s->chunk, s->vocabulary); token < end; token++) {
             s->tokens[count] = token;
             s->kept[count] = s->scores[token];
             count += s->scores[token] >= lowest;
