@@ -11,7 +11,7 @@
 #include "backend/cpu/sampler.h"
 #include "base/alloc.h"
 
-enum { MAX_VOCABULARY = 6007, EDITS = 5, TRIALS = 300 };
+enum { MAX_VOCABULARY = 66001, EDITS = 5, TRIALS = 300 };
 
 struct trial {
     int vocabulary, position;
@@ -120,9 +120,9 @@ static void expect_runners_up(const struct trial *t, const struct sample_result 
 
 #define PICK(...) ((const float[]){__VA_ARGS__})[sample_mix(++*random) % COUNT_OF(((const float[]){__VA_ARGS__}))]
 
-static void make_trial(struct trial *t, uint64_t *random)
+static void make_trial(struct trial *t, uint64_t *random, bool large)
 {
-    t->vocabulary = (int)PICK(33, 256, 700, MAX_VOCABULARY);
+    t->vocabulary = (int)(large ? PICK(20011, MAX_VOCABULARY) : PICK(33, 256, 700, 6007));
     t->position = (int)(*random % 1000);
     float spread = PICK(0.5f, 8, 40), grain = PICK(0x1p-20f, 0.25f), centre = PICK(0, 0.5f, 1.5f);
     for (int i = 0; i < t->vocabulary; i++)
@@ -158,7 +158,7 @@ static void random_requests_follow_the_rules(void **state)
     static struct trial t;
     uint64_t random = 1;
     for (int i = 0; i < TRIALS; i++) {
-        make_trial(&t, &random);
+        make_trial(&t, &random, i % 20 == 0);
         struct sample_result want = run(&t, 0);
         if (want.chosen.token != expected_token(&t))
             fail_msg("trial %d gave token %d, not %d", i, want.chosen.token, expected_token(&t));

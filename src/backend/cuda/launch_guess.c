@@ -7,7 +7,7 @@
 #include "backend/cuda/pass.h"
 
 enum { GUESSED_BYTES = 40 << 20 }; /* about what memory delivers until the routing is known */
-enum { WARM_BYTES = 8 << 20 };
+enum { WARM_BYTES = 8 << 20 };     /* of those, fetched into L2 by the product before the router */
 
 /* NULL unless one kernel in fragment order computes all of the product. */
 static const struct packed_matrix *whole_matrix(const struct pass *p, const struct op *op)
@@ -67,16 +67,11 @@ static const struct op *guessed_by(const struct pass *p, const struct op *route)
 
 static struct matmul_args next_router_args(const struct pass *p, const struct op *next, const struct matmul_args *own)
 {
-    struct matmul_args args = {*whole_matrix(p, router_of(next)),
-                               own->input,
-                               own->rows,
-                               .output = p->gpu->guessed_logits,
-                               .stride = MAX_EXPERTS,
-                               .gain = own->gain};
-    pass_skip_rows(&args, column_of(p->gpu, next->in, next->route.logits));
-    args.matrix.rows = ROUND_UP(value_of(p->gpu, next->out)->experts, TILE_ROWS);
-    args.output = p->gpu->guessed_logits;
-    return args;
+    struct packed_matrix router = *whole_matrix(p, router_of(next));
+    skip_matrix_rows(&router, column_of(p->gpu, next->in, next->route.logits));
+    router.rows = ROUND_UP(value_of(p->gpu, next->out)->experts, TILE_ROWS);
+    return (struct matmul_args){
+        router, own->input, own->rows, .output = p->gpu->guessed_logits, .stride = MAX_EXPERTS, .gain = own->gain};
 }
 
 /* A guess is settled for all kernels after the experts of the layer that made it, since those wait before they release

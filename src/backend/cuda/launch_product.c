@@ -62,7 +62,7 @@ static bool is_followed_by(const struct pass *p, const struct op *op, enum op_ki
 static struct state_warming next_states(const struct pass *p, const struct op *op)
 {
     enum { MOST_BYTES = 18 << 20 };
-    int most_bytes = p->guessed ? MOST_BYTES / 2 : MOST_BYTES; /* memory is then still busy with the last experts */
+    int most_bytes = p->guessed ? MOST_BYTES / 2 : MOST_BYTES; /* more slows a step whose experts are guessed */
     if (!is_followed_by(p, op, OP_SCAN) || p->launch->shape.long_spans)
         return (struct state_warming){0};
     const struct state_pool *pool = op[1].pool;
@@ -76,9 +76,9 @@ static bool can_route_meanwhile(const struct pass *p, const struct op *op)
            p->routed != op + 1 && p->launch->shape.rows <= FEW_ROUTED_ROWS;
 }
 
-void pass_skip_rows(struct matmul_args *args, int rows)
+void skip_matrix_rows(struct packed_matrix *rest, int rows)
 {
-    struct packed_matrix whole = args->matrix, *rest = &args->matrix;
+    struct packed_matrix whole = *rest;
     rest->part_count = 0, rest->bytes = 0;
     for (int i = 0; i < whole.part_count; i++) {
         struct matrix_part part = whole.parts[i];
@@ -90,7 +90,7 @@ void pass_skip_rows(struct matmul_args *args, int rows)
         part.tiles += skipped_bytes, part.bytes -= skipped_bytes, part.first_row += skipped - rows;
         rest->parts[rest->part_count++] = part, rest->bytes += part.bytes;
     }
-    rest->rows -= rows, rest->finishes += rows / 2, args->output += rows;
+    rest->rows -= rows, rest->finishes += rows / 2;
 }
 
 /* How many of a run's first rows give results that nothing reads. */
@@ -134,8 +134,10 @@ static void multiply_fragments(const struct product_pass *product, const struct 
             args.input = p->values[op->routing].route.sorted;
     }
     int unwanted = unwanted_rows(product, run);
-    if (unwanted && unwanted < run->matrix.rows)
-        pass_skip_rows(&args, unwanted);
+    if (unwanted && unwanted < run->matrix.rows) {
+        skip_matrix_rows(&args.matrix, unwanted);
+        args.output += unwanted;
+    }
     pass_guess_in_product(p, op, &args);
     if (can_route_meanwhile(p, op) && matmul_takes_strips(p->launch, &args))
         args.route = pass_route_args(p, p->routed = op + 1);

@@ -72,8 +72,8 @@ class matmul_item
         if (own >= items)
             return false;
         index += gridDim.x;
-        if (!GUESSED &&
-            !args.tiles) { // neighbours differ in their rows, so they find each other's weights in the L2 cache
+        if (!GUESSED && !args.tiles) {
+            // Neighbours differ in their rows, so they find each other's weights in the L2 cache.
             expert = 0, first_row = own % plan.row_tiles * plan.width, end_row = args.rows;
             segment = own / plan.row_tiles % plan.segments;
             first_block = unsigned(args.matrix.blocks * segment) / plan.segments;
@@ -166,9 +166,10 @@ DEVICE void stream_input(const context &ctx, const matmul_args &args, const matm
     }
     input.finish_filling();
     count_experts(ctx, args.tiles);
-    if (GUESSED && ctx.stamp && is_first_block())
-        ctx.stamp->guesses = load_settled(&args.guess.tiles->count),
+    if (GUESSED && ctx.stamp && is_first_block()) {
+        ctx.stamp->guesses = load_settled(&args.guess.tiles->count);
         ctx.stamp->misses = load_settled(&args.missed->count);
+    }
 }
 
 // Where a lane's part of eight rows starts. The shuffle changes nothing, but ptxas then keeps it in a register.

@@ -141,10 +141,10 @@ bool matmul_takes_strips(const struct launch *launch, const struct matmul_args *
 
 static bool has_common_forms(const struct matmul_args *args)
 {
-    for (int i = 0; i < args->matrix.part_count; i++)
+    for (int i = 0; args && i < args->matrix.part_count; i++)
         if (!is_common_form(args->matrix.parts[i].form))
             return false;
-    return !args->next_router || has_common_forms(args->next_router);
+    return true;
 }
 
 int launch_matmul(const struct launch *launch, const struct matmul_args *args)
@@ -154,7 +154,7 @@ int launch_matmul(const struct launch *launch, const struct matmul_args *args)
     plan.traced.flops = 2.0 * args->rows * args->matrix.rows * args->matrix.blocks * BLOCK_COLUMNS;
     if (args->next && args->next->stack == 1 /* not experts */ && args->rows <= 64)
         choose_warming(&plan, args->next);
-    plan.common = launch->hopper && has_common_forms(args);
+    plan.common = launch->hopper && has_common_forms(args) && has_common_forms(args->next_router);
     if (matmul_takes_strips(launch, args)) {
         start_matmul_strips(launch, args, &plan);
         return args->matrix.segments;

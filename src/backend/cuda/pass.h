@@ -49,7 +49,7 @@ void pass_multiply(struct pass *p, const struct op *op, const struct gpu_weights
 struct recode_args pass_recoding(const struct pass *p, int value, int rows);
 
 /* Leaves out the matrix's first rows, which are whole tiles. */
-void pass_skip_rows(struct matmul_args *args, int rows);
+void skip_matrix_rows(struct packed_matrix *rest, int rows);
 
 /* In launch_guess.c. They add what an op does for the guess of its layer's experts, or of the next layer's. */
 void pass_guess_in_product(struct pass *p, const struct op *op, struct matmul_args *args);
