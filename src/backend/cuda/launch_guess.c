@@ -46,11 +46,17 @@ static bool suits_guessing(const struct pass *p, const struct op *route)
            matmul_takes_strips(p->launch, &(struct matmul_args){*routing, .rows = p->launch->shape.rows});
 }
 
+/* The gate and up projections of a routing that suits guessing. */
+static const struct matrix_part *expert_weights(const struct pass *p, const struct op *route)
+{
+    return weights_of(p->gpu, experts_of(p->gpu, route))->runs->matrix.parts;
+}
+
 /* The better half of a row's choices are mostly guessed right. A single row gains nothing: any miss costs it as much
  * as all its experts do. */
 static int guesses_for_a_row(const struct pass *p, const struct op *route)
 {
-    size_t expert_bytes = whole_matrix(p, experts_of(p->gpu, route))->parts->bytes;
+    size_t expert_bytes = expert_weights(p, route)->bytes;
     int rows = p->launch->shape.rows, affordable = (int)(GUESSED_BYTES / expert_bytes) / rows;
     return rows > 1 ? MIN(value_of(p->gpu, route->out)->fan_out / 2, affordable) : 0;
 }
@@ -79,7 +85,7 @@ static struct matmul_args next_router_args(const struct pass *p, const struct op
 static void prepare_for_guess(const struct pass *p, const struct op *op, struct matmul_args *args)
 {
     const struct op *router = router_of(p->guessed);
-    const struct matrix_part *experts = whole_matrix(p, experts_of(p->gpu, p->guessed))->parts;
+    const struct matrix_part *experts = expert_weights(p, p->guessed);
     args->beside_guess = op >= router;
     if (op == router)
         args->input_ready = p->guess->input_ready;
