@@ -505,14 +505,12 @@ static int layers_that_attend_for_all_rows(struct random_shape shape)
     struct memory_plan plan = {
         .max_rows = ROWS, .max_spans = 1, .max_outputs = 1, .context = ROWS, .pages = 1, .states = 1};
     struct error err;
-    struct backend *backend = gpu->backend;
-    assert_true(backend->ops->reserve(backend, &plan, &err));
-    backend->ops->encode(backend, &step, PROGRAM_STEP);
-    assert_true(backend->ops->submit(backend, &err) && backend->ops->await(backend, &err));
+    assert_true(gpu->backend->ops->reserve(gpu->backend, &plan, &err));
+    assert_true(gpu->run(gpu, &step, false, &err));
     int layers = 0;
     for (int i = 0; i < trace->count; i++)
         layers += !strcmp(trace->kernels[i].name, "attention: wide");
-    cuda_stop_trace(backend->device);
+    cuda_stop_trace(gpu->backend->device);
     gpu->close(gpu);
     return layers;
 }
